@@ -203,9 +203,19 @@ class WriteObserver(TorchDispatchMode):
         return func(*args, **kwargs)
 
 
-def eager() -> contextlib.AbstractContextManager[Any]:
-    """Run `torch.compile`d code as written: no probe reaches the compiler, or its caches."""
-    return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
+@contextlib.contextmanager
+def eager() -> Iterator[None]:
+    """Run `torch.compile`d code as written, and backward passes where they are called.
+
+    So no probe reaches the compiler or its caches, and every node is numbered by one clock.
+    """
+    with torch.compiler.set_stance("force_eager"), backward_on_this_thread():
+        yield
+
+
+def backward_on_this_thread() -> contextlib.AbstractContextManager[Any]:
+    """An accelerator's passes run on a thread of its own, whose clock would number the nodes they make."""
+    return torch.autograd.set_multithreading_enabled(False)
 
 
 _MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")

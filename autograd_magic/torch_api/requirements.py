@@ -17,8 +17,11 @@ _CALLS = (
     "_C._autograd._unsafe_set_version_counter",
     "_C._current_graph_task_id",
     "_C._functions.AccumulateGrad._sequence_nr",
+    "_C._functions.AccumulateGrad._set_sequence_nr",
+    "_C._functions.UndefinedGrad",
     "_C._functorch.is_functorch_wrapped_tensor",
     "_C._functorch.peek_interpreter_stack",
+    "_C._jit_get_all_schemas",
     "utils._python_dispatch.TorchDispatchMode",
 )
 

@@ -150,7 +150,7 @@ class BackwardWatch:
             len(self._trace.passes),
             moment,
             self._iterations[line],
-            graph.clock(),
+            self._timeline.clock(),
             is_grad=not call.accumulates,
             retains=call.retain_graph,
             creates_graph=call.create_graph,

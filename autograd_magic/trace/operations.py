@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 
@@ -25,7 +26,6 @@ _VIEW = _named(
     ],
     *["T", "Transpose", "Unbind", "Unfold", "Unsqueeze", "View", "ViewAsComplex", "ViewAsReal"],
 )
-_LAYER = _named("Addmm", "Mm", "Bmm", "Convolution", "Embedding", "Linear", r"\w*Rnn\w*", r"\w*Attention\w*")
 _SUM = _named("Add", "Sub", "Neg", "Sum", "Mean", "Stack", "Cat", "Clone", "ToCopy", "Copy")
 _SCALING = _named("Mul", "Div")
 _COMPARISON = _named("Sub", "Div", "MseLoss", "SmoothL1Loss", "HuberLoss")
@@ -36,8 +36,12 @@ def is_view(name: str) -> bool:
     return bool(_VIEW.fullmatch(name))
 
 
+@functools.lru_cache(maxsize=1024)
 def is_layer(name: str) -> bool:
-    return bool(_LAYER.fullmatch(name))
+    """Is it a matrix product, convolution, embedding, recurrent layer or attention, on whatever device?"""
+    from autograd_magic.torch_api.operators import takes_matrix  # on use: our callers import no torch
+
+    return takes_matrix(name)
 
 
 def is_linear(name: str, attached_inputs: int) -> bool:

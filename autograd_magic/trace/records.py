@@ -107,6 +107,7 @@ class Scan:
     nodes: int
     saved_bytes: int
     complete: bool
+    latest_birth: int = -1  # of the nodes behind the tensors, at the start
 
     @cached_property
     def by_node(self) -> dict[int, list[Held]]:

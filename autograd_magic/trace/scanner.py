@@ -15,6 +15,7 @@ from autograd_magic.program.source import Statement
 from autograd_magic.program.syntax import is_dunder
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
+from autograd_magic.torch_api.numbering import latest_birth
 from autograd_magic.trace.holders import TensorFinder
 from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.operations import is_layer
@@ -79,7 +80,8 @@ class Scanner:
                     tops.setdefault(record.pattern, []).append(node)
             _name_leaves(held)
             holdings = self._holdings(tops)
-            nodes, saved_bytes = measure([node for nodes in tops.values() for node in nodes])
+            alive = list(reachable([node for nodes in tops.values() for node in nodes]))
+            nodes, saved_bytes = weigh(alive)
         names = {
             scope: {id(value): name for name, value in reversed(found.items())} for scope, found in running
         }
@@ -94,6 +96,7 @@ class Scanner:
             nodes,
             saved_bytes,
             finder.complete,
+            latest_birth(alive) if occasion == "start" else -1,
         )
 
     def _tensors(
@@ -217,12 +220,8 @@ def is_spent(tops: Sequence[Node]) -> bool:
     return any(graph.saved(node, check_versions=False).freed for node in nearest)
 
 
-def measure(tops: Sequence[Node]) -> tuple[int, int]:
-    """How many nodes these keep alive, and the bytes that those saved, parameters aside."""
-    return weigh(reachable(tops))
-
-
 def weigh(nodes: Iterable[Node]) -> tuple[int, int]:
+    """How many nodes these are, and the bytes that they saved, parameters aside."""
     count = 0
     sizes: dict[int, int] = {}
     for node in nodes:

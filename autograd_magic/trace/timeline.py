@@ -18,7 +18,9 @@ from typing import Any
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Source, Statement
 from autograd_magic.torch_api.graph import clock
+from autograd_magic.torch_api.numbering import advance_clock
 from autograd_magic.trace.records import Moment, Turn
+from autograd_magic.trace.shared_clock import SharedClock
 
 _WATCHED_ENTRIES = 16  # of any loop, in each run
 
@@ -62,6 +64,8 @@ class Timeline:
         self.loops: list[Loop] = []
         self.link: Link = (None, None)
         self.started = self._noted = clock()
+        self.clock = clock  # autograd's own, which is quickest, until another thread joins in
+        self.threads = SharedClock(self._share_clock)
         self._may_continue = may_continue
         self._allow_shell = allow_shell
         self._thread: int | None = get_ident()
@@ -83,14 +87,23 @@ class Timeline:
         # A function that is pickled by value, for a worker process, takes its probes along.
         return _closed_timeline, ()
 
+    def _share_clock(self) -> None:
+        self.clock = self.threads.read
+
     def register(self, source: Source) -> None:
         self.statements.update((statement.serial, statement) for statement in source.statements)
+
+    def start_after(self, birth: int) -> None:
+        """A graph from an earlier cell may be numbered by another thread's clock, which is ahead of ours."""
+        if birth >= clock():
+            advance_clock(birth + 1)
+            self.started = self._noted = clock()
 
     def begin_run(self) -> None:
         self.run += 1
         self._entries.clear()
         self._drawn_entries.clear()
-        self._run_starts.append(clock())
+        self._run_starts.append(self.clock())
 
     def close(self) -> None:
         self._thread = None
@@ -104,7 +117,7 @@ class Timeline:
     def at(self, serial: int) -> None:
         self.executed.add(serial)
         if get_ident() == self._thread:
-            now = clock()
+            now = self.clock()
             if now != self._noted:  # `_note`, inlined: this runs for every statement
                 self._births.append(self._noted)
                 self._links.append(self.link)
@@ -177,7 +190,7 @@ class Timeline:
         is_open = done >= loop.ask_from or perf_counter() > self.deadline
         if is_open and done != loop.length and not self._may_continue(loop):
             return False
-        now = clock()
+        now = self.clock()
         if now != self._noted:  # `_note`, inlined
             self._births.append(self._noted)
             self._links.append(self.link)
@@ -236,7 +249,7 @@ class Timeline:
         return False
 
     def _note(self) -> None:
-        now = clock()
+        now = self.clock()
         if now != self._noted:
             self._births.append(self._noted)
             self._links.append(self.link)

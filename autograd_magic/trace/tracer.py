@@ -83,6 +83,7 @@ class Tracer:
             with self._hooks, self._probed.installed(self._workspace.definitions, self._focus.for_real):
                 self._hooks.enter_context(warnings.catch_warnings())
                 self._hooks.enter_context(graph.eager())
+                self._hooks.enter_context(self._timeline.threads.following())
                 self._hooks.enter_context(_old_objects_frozen())
                 with captured_output():
                     prepared = self._prepare(preparations)
@@ -102,7 +103,9 @@ class Tracer:
                 exec(code, self._workspace.namespace)
         except Exception as error:
             self.trace.failure = Failure(0, error, None)
-        self._watch.begin(self._scan("start", thorough=-1 in self._focus.thorough_passes))
+        start = self._scan("start", thorough=-1 in self._focus.thorough_passes)
+        self._timeline.start_after(start.latest_birth)
+        self._watch.begin(start)
         return self.trace.failure is None
 
     def _install_hooks(self) -> None:

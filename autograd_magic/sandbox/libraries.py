@@ -97,6 +97,22 @@ def _queue(name: Name, queue: Any) -> Record:
     return Watch(name, items, "its items changed, and other threads may have seen them")
 
 
+def _async_queue(name: Name, queue: Any) -> Record:
+    def items() -> tuple[Identities, object]:
+        return Identities(vars(queue).get("_queue", ())), vars(queue).get("_unfinished_tasks")
+
+    return Watch(name, items, "its items changed, and other tasks may have seen them")
+
+
+def _task(name: Name, task: Any) -> Record:
+    """It shares the cell's thread, so while the cell awaits, it runs inside the dry run."""
+
+    def progress() -> tuple[bool, Identities]:
+        return task.done(), Identities([task._fut_waiter, getattr(task.get_coro(), "cr_await", None)])
+
+    return Watch(name, progress, "it ran while the cell awaited, and its changes were undone with the cell's")
+
+
 def _database(name: Name, connection: Any) -> Record:
     def changes() -> object:
         try:
@@ -121,6 +137,8 @@ def native_recorders(kind: type) -> Iterator[Callable[[Name, Any], Record]]:
         (loaded("ipywidgets", "Widget"), _widget),
         (loaded("tqdm.std", "tqdm"), _progress_bar),
         (loaded("queue", "Queue"), _queue),
+        (loaded("asyncio", "Queue"), _async_queue),
+        (loaded("asyncio", "Task"), _task),
         (loaded("sqlite3", "Connection"), _database),
     ):
         if issubclass(kind, base) and not issubclass(kind, random.SystemRandom):

@@ -8,12 +8,13 @@ import inspect
 import io
 import linecache
 import os
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 from autograd_magic.program.ipython_syntax import split_lines
 from autograd_magic.program.source import Source
+from autograd_magic.trace.event_loop import wait_for
 
 MOST_OUTPUT = 20_000
 _AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -68,29 +69,12 @@ def run_for_real(source: Source, namespace: dict[str, Any], future_flags: int = 
 def execute(code: CodeType, namespace: dict[str, Any]) -> Any:
     __tracebackhide__ = True
     result = eval(code, namespace)
-    return _wait_for(result) if code.co_flags & inspect.CO_COROUTINE else result
+    return wait_for(result) if code.co_flags & inspect.CO_COROUTINE else result
 
 
 def ends_script(error: BaseException, source: Source) -> bool:
     """`sys.exit(main())` is how a script succeeds."""
     return isinstance(error, SystemExit) and error.code in (0, None) and source.origin.file is not None
-
-
-def _wait_for(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """A kernel's event loop is busy running us, so top-level `await` gets a loop of its own.
-
-    On the same thread: grad mode, autograd's clock and interrupts all belong to it.
-    """
-    import asyncio
-
-    outer = asyncio._get_running_loop()
-    asyncio._set_running_loop(None)
-    loop = asyncio.new_event_loop()
-    try:
-        return loop.run_until_complete(coroutine)
-    finally:
-        loop.close()
-        asyncio._set_running_loop(outer)
 
 
 class Output(io.TextIOBase):

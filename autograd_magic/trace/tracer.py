@@ -22,6 +22,7 @@ from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError
 from autograd_magic.trace.backward import BackwardWatch, Focus, StopTrace
+from autograd_magic.trace.event_loop import tasks_cancelled
 from autograd_magic.trace.execute import captured_output, ends_script, execute
 from autograd_magic.trace.functions import ProbedProgram
 from autograd_magic.trace.leaves import Leaves
@@ -84,6 +85,8 @@ class Tracer:
                 self._hooks.enter_context(warnings.catch_warnings())
                 self._hooks.enter_context(graph.eager())
                 self._hooks.enter_context(self._timeline.threads.following())
+                if not self._focus.for_real:
+                    self._hooks.enter_context(tasks_cancelled())
                 self._hooks.enter_context(_old_objects_frozen())
                 with captured_output():
                     prepared = self._prepare(preparations)

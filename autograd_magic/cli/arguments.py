@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import importlib.metadata
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,7 +58,7 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
     if given.html and (objection := _objection_to_page(given.html)):
         parser.error(f"--html {given.html}: {objection}")
     return Arguments(
-        files=list(dict.fromkeys(given.files)),
+        files=list(dict.fromkeys(name for word in given.files for name in _expanded(word))),
         for_script=tuple(words[split + 1 :]),
         options=options,
         runs_given=given.runs is not None,
@@ -65,6 +67,12 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
         diff=given.diff,
         fix=given.fix,
     )
+
+
+def _expanded(word: str) -> list[str]:
+    """The files that a word with `*` or `?` stands for. Windows' shells leave that to the program."""
+    matches = [] if os.path.lexists(word) else glob.glob(word.replace("[", "[[]"), recursive=True)
+    return sorted(matches) or [word]
 
 
 def _objection_to_page(path: Path) -> str | None:

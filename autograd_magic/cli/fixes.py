@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from autograd_magic.cli.document import Document, FileProblem
+from autograd_magic.cli.document import Cell, Document, FileProblem
 from autograd_magic.cli.notebook_file import Notebook
 from autograd_magic.cli.result import Result
 from autograd_magic.cli.script_file import decoded, encoded_like
-from autograd_magic.program.ipython_syntax import split_lines
 
 
 class _Change(NamedTuple):
@@ -30,26 +29,39 @@ def shown_path(path: str) -> str:
     return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else path
 
 
-def diff(document: Document, result: Result) -> str:
-    """For Python files, a patch. For a notebook, the same cell by cell. Raises FileProblem."""
-    texts = []
+def diff(document: Document, result: Result) -> bytes:
+    """For Python files, a patch of their own bytes. For a notebook, the same cell by cell.
+
+    Raises FileProblem.
+    """
+    changes = [change._replace(path=_diff_path(change.path)) for change in _changes(document, result)]
     if isinstance(document, Notebook):
-        texts = [
-            (f"{shown_path(document.path)}:{edit.title}", cell.header + edit.before, cell.header + edit.after)
+        name = _diff_path(document.path)
+        cells = [
+            _Change(f"{name}:{edit.title}", _cell_bytes(cell, edit.before), _cell_bytes(cell, edit.after))
             for cell in document.cells
             if (edit := result.edits.get(cell.origin))
         ]
-        texts = [(name, f"{before.rstrip()}\n", f"{after.rstrip()}\n") for name, before, after in texts]
-    texts += [
-        (shown_path(change.path), decoded(change.before), decoded(change.after))
-        for change in _changes(document, result)
-        if not (isinstance(document, Notebook) and change.path == document.path)
-    ]
-    return "".join(
-        line if line.endswith(("\n", "\r")) else f"{line}\n\\ No newline at end of file\n"
-        for name, before, after in texts
-        for line in difflib.unified_diff(split_lines(before), split_lines(after), name, name)
+        changes = cells + [change for change in changes if change.path != name]
+    return b"".join(
+        line if line.endswith((b"\n", b"\r")) else line + b"\n\\ No newline at end of file\n"
+        for change in changes
+        for line in _unified(change)
     )
+
+
+def _diff_path(path: str) -> str:
+    return Path(shown_path(path)).as_posix()
+
+
+def _cell_bytes(cell: Cell, code: str) -> bytes:
+    return f"{(cell.header + code).rstrip()}\n".encode(errors="backslashreplace")
+
+
+def _unified(change: _Change) -> Iterator[bytes]:
+    before, after = change.before.splitlines(keepends=True), change.after.splitlines(keepends=True)
+    name = os.fsencode(change.path)
+    return difflib.diff_bytes(difflib.unified_diff, before, after, name, name)
 
 
 def write_fixes(document: Document, result: Result) -> tuple[str, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import sysconfig
 from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
@@ -15,7 +14,6 @@ from autograd_magic.program.modules import is_user_file
 
 
 def import_from(folder: str) -> None:
-    sysconfig.get_paths()  # the finder needs these, and loading them is itself an import
     sys.path.insert(0, folder)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
+import os
 import signal
 import sys
 import tempfile
@@ -28,13 +29,14 @@ def check_document(job: Job, progress: Callable[[str], None]) -> Result:
 
 
 def _one_pass(job: Job, result: Result, progress: Callable[[str], None]) -> tuple[Result, bool]:
-    context, doing = _context(), "the start"
+    with _output_discarded():
+        context, doing = _context(), "the start"
     receiver, sender = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory(prefix="autograd-", ignore_cleanup_errors=True) as scratch, receiver:
         # Libraries take any other name to mean that they run in a worker of theirs.
         process = context.Process(target=work, args=(job, result, scratch, sender), name="MainProcess")
         try:
-            with sender:
+            with sender, _output_discarded():
                 process.start()
         except (OSError, EOFError) as error:
             return replace(result, error=f"no process could be started to run it ({error!r})"), False
@@ -68,6 +70,19 @@ def _context() -> Any:
     return multiprocessing.get_context("spawn")
 
 
+@contextlib.contextmanager
+def _output_discarded() -> Iterator[None]:
+    """For starting processes. Ctrl-C reaches them too, and each would print its own traceback."""
+    with contextlib.ExitStack() as stack, open(os.devnull, "wb") as nowhere:
+        for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+            if stream:  # it is None if the shell has closed it
+                stream.flush()
+                stack.callback(os.close, kept := os.dup(descriptor))
+                stack.callback(os.dup2, kept, descriptor)
+                os.dup2(nowhere.fileno(), descriptor)
+        yield
+
+
 def _messages(receiver: Connection, sentinel: int) -> Iterator[Message]:
     """Until the process ends. Its own children may keep the pipe open for longer."""
     while receiver in wait([receiver, sentinel]):
@@ -79,6 +94,7 @@ def _messages(receiver: Connection, sentinel: int) -> Iterator[Message]:
 
 def _ending(code: int | None) -> str:
     if code is None or code >= 0:
-        return f"ended abruptly, with status {code},"
-    hint = ", perhaps for want of memory," if -code == signal.SIGKILL else ""
+        # Windows reports a crash as a status, which is known by its hexadecimal: 0xc0000005.
+        return f"ended abruptly, with status {hex(code) if code and code > 255 else code},"
+    hint = ", perhaps for want of memory," if -code == getattr(signal, "SIGKILL", None) else ""
     return f"was ended by a signal ({signal.strsignal(-code)}){hint}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
+import sys
 import tempfile
 import threading
 import traceback
@@ -97,6 +98,10 @@ def _set_up_process(scratch: str) -> None:
     with open(os.devnull, "w") as nowhere:
         for descriptor in (1, 2):
             os.dup2(nowhere.fileno(), descriptor)
+    # The old streams may lack a character, or go on writing to Windows' console, which they have just lost.
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        stream = os.fdopen(descriptor, "w", encoding="utf-8", errors="backslashreplace", closefd=False)
+        vars(sys).update({name: stream, f"__{name}__": stream})
     tempfile.tempdir = scratch  # which the parent removes, however this process ends
     os.environ["MPLBACKEND"] = "Agg"  # so that `show()` returns
     multiprocessing.set_start_method(None, force=True)  # the default again, for `DataLoader`

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import tokenize
 from collections.abc import Mapping
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -15,18 +16,55 @@ from autograd_magic.program.source import Source
 from autograd_magic.report import Origin
 
 MOST_MODULES = 200
-_OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    folders = {sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")}
-    return (_OWN_FOLDER, *(os.path.join(folder, "") for folder in folders))
+def _spellings(path: str) -> set[str]:
+    """As given and with its links followed, as Homebrew needs. In one case, as Windows and macOS do."""
+    return {os.path.abspath(path).casefold(), os.path.realpath(path).casefold()}
+
+
+# Not left until first use: that is inside an import hook, and `sysconfig` imports.
+_LIBRARY_FOLDERS = tuple(
+    os.path.join(spelling, "")
+    for folder in (
+        os.path.dirname(os.path.dirname(__file__)),
+        *map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")),
+    )
+    for spelling in _spellings(folder)
+)
 
 
 def is_user_file(path: str) -> bool:
-    installed = {"site-packages", "dist-packages"}.intersection(path.split(os.sep))
-    return path.endswith(".py") and not installed and not path.startswith(_library_folders())
+    """Is it Python source that belongs neither to Python, nor to an installed package?"""
+    if not path.endswith(".py") or _is_in_library_folder(path.casefold()):
+        return False
+    return not _is_installed(os.path.abspath(path))
+
+
+def _is_in_library_folder(spelling: str) -> bool:
+    parts = spelling.split(os.sep)
+    return "site-packages" in parts or "dist-packages" in parts or spelling.startswith(_LIBRARY_FOLDERS)
+
+
+@functools.cache
+def _is_installed(path: str) -> bool:
+    """`pip install --target` may fill any folder, but leaves a record there of each file that it wrote."""
+    if any(map(_is_in_library_folder, _spellings(path))):
+        return True
+    file = Path(path)
+    try:
+        return any(
+            file.relative_to(folder).as_posix() in _recorded_in(folder, folder.stat().st_mtime_ns)
+            for folder in file.parents
+        )
+    except OSError:
+        return False
+
+
+@functools.lru_cache(maxsize=256)
+def _recorded_in(folder: Path, changed_at: int) -> frozenset[str]:
+    records = (path.read_text("utf-8", "replace") for path in folder.glob("*.dist-info/RECORD"))
+    return frozenset(line.rsplit(",", 2)[0].strip('"') for record in records for line in record.splitlines())
 
 
 def is_user_module(module: object) -> bool:

@@ -85,6 +85,7 @@ class Patcher(importlib.abc.MetaPathFinder):
         self._undo = contextlib.ExitStack()
         self._stand_ins: dict[int, StandIn] = {}  # by the id of the original
         self._searched: dict[str, bool] = {}  # whether a module holds an alias: searching all is slow
+        self._asking: set[str] = set()
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -99,15 +100,25 @@ class Patcher(importlib.abc.MetaPathFinder):
             yield
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self._patches:
+        if name not in self._patches or name in self._asking:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            with self._aside(name):
+                spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader is not None:
-                    spec.loader = _NotifyingLoader(spec.loader, self._patch_new_module)
+                    spec.loader = _NotifyingLoader(spec.loader, self._patch_new_module, self._aside)
                 return spec
         return None
+
+    @contextlib.contextmanager
+    def _aside(self, name: str) -> Iterator[None]:
+        """Another import hook, such as Colab's, may ask every finder in turn, and so this one again."""
+        self._asking.add(name)
+        try:
+            yield
+        finally:
+            self._asking.discard(name)
 
     def _patch_new_module(self, name: str) -> None:
         if self in sys.meta_path:
@@ -188,18 +199,20 @@ def _substitute(namespace: dict[str, Any], replacements: dict[int, Any]) -> bool
 
 
 class _NotifyingLoader(importlib.abc.Loader):
-    def __init__(self, loader: Any, loaded: Callable[[str], None]) -> None:
-        self._loader, self._loaded = loader, loaded
+    def __init__(self, loader: Any, loaded: Callable[[str], None], aside: Callable[[str], Any]) -> None:
+        self._loader, self._loaded, self._aside = loader, loaded, aside
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def create_module(self, spec: ModuleSpec) -> Any:
-        return self._loader.create_module(spec)
+        with self._aside(spec.name):
+            return self._loader.create_module(spec)
 
     def exec_module(self, module: types.ModuleType) -> None:
         spec = module.__spec__
         assert spec is not None
         module.__loader__ = spec.loader = self._loader
-        self._loader.exec_module(module)
+        with self._aside(spec.name):
+            self._loader.exec_module(module)
         self._loaded(spec.name)

@@ -169,7 +169,9 @@ class _UserModuleFinder(importlib.abc.MetaPathFinder):
         return spec
 
     def forget_imports(self) -> None:
-        for name in self._names:
+        # A part that stayed, such as a native one, would be missing from its package at the next import.
+        packages = tuple(f"{name}." for name in self._names)
+        for name in [*self._names, *(name for name in list(sys.modules) if name.startswith(packages))]:
             module = sys.modules.pop(name, None)
             package, _, child = name.rpartition(".")
             if package in sys.modules and vars(sys.modules[package]).get(child) is module:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
+import warnings
 from typing import Any
 
 from autograd_magic import preflight
@@ -41,10 +43,18 @@ def check(
     added = {"__name__", "__builtins__"} - namespace.keys()
     namespace.setdefault("__name__", "__main__")
     try:
-        return check_cell(Source(Origin(None, None, None), source), namespace, options, host_for(namespace))
+        host = dataclasses.replace(host_for(namespace), interrupted=_warn_of_leftovers)
+        return check_cell(Source(Origin(None, None, None), source), namespace, options, host)
     finally:
         for name in added:
             namespace.pop(name, None)
+
+
+def _warn_of_leftovers(report: Report) -> None:
+    """A check that raises returns no report to name them in."""
+    for left in report.not_restored:
+        message = f"The dry run could not put back `{left.name}`: {left.reason}."
+        warnings.warn(message, RuntimeWarning, stacklevel=5)  # the caller of `check`
 
 
 def check_cell(cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> Report:

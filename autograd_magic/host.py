@@ -21,5 +21,5 @@ class Host:
     silenced: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     progress: Callable[[str], None] = _ignore
     preview: Callable[[Report], None] = _ignore  # the diagnosis, before repairs are tried
-    interrupted: Callable[[Report], None] = _ignore  # the same, if that is all there will be
+    interrupted: Callable[[Report], None] = _ignore  # what there is to say, if the check is about to raise
     future_flags: int = 0  # of the `from __future__` imports that earlier cells made

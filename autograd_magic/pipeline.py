@@ -55,11 +55,14 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
             if outcome.causes and not options.diagnose_only and not is_sound:
                 report = _with_repair(report, outcome, trials, host)
     except SnapshotTooLarge as error:
-        return Report("could-not-check", str(error))
-    except KeyboardInterrupt:
-        if report:
+        report = Report("could-not-check", str(error))
+    except BaseException as error:
+        if report and isinstance(error, KeyboardInterrupt):
             advice = ("Interrupted before a repair was verified.",)
             host.interrupted(_with_aftermath(dataclasses.replace(report, advice=advice), dry_run))
+        elif dry_run.not_restored:
+            ended = Report("could-not-check", f"The check ended with `{type(error).__name__}`.")
+            host.interrupted(_with_aftermath(ended, dry_run))
         raise
     return _with_aftermath(report, dry_run)
 

@@ -135,16 +135,21 @@ class Sidebar:
         self._send("tensors", **table)
 
     def _check(self, cell: Source) -> None:
+        last_words: list[Report] = []
         host = dataclasses.replace(
             self._history.host(cell),
             progress=lambda text: self._send("progress", text=text),
-            interrupted=lambda report: self.add_report(report, cell),
+            interrupted=last_words.append,
         )
         try:
-            report = check_cell(cell, self._shell.user_ns, Options(), host)
+            last_words.append(check_cell(cell, self._shell.user_ns, Options(), host))
         except (Exception, SystemExit) as error:
-            report = Report("could-not-check", f"The cell raised an error of its own: {_last_line(error)}")
-        self.add_report(report, cell)
+            summary = f"The cell raised an error of its own: {_last_line(error)}"
+            left = last_words[-1].not_restored if last_words else ()
+            last_words.append(Report("could-not-check", summary, not_restored=left))
+        finally:
+            if last_words:
+                self.add_report(last_words[-1], cell)
 
 
 def _key(cell: Source) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import inspect
 import os
 import shutil
 import stat
@@ -30,7 +31,6 @@ _PATH_CALLS: tuple[tuple[str, str, int, str, str], ...] = (
     *(("os", name, 0, "path", "update") for name in ("setxattr", "removexattr")),
     *(("os", name, 0, "path", "update link") for name in ("lchmod", "lchown")),
     *(("os", name, 0, "path", "create") for name in ("mkdir", "mkfifo", "mknod")),
-    *(("ntpath", name, 0, "path", "read") for name in ("exists", "isfile", "isdir") if os.name == "nt"),
     ("os", "symlink", 1, "dst", "create"),
     ("os", "open", 0, "path", "by flags"),
     ("io", "open", 0, "file", "by mode"),
@@ -51,6 +51,11 @@ _PATH_CALLS: tuple[tuple[str, str, int, str, str], ...] = (
     ("cv2", "imread", 0, "filename", "read"),
     *state.NATIVE_FILE_CALLS,
 )
+# On Windows each new Python makes more of these native, so that they no longer ask `os.stat`.
+_PATH_TESTS = {
+    **dict.fromkeys(("exists", "isfile", "isdir"), "read"),
+    **dict.fromkeys(("lexists", "islink", "isjunction"), "read link"),
+}
 
 
 class FileSandbox(Scope):
@@ -68,6 +73,11 @@ class FileSandbox(Scope):
         self._folders: dict[int, str] = {}  # by descriptor
         handlers: list[tuple[str, str, Function]] = [
             *((*call[:2], partial(self._one_path, *call[2:])) for call in _PATH_CALLS),
+            *(
+                (os.path.__name__, name, partial(self._test_path, access))
+                for name, access in _PATH_TESTS.items()
+                if not inspect.isfunction(getattr(os.path, name, None))
+            ),
             ("os", "remove", partial(self._remove, False)),
             ("os", "unlink", partial(self._remove, False)),
             ("os", "rmdir", partial(self._remove, True)),
@@ -171,6 +181,12 @@ class FileSandbox(Scope):
         if kind == "by flags" and stat.S_ISDIR(os.fstat(result).st_mode):
             self._folders[result] = path
         return result
+
+    def _test_path(self, access: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._one_path(0, next(iter(kwargs), ""), access, original, *args, **kwargs)
+        except (OSError, ValueError):
+            return False
 
     def _location(self, path: str, access: str) -> str:
         if access.startswith("read"):

@@ -9,7 +9,8 @@ import errno
 import os
 import shutil
 import stat
-import tempfile
+
+from autograd_magic.sandbox.cache_folders import CacheFolders
 
 _MOST_LINKS = 40
 _SYSTEM = ("/dev/", "/proc/", "/sys/", "\\\\.\\")
@@ -21,7 +22,7 @@ class Overlay:
     def __init__(self, scratch: str) -> None:
         self.scratch = scratch
         self.is_empty = True
-        self._caches = _library_caches()
+        self._caches = CacheFolders()
         self._temporary: set[str] = set()
         # The real file or folder that shows at a path after a rename; None after a deletion.
         self._sources: dict[str, str | None] = {}
@@ -53,7 +54,7 @@ class Overlay:
 
     def is_exempt(self, path: str) -> bool:
         """Devices, libraries' caches and new temporary files are nobody's work, and stay real."""
-        return _is_system(path) or (path + os.sep).startswith(self._caches) or self._is_temporary(path)
+        return _is_system(path) or self._caches.is_callers_own(path) or self._is_temporary(path)
 
     def locate(self, path: str) -> str:
         """Where to read. Nothing is at that location if nothing is at the path."""
@@ -66,9 +67,9 @@ class Overlay:
 
     def prepare(self, path: str, keep_contents: bool = True) -> str:
         """Where to write."""
-        if path + os.sep in self._caches:
-            os.makedirs(os.path.dirname(path), exist_ok=True)  # it may exist only in the overlay
         if self.is_exempt(path):
+            if self._caches.is_callers_own(path) and _is_folder(self._copy(os.path.dirname(path))):
+                os.makedirs(os.path.dirname(path), exist_ok=True)  # it may exist only in the overlay
             return path
         self.is_empty = False
         location, copy = self.locate(path), self._copy(path)
@@ -186,25 +187,3 @@ def _is_folder(location: str) -> bool:
 
 def _error(number: int, path: str) -> OSError:
     return OSError(number, os.strerror(number), path)
-
-
-def _library_caches() -> tuple[str, ...]:
-    """Prefixes of folders that libraries fill from native code, or remember having filled."""
-    setting, home = os.environ.get, os.path.expanduser("~")
-    cache = setting("XDG_CACHE_HOME") or os.path.join(home, ".cache")
-    config = setting("XDG_CONFIG_HOME") or os.path.join(home, ".config")
-    folders = [
-        os.path.join(setting("TORCH_HOME") or os.path.join(cache, "torch"), "hub"),
-        setting("TORCH_EXTENSIONS_DIR") or os.path.join(cache, "torch_extensions"),
-        setting("TORCHINDUCTOR_CACHE_DIR"),
-        setting("TRITON_CACHE_DIR") or os.path.join(home, ".triton"),
-        setting("HF_HOME") or os.path.join(cache, "huggingface"),
-        setting("MPLCONFIGDIR") or os.path.join(cache, "matplotlib"),
-        os.path.join(config, "matplotlib"),
-        os.path.join(home, ".matplotlib"),
-    ]
-    prefixes = [os.path.join(os.path.realpath(folder), "") for folder in folders if folder]
-    prefixes.append(os.path.join(os.path.realpath(tempfile.gettempdir()), "torchinductor_"))
-    # A setting that points at the notebook's own folder must not lift its protection.
-    working = os.path.join(os.path.realpath(os.curdir), "") if os.path.exists(os.curdir) else ""
-    return tuple(prefix for prefix in prefixes if not working.startswith(prefix))

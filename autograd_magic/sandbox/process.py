@@ -14,26 +14,25 @@ import torch
 from autograd_magic.sandbox.libraries import figure_watch
 from autograd_magic.sandbox.objects import DictRecord, ItemsRecord
 from autograd_magic.sandbox.record import Name, RandomState, Record, Setting
-from autograd_magic.torch_api import state
+from autograd_magic.torch_api import settings
 
 
 def switch_records() -> Iterator[Record]:
     """Settings to read and write as the user's code sees them, with nothing switched off."""
-    for name, (get, put) in state.switches().items():
-        with contextlib.suppress(RuntimeError):
-            yield Setting(Name.of(name), get, put)
+    for name, (get, put) in settings.switches().items():
+        yield Setting(Name.of(name), get, put)
 
 
 def process_records() -> Iterator[Record]:
     yield RandomState(Name.of("torch.default_generator"), torch.get_rng_state, torch.set_rng_state)
-    for name, (get, put) in state.accelerator_generators().items():
+    for name, (get, put) in settings.accelerator_generators().items():
         yield RandomState(Name.of(name), get, put)
     yield RandomState(Name.of("random"), random.getstate, random.setstate)
     if numpy := sys.modules.get("numpy"):
         legacy = numpy.random
         yield RandomState(Name.of("numpy.random"), partial(legacy.get_state, legacy=False), legacy.set_state)
         yield Setting(Name.of("numpy.seterr"), numpy.geterr, lambda saved: numpy.seterr(**saved))
-    for table in state.global_hook_tables():
+    for table in settings.global_hook_tables():
         yield DictRecord(Name.of("torch's global hooks"), table)
     with contextlib.suppress(FileNotFoundError):
         yield Setting(Name.of("os.getcwd()"), os.getcwd, os.chdir)

@@ -75,7 +75,7 @@ class Setting(Record):
     def restore(self) -> None:
         try:
             unchanged = self._get() == self._saved
-        except (OSError, RuntimeError):  # the folder is gone; torch's two precision switches disagree
+        except OSError:  # the working folder is gone
             unchanged = False
         if not unchanged:
             self._put(self._saved)

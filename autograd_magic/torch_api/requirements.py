@@ -16,6 +16,7 @@ _CALLS = (
     "_C._autograd.SavedTensor.unpack_hook",
     "_C._autograd._unsafe_set_version_counter",
     "_C._current_graph_task_id",
+    "_C._get_fp32_precision_getter",
     "_C._functions.AccumulateGrad._sequence_nr",
     "_C._functions.AccumulateGrad._set_sequence_nr",
     "_C._functions.UndefinedGrad",

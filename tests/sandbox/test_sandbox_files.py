@@ -1,8 +1,10 @@
 import builtins
+import functools
 import logging
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import types
@@ -243,10 +245,38 @@ def test_nothing_stays_patched_and_no_scratch_is_left(notebook, tmp_path_factory
     assert os.listdir(temporary) == []
 
 
-def test_a_librarys_cache_is_really_filled(notebook, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("HF_HOME", str(cache := tmp_path_factory.mktemp("cache")))
-    notebook.dry_run("Path(os.environ['HF_HOME'], 'entry').touch()")
-    assert os.listdir(cache) == ["entry"]
+def test_a_librarys_cache_is_really_filled(notebook, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+    torch.save({"w": 1}, "weights.pt")
+    notebook.dry_run("torch.hub.load_state_dict_from_url(Path('weights.pt').absolute().as_uri())")
+    assert os.listdir("cache/hub/checkpoints") == ["weights.pt"]
+
+
+@pytest.mark.parametrize("setting", ["HF_HOME", "MPLCONFIGDIR", "TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR"])
+def test_a_cache_setting_leaves_the_users_files_in_that_folder_protected(
+    notebook, disk, monkeypatch, setting
+):
+    notebook.run(
+        "from matplotlib.figure import Figure; os.makedirs('drive/hub'); torch.save(1, 'drive/hub/a')"
+    )
+    monkeypatch.setenv(setting, os.path.abspath("drive"))
+    before = disk()
+    notebook.dry_run("""
+        torch.save(2, 'drive/hub/a'); assert torch.load('drive/hub/a') == 2
+        Figure((1, 1)).savefig('drive/loss.svg'); os.remove('drive/hub/a')
+    """)
+    assert disk() == before
+
+
+def test_path_tests_that_are_native_see_the_cells_changes(notebook, monkeypatch):
+    """As on Windows, where they do not go through `os.stat`."""
+    native = sys.modules[os.name].access
+    monkeypatch.setattr(os.path, "lexists", functools.partial(native, mode=os.F_OK, follow_symlinks=False))
+    Path("old").touch()
+    notebook.dry_run("""
+        Path('new').touch(); os.remove('old')
+        assert [os.path.lexists(path) for path in ('new', 'old', '')] == [True, False, False]
+    """)
 
 
 def test_a_thread_that_outlives_the_trial_is_named(notebook, monkeypatch):

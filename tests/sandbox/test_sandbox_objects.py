@@ -85,6 +85,22 @@ CHANGES = {
         "torch.are_deterministic_algorithms_enabled(), torch.get_float32_matmul_precision(), "
         "torch.backends.cudnn.benchmark",
     ),
+    "precision": (
+        "b = torch.backends",
+        "b.fp32_precision = 'tf32'; b.cudnn.conv.fp32_precision = 'ieee'\n"
+        "b.mkldnn.matmul.fp32_precision = 'bf16'",
+        "[x.fp32_precision for x in (b, b.cuda.matmul, b.cudnn.conv, b.mkldnn.matmul)], b.cudnn.allow_tf32",
+    ),
+    "precision, the older way": (
+        "b = torch.backends",
+        "b.cuda.matmul.allow_tf32 = True; b.cudnn.allow_tf32 = False",
+        "[x.fp32_precision for x in (b.cuda.matmul, b.cudnn.rnn)], b.cuda.matmul.allow_tf32",
+    ),
+    "attention kernels": (
+        "c = torch.backends.cuda",
+        "c.enable_flash_sdp(False); c.enable_math_sdp(False); c.enable_cudnn_sdp(False)",
+        "c.flash_sdp_enabled(), c.math_sdp_enabled(), c.cudnn_sdp_enabled()",
+    ),
     "global hooks": (
         "from torch.optim.optimizer import register_optimizer_step_pre_hook as on_step",
         "nn.modules.module.register_module_forward_hook(lambda *a: 0); on_step(lambda *a: 1 / 0)",

@@ -1,9 +1,11 @@
 """Small programs, and the files that hold them."""
 
+import sysconfig
 from pathlib import Path
 
 import nbformat
 
+PROGRAM = Path(sysconfig.get_path("scripts"), "autograd-check")
 SETUP = """\
 import torch
 w = torch.ones(3, requires_grad=True)

@@ -6,15 +6,13 @@ import re
 import select
 import signal
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
 
 from autograd_magic import Report
-from tests.cli.files import FAULTY, SETUP, SOUND, notebook, script
+from tests.cli.files import FAULTY, PROGRAM, SETUP, SOUND, notebook, script
 
-PROGRAM = Path(sysconfig.get_path("scripts"), "autograd-check")
 MANUAL = (Path(__file__).parents[2] / "docs/command-line.md").read_text()
 
 

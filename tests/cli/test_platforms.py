@@ -6,15 +6,12 @@ import os
 import signal
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 
 from autograd_magic.cli.main import main
-from tests.cli.files import FAULTY, REPAIRED, SETUP, SOUND, script
-
-PROGRAM = Path(sysconfig.get_path("scripts"), "autograd-check")
+from tests.cli.files import FAULTY, PROGRAM, REPAIRED, SETUP, SOUND, script
 
 
 def test_a_cell_may_print_what_the_terminal_cannot_show(tmp_path):

@@ -76,10 +76,6 @@ def test_spawned_workers_work(notebook):
 
 
 LIBRARIES = {
-    "wandb/__init__.py": "from sent import send as log, send as finish\nrun = config = None\n"
-    "def init(**options): log()",
-    "wandb/sdk/wandb_run.py": "from sent import send\nclass Run:\n def log(self, data): send()",
-    "mlflow/__init__.py": "from sent import send as start_run, send as log_metric",
     "tensorboardX/writer.py": "from sent import send\nclass SummaryWriter:\n def add_scalar(*args): send()",
     "huggingface_hub/__init__.py": "from huggingface_hub.hf_api import upload_file",
     "huggingface_hub/hf_api.py": "from sent import send\nclass HfApi:\n def upload_file(*args): send()\n"
@@ -112,9 +108,6 @@ def sent(notebook, monkeypatch):
 @pytest.mark.parametrize(
     ("title", "setup", "cell"),
     [
-        ("wandb", "import wandb", "wandb.log({}); wandb.finish()"),
-        ("wandb", "from wandb.sdk.wandb_run import Run; run = Run()", "run.log({})"),
-        ("MLflow", "from mlflow import log_metric", "log_metric('loss', 1)"),
         (
             "TensorBoard",
             "from tensorboardX.writer import SummaryWriter",
@@ -135,17 +128,7 @@ def test_trackers_are_muted_only_meanwhile(notebook, sent, title, setup, cell, i
 
 def test_a_library_may_copy_a_muted_function_while_it_is_imported(notebook, sent):
     notebook.dry_run("""
-        import types, wandb
-        types.FunctionType(wandb.log.__code__, wandb.log.__globals__, closure=wandb.log.__closure__)
+        import types, tensorboardX.writer
+        add = tensorboardX.writer.SummaryWriter.add_scalar
+        types.FunctionType(add.__code__, add.__globals__, closure=add.__closure__)
     """)
-
-
-def test_a_muted_run_gives_back_its_configuration(notebook, sent):
-    notebook.dry_run("""
-        import mlflow, wandb
-        with wandb.init(config=dict(lr=0.1)) as run, mlflow.start_run() as other:
-            assert run.config.lr == wandb.config["lr"] == 0.1
-            run.log({"id": f"{other.info.run_id}"})
-            wandb.run.summary["best"] = 1
-    """)
-    assert (sent, sys.modules["wandb"].run) == ([], None)

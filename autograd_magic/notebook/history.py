@@ -139,11 +139,15 @@ def host_for(namespace: dict[str, Any]) -> Host:
 @contextlib.contextmanager
 def _silenced() -> Iterator[None]:
     """Drop a trial's plots and progress bars, and close the widgets behind them."""
+    from IPython.core.getipython import get_ipython
     from IPython.utils.capture import capture_output
 
-    before = set(_open_widgets())
+    before, shell = set(_open_widgets()), get_ipython()
+    set_parent = getattr(getattr(shell, "display_pub", None), "set_parent", None)
     try:
         with capture_output(stdout=False, stderr=False, display=True):
+            if shell and set_parent:  # a kernel calls it for `with Output():`, as in rich's progress bars
+                vars(shell.display_pub)["set_parent"] = set_parent
             yield
     finally:
         for key, widget in _open_widgets().items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +12,8 @@ from typing import Any
 import torch
 
 from autograd_magic.sandbox.record import Identities, Name, RandomState, Record, Watch
+
+_SHELLS = ("ipykernel.", "IPython.", "tornado.", "autograd_magic.")
 
 
 def loaded(module: str, name: str) -> Any:
@@ -104,13 +107,20 @@ def _async_queue(name: Name, queue: Any) -> Record:
     return Watch(name, items, "its items changed, and other tasks may have seen them")
 
 
-def _task(name: Name, task: Any) -> Record:
-    """It shares the cell's thread, so while the cell awaits, it runs inside the dry run."""
+def task_watches() -> Iterator[Record]:
+    """The user's asyncio tasks share the cell's thread, so while it awaits, they run inside the dry run."""
 
-    def progress() -> tuple[bool, Identities]:
+    def progress(task: Any) -> tuple[bool, Identities]:
         return task.done(), Identities([task._fut_waiter, getattr(task.get_coro(), "cr_await", None)])
 
-    return Watch(name, progress, "it ran while the cell awaited, and its changes were undone with the cell's")
+    running = asyncio._get_running_loop()
+    loop = running or getattr(sys.modules.get("IPython.core.async_helpers"), "_asyncio_event_loop", None)
+    for task in asyncio.all_tasks(loop) - {asyncio.current_task(loop)} if loop else ():
+        frame = getattr(task.get_coro(), "cr_frame", None)
+        if frame and not str(frame.f_globals.get("__name__")).startswith(_SHELLS):
+            name = Name.of(f"task {task.get_name()!r} ({frame.f_code.co_name})")
+            reason = "it ran while the cell awaited, and its changes were undone with the cell's"
+            yield Watch(name, partial(progress, task), reason)
 
 
 def _database(name: Name, connection: Any) -> Record:
@@ -138,7 +148,6 @@ def native_recorders(kind: type) -> Iterator[Callable[[Name, Any], Record]]:
         (loaded("tqdm.std", "tqdm"), _progress_bar),
         (loaded("queue", "Queue"), _queue),
         (loaded("asyncio", "Queue"), _async_queue),
-        (loaded("asyncio", "Task"), _task),
         (loaded("sqlite3", "Connection"), _database),
     ):
         if issubclass(kind, base) and not issubclass(kind, random.SystemRandom):

@@ -11,7 +11,7 @@ from functools import partial
 
 import torch
 
-from autograd_magic.sandbox.libraries import figure_watch
+from autograd_magic.sandbox.libraries import figure_watch, task_watches
 from autograd_magic.sandbox.objects import DictRecord, ItemsRecord
 from autograd_magic.sandbox.record import Name, RandomState, Record, Setting
 from autograd_magic.torch_api import settings
@@ -42,6 +42,7 @@ def process_records() -> Iterator[Record]:
     yield Setting(Name.of("matplotlib's figures"), _figures, _close_other_figures)
     for number, figure in _figures().items():
         yield figure_watch(Name.of(f"plt.figure({number})"), figure)
+    yield from task_watches()
 
 
 def _set_environment(saved: dict[str, str]) -> None:

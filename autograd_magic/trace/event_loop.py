@@ -21,7 +21,7 @@ _PATIENCE = 2.0  # seconds for cancelled tasks to end
 
 
 class _CellTasks:
-    """The tasks that a cell starts. The kernel starts others meanwhile, for the cells that are queued."""
+    """The tasks that a trial starts. Those that the kernel starts meanwhile have to wait for its end."""
 
     def __init__(self, stack: contextlib.ExitStack) -> None:
         self._stack = stack
@@ -35,19 +35,37 @@ class _CellTasks:
         started: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()
 
         def create(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
+            if is_kernels := _is_kernels(work):
+                work = _between_trials(work)
             task = factory(loop, work, **options) if factory else asyncio.Task(work, loop=loop, **options)
-            if _cell.get() is self:
+            if _cell.get() is self and not is_kernels:
                 started.add(task)
             return task
 
-        self._stack.callback(_cancel, loop, started)
+        _trial_ends[loop] = end = loop.create_future()
+        self._stack.callback(end.set_result, None)
+        self._stack.callback(_trial_ends.pop, loop, None)
         self._stack.callback(loop.set_task_factory, factory)
+        self._stack.callback(_cancel, loop, started)
         loop.set_task_factory(create)
 
 
 # Set in a trial's context, and so in that of every task that descends from it.
 _cell: contextvars.ContextVar[_CellTasks | None] = contextvars.ContextVar("cell", default=None)
+_trial_ends: dict[asyncio.AbstractEventLoop, asyncio.Future[None]] = {}
 _spare = threading.local()
+
+
+def _is_kernels(work: object) -> bool:
+    frame = getattr(work, "cr_frame", None)
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith("ipykernel.")
+
+
+async def _between_trials(work: Coroutine[Any, Any, Any]) -> Any:
+    """A message from the front end may run a widget's callback, whose work would be undone with the trial."""
+    while end := _trial_ends.get(asyncio.get_running_loop()):
+        await asyncio.shield(end)
+    return await work
 
 
 def wait_for(coroutine: Coroutine[Any, Any, Any]) -> Any:

@@ -84,3 +84,62 @@ def test_plots_and_progress_bars_of_trials_are_not_shown(kernel):
     ]
     assert "image/png" not in shown
     assert WIDGET not in shown
+
+
+def test_a_cell_may_print_into_an_output_widget(kernel):
+    cell = "import ipywidgets\nwith ipywidgets.Output():\n    print('epoch 1')\nmodel(x).sum().backward()"
+    kernel.run(f"%%autograd_check -o report\n{cell}")
+    assert kernel.value("report.status") == "clean"
+
+
+def test_await_uses_the_loop_that_earlier_cells_used(kernel):
+    kernel.run(
+        "requests, batches = asyncio.Queue(), asyncio.Queue()\n"
+        "async def serve():\n    while True:\n        await batches.put(await requests.get())\n"
+        "server, loop = asyncio.create_task(serve(), name='feeder'), asyncio.get_running_loop()"
+    )
+    cell = (
+        "assert asyncio.get_running_loop() is loop\nfor _ in range(3):\n    await requests.put(x)\n"
+        "    model(await asyncio.wait_for(batches.get(), 60)).sum().backward()"
+    )
+    kernel.run(f"%%autograd_check -o report\n{cell}")
+    assert kernel.value("[report.status, [lost.name for lost in report.not_restored]]") == [
+        "clean",
+        ["requests", "batches", "task 'feeder' (serve)"],
+    ]
+    kernel.run(f"{cell}\nserver.cancel()")
+
+
+def test_a_task_that_the_cell_starts_ends_with_the_trial(kernel):
+    before = kernel.value("[model[0].weight.tolist(), len(asyncio.all_tasks())]")
+    cell = (
+        "async def train():\n    while True:\n        model(x).sum().backward(); opt.step()\n"
+        "        await asyncio.sleep(0)\nasyncio.create_task(train())\nawait asyncio.sleep(0)"
+    )
+    kernel.run(f"%%autograd_check\n{cell}")
+    assert kernel.value("[model[0].weight.tolist(), len(asyncio.all_tasks())]") == before
+
+
+def test_cells_and_clicks_that_arrive_during_an_await_wait_for_the_check(kernel):
+    kernel.run(
+        "import ipywidgets\nseen, button = [], ipywidgets.Button()\n"
+        "button.on_click(lambda _: seen.append('click'))"
+    )
+    click = {"method": "custom", "content": {"event": "click"}}
+    message = kernel.client.session.msg(
+        "comm_msg", {"comm_id": kernel.value("button.model_id"), "data": click}
+    )
+    check = kernel.send("%%autograd_check\nawait asyncio.sleep(0.2)\nmodel(x).sum().backward()")
+    kernel.client.shell_channel.send(message)
+    kernel.send("seen.append('cell')")
+    assert not [output for output in kernel.outputs(check) if "ename" in output]
+    assert kernel.value("seen") == ["click", "cell"]
+
+
+def test_an_interrupt_ends_an_await(kernel):
+    cell = (
+        "asyncio.get_running_loop().call_soon(os.kill, os.getpid(), signal.SIGINT)\nawait asyncio.sleep(600)"
+    )
+    outputs = list(kernel.outputs(kernel.send(f"%%autograd_check\n{cell}")))
+    assert [output["ename"] for output in outputs if "ename" in output] == ["KeyboardInterrupt"]
+    kernel.run("await asyncio.sleep(0)")

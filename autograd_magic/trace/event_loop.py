@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from types import FrameType
 from typing import Any
@@ -21,7 +22,7 @@ _PATIENCE = 2.0  # seconds for cancelled tasks to end
 
 
 class _CellTasks:
-    """The tasks that a trial starts. Those that the kernel starts meanwhile have to wait for its end."""
+    """The tasks that a trial starts. The kernel starts others meanwhile, for the cells that are queued."""
 
     def __init__(self, stack: contextlib.ExitStack) -> None:
         self._stack = stack
@@ -35,16 +36,11 @@ class _CellTasks:
         started: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()
 
         def create(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
-            if is_kernels := _is_kernels(work):
-                work = _between_trials(work)
             task = factory(loop, work, **options) if factory else asyncio.Task(work, loop=loop, **options)
-            if _cell.get() is self and not is_kernels:
+            if _cell.get() is self and not _is_kernels(task):
                 started.add(task)
             return task
 
-        _trial_ends[loop] = end = loop.create_future()
-        self._stack.callback(end.set_result, None)
-        self._stack.callback(_trial_ends.pop, loop, None)
         self._stack.callback(loop.set_task_factory, factory)
         self._stack.callback(_cancel, loop, started)
         loop.set_task_factory(create)
@@ -52,20 +48,7 @@ class _CellTasks:
 
 # Set in a trial's context, and so in that of every task that descends from it.
 _cell: contextvars.ContextVar[_CellTasks | None] = contextvars.ContextVar("cell", default=None)
-_trial_ends: dict[asyncio.AbstractEventLoop, asyncio.Future[None]] = {}
 _spare = threading.local()
-
-
-def _is_kernels(work: object) -> bool:
-    frame = getattr(work, "cr_frame", None)
-    return frame is not None and str(frame.f_globals.get("__name__")).startswith("ipykernel.")
-
-
-async def _between_trials(work: Coroutine[Any, Any, Any]) -> Any:
-    """A message from the front end may run a widget's callback, whose work would be undone with the trial."""
-    while end := _trial_ends.get(asyncio.get_running_loop()):
-        await asyncio.shield(end)
-    return await work
 
 
 def wait_for(coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -126,13 +109,29 @@ def _turn(loop: Any, task: asyncio.Future[Any]) -> None:
                 asyncio._set_running_loop(running)
             return
         due = len(loop._ready)
+        held: list[Any] = []
         try:
             while not task.done():
+                held += _take_kernels_steps(loop._ready) if _cell.get() else ()
                 loop._run_once()
         finally:
+            loop._ready.extendleft(reversed(held))
             # The turn that we are inside of has counted its callbacks, and will take that many.
             for _ in range(due):
                 loop.call_soon(int)
+
+
+def _take_kernels_steps(ready: deque[Any]) -> list[Any]:
+    """A message from the front end may run a widget's callback, whose work would be undone with the trial."""
+    steps = [step for step in list(ready) if _is_kernels(getattr(step._callback, "__self__", None))]
+    for step in steps:
+        ready.remove(step)
+    return steps
+
+
+def _is_kernels(task: object) -> bool:
+    frame = getattr(task.get_coro(), "cr_frame", None) if isinstance(task, asyncio.Task) else None
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith("ipykernel.")
 
 
 @contextlib.contextmanager

@@ -82,7 +82,9 @@ def _shell_loop() -> asyncio.AbstractEventLoop:
     running = asyncio._get_running_loop()
     if isinstance(running, asyncio.BaseEventLoop):  # a native one, such as uvloop, cannot be re-entered
         return running
-    terminals = getattr(sys.modules.get("IPython.core.async_helpers"), "_asyncio_event_loop", None)
+    helpers = sys.modules.get("IPython.core.async_helpers")
+    threads = getattr(getattr(asyncio.events, "_event_loop_policy", None), "_local", None)  # IPython 7's
+    terminals = getattr(helpers, "_asyncio_event_loop", None) or getattr(threads, "_loop", None)
     if isinstance(terminals, asyncio.BaseEventLoop) and not (terminals.is_closed() or terminals.is_running()):
         return terminals
     if not hasattr(_spare, "loop"):

@@ -10,6 +10,7 @@ import contextlib
 import hashlib
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -44,8 +45,9 @@ def built(folder):
     path = folder / f"{torch.__version__}-{digest}.so"
     if not path.exists():
         home, draft = Path(torch.__file__).parent, path.with_suffix(f".{os.getpid()}")
-        linking = [f"-L{home}/lib", "-lc10", "-ltorch_cpu"]
-        compiling = ["-std=c++20", "-shared", "-fPIC", "-w", f"-I{home}/include"]
+        # conda keeps torch's headers and libraries with all others.
+        linking = [f"-L{home}/lib", f"-L{sys.prefix}/lib", "-lc10", "-ltorch_cpu"]
+        compiling = ["-std=c++20", "-shared", "-fPIC", "-w", f"-I{home}/include", f"-I{sys.prefix}/include"]
         subprocess.run(["g++", *compiling, SOURCE, *linking, "-o", draft], check=True)
         draft.replace(path)
     return path

@@ -17,7 +17,7 @@ from autograd_magic.program.source import Source
 from autograd_magic.repair.leftovers import discounted
 from autograd_magic.repair.search import find_repair
 from autograd_magic.report import Report
-from autograd_magic.sandbox import DryRun, SnapshotTooLarge
+from autograd_magic.sandbox import CannotSave, DryRun
 from autograd_magic.trace.functions import find_definitions
 from autograd_magic.trace.tracer import Workspace
 from autograd_magic.trials import Outcome, Trials
@@ -54,7 +54,7 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
             is_sound = leftovers and outcome is first
             if outcome.causes and not options.diagnose_only and not is_sound:
                 report = _with_repair(report, outcome, trials, host)
-    except SnapshotTooLarge as error:
+    except CannotSave as error:
         report = Report("could-not-check", str(error))
     except BaseException as error:
         if report and isinstance(error, KeyboardInterrupt):

@@ -43,10 +43,11 @@ def work(job: Job, result: Result, scratch: str, connection: Connection) -> None
         connection.send(Finished(error=objection.rstrip(".")))
         return
 
-    from autograd_magic.sandbox import FileSandbox, SideEffectGuard
+    from autograd_magic.sandbox import FileSandbox, SideEffectGuard, Workers
 
     guard, process = SideEffectGuard(), os.getpid()
-    with FileSandbox(), contextlib.nullcontext() if job.options.allow_side_effects else guard:
+    is_allowed = job.options.allow_side_effects
+    with FileSandbox(), Workers(is_allowed), contextlib.nullcontext() if is_allowed else guard:
 
         def send(message: Message) -> None:
             if os.getpid() == process:  # not a fork of the user's

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from autograd_magic.sandbox.mappings import Probe, is_closed
 from autograd_magic.sandbox.record import CannotRestore, Name, Phase, Record
 from autograd_magic.torch_api import state
 
@@ -18,10 +19,14 @@ _SAMPLED_SIZE = 1 << 20
 class Block(Record):
     phase = Phase.MEMORY
 
-    def __init__(self, name: Name, start: int, end: int) -> None:
+    def __init__(self, name: Name, start: int, end: int, probe: Probe | None) -> None:
+        """Only borrowed memory needs a `probe`."""
         self.name, self.start, self.end = name, start, end
         self.size = end - start
         self.will_change = False
+        self.thread: str | None = None  # an older one, which works on it
+        self.is_doubtful = False  # the address may be another object's, unless the cell itself writes there
+        self._probe = probe
         self._saved: Any = None
         self._versions: list[tuple[torch.Tensor, int | None]] = []
         self._sampled: object = None
@@ -31,29 +36,42 @@ class Block(Record):
     def is_saved(self) -> bool:
         return self._saved is not None
 
+    @property
+    def is_readable(self) -> bool:
+        return self._probe is None or self._probe.can_read(self.end)
+
     def note_version(self, tensor: torch.Tensor) -> None:
         self._versions.append((tensor, state.version(tensor)))
 
     def absorb(self, other: Block) -> None:
         self.will_change |= other.will_change
+        self.thread = self.thread or other.thread
         self._versions += other._versions
 
     def take_sample(self) -> None:
         """A last resort against writes that no guard sees, from another thread or native code."""
-        if self.size >= _SAMPLED_SIZE:
+        if (self.size >= _SAMPLED_SIZE or self.thread) and not self.is_doubtful and self.is_readable:
             self._sampled = self._sample()
 
+    def _step(self, length: int) -> int:
+        return length // _SAMPLES | 1 if self.size >= _SAMPLED_SIZE else 1
+
+    def has_changed(self) -> bool:
+        """Of a block that has no copy."""
+        self._is_lost = (
+            self._is_lost
+            or any(state.version(tensor) != version for tensor, version in self._versions)
+            or (self._sampled is not None and not (self.is_readable and self._sample() == self._sampled))
+        )
+        return self._is_lost
+
     def restore(self) -> None:
+        if self.is_saved and not self.is_readable:
+            raise CannotRestore("its memory map was closed, or its file cut short")
         if self.is_saved:
             self._write_back()
-        elif any(state.version(tensor) != version for tensor, version in self._versions):
-            self._is_lost = True
-        elif self._sampled is not None:
-            self._is_lost |= self._sample() != self._sampled
-        if self._is_lost:
-            raise CannotRestore(
-                "it is too large to copy up front, and another thread or native code changed it"
-            )
+        if self._is_lost if self.is_saved else self.has_changed():
+            raise CannotRestore("it was not copied up front, and another thread or native code changed it")
 
     @abstractmethod
     def save(self) -> None: ...
@@ -68,10 +86,11 @@ class Block(Record):
 class StorageBlock(Block):
     """The copy is in host memory, wherever the storage is."""
 
-    def __init__(self, name: Name, storage: torch.UntypedStorage) -> None:
-        super().__init__(name, storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-        self._storage = storage
+    def __init__(self, name: Name, storage: torch.UntypedStorage, probe: Probe) -> None:
         self.on_host = storage.device.type == "cpu"
+        self.is_borrowed = self.on_host and not storage.resizable()
+        super().__init__(name, *storage_span(storage), probe if self.is_borrowed else None)
+        self._storage = storage
 
     def _words(self) -> torch.Tensor:
         """Integers, so that NaN equals itself; wide ones, which compare faster."""
@@ -91,19 +110,24 @@ class StorageBlock(Block):
 
     def _sample(self) -> object:
         words = self._words()
-        return words[:: len(words) // _SAMPLES | 1].tolist()
+        return words[:: self._step(len(words))].tolist()
 
 
 class ArrayBlock(Block):
-    def __init__(self, name: Name, root: Any) -> None:
-        super().__init__(name, *array_span(root))
+    def __init__(self, name: Name, root: Any, probe: Probe) -> None:
+        super().__init__(name, *array_span(root), None if root.flags.owndata else probe)
         self.size = root.nbytes
         self.is_dense = bool(root.flags.forc and root.flags.writeable)
         self._root = root
         self._views = [root] if root.flags.writeable else []  # the root first, as unlocking needs
         self._locked: list[Any] = []
         self._plain = sys.modules["numpy"].ndarray.view(root, sys.modules["numpy"].ndarray)
-        self.will_change = not _can_be_locked(root)
+        self.can_be_locked = _can_be_locked(root)
+        self.will_change = not self.can_be_locked
+
+    @property
+    def is_readable(self) -> bool:
+        return not is_stale(self._root) and super().is_readable
 
     def add_view(self, array: Any) -> None:
         if array is not self._root and array.flags.writeable:
@@ -115,7 +139,7 @@ class ArrayBlock(Block):
             array.flags.writeable = False
 
     def unlock(self) -> None:
-        for array in self._locked:
+        for array in () if is_stale(self._root) else self._locked:
             array.flags.writeable = True
         self._locked = []
 
@@ -137,7 +161,7 @@ class ArrayBlock(Block):
     def _sample(self) -> object:
         if array_span(self._root)[0] != self.start:
             return "resized"
-        return self._plain.flat[:: self._plain.size // _SAMPLES | 1].tobytes()
+        return self._plain.flat[:: self._step(self._plain.size)].tobytes()
 
 
 class ArrayRecord(Record):
@@ -146,6 +170,9 @@ class ArrayRecord(Record):
     def __init__(self, name: Name, array: Any) -> None:
         self.name, self._array = name, array
         self._dtype, self._shape, self._writeable = array.dtype, array.shape, array.flags.writeable
+
+    def has_changed(self) -> bool:
+        return (self._array.dtype, self._array.shape) != (self._dtype, self._shape)
 
     def restore(self) -> None:
         array = self._array
@@ -161,6 +188,19 @@ def root_array(array: Any) -> Any:
     while isinstance(array.base, sys.modules["numpy"].ndarray):
         array = array.base
     return array
+
+
+def is_stale(array: Any) -> bool:
+    """Does it borrow from a memory map that has been closed?"""
+    lender = root_array(array).base
+    if type(lender).__module__.startswith("numpy") and hasattr(getattr(lender, "base", None), "base"):
+        # `as_strided` puts an object of its own between the two arrays.
+        return is_stale(lender.base)
+    return is_closed(lender)
+
+
+def storage_span(storage: torch.UntypedStorage) -> tuple[int, int]:
+    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
 
 
 def array_span(array: Any) -> tuple[int, int]:

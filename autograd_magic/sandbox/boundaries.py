@@ -46,12 +46,16 @@ def is_infrastructure(kind: type) -> bool:
     if issubclass(kind, (torch.nn.Module, torch.Tensor)):
         return False
     for base in objects.ancestors(kind):
-        parts = objects.module_of(base).split(".")
-        packages = {".".join(parts[:length]) for length in (1, 2, 3)}
+        module = objects.module_of(base)
         # `Generic` and `PathLike` say nothing about what a class does.
-        if packages & _INFRASTRUCTURE and (base is kind or parts[0] not in ("typing", "os")):
+        if is_infrastructure_module(module) and (base is kind or module not in ("typing", "os")):
             return True
     return False
+
+
+def is_infrastructure_module(name: str) -> bool:
+    parts = name.split(".")
+    return any(".".join(parts[:length]) in _INFRASTRUCTURE for length in (1, 2, 3))
 
 
 def is_service(attributes: dict[str, Any]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import threading
+import copy
 from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 from typing import Any
@@ -14,14 +14,15 @@ from autograd_magic.sandbox.files import FileSandbox
 from autograd_magic.sandbox.interrupts import interrupts_deferred
 from autograd_magic.sandbox.logs import logs_protected
 from autograd_magic.sandbox.snapshot import Snapshot
-from autograd_magic.sandbox.streams import protected
-from autograd_magic.sandbox.threads import Stragglers
+from autograd_magic.sandbox.streams import muted, protected
+from autograd_magic.sandbox.threads import TrialThreads
+from autograd_magic.sandbox.workers import Workers
 
 
 class DryRun:
     """Lets code run in a namespace any number of times, each time from the same state and files.
 
-    Entering raises `SnapshotTooLarge` if what the code may change cannot be saved.
+    Entering it, or a trial, raises `CannotSave` before anything changes that could not be put back.
     """
 
     def __init__(
@@ -35,9 +36,11 @@ class DryRun:
         self._roots = [namespace, *map(vars, modules)]
         self._namespaces: list[dict[str, Any]] = []  # where names for patched functions may be
         self._snapshot = Snapshot(namespace, modules, hidden)
-        self._files = FileSandbox(self._namespaces)
-        self._effects = None if allow_side_effects else SideEffectGuard(self._namespaces)
-        self._stragglers = Stragglers(self._snapshot.own_modules)
+        self._threads = TrialThreads(self._snapshot.own_modules, self._snapshot.guarding_this_thread)
+        applies = self._threads.includes
+        self._files = FileSandbox(self._namespaces, applies)
+        self._effects = None if allow_side_effects else SideEffectGuard(self._namespaces, applies)
+        self._workers = Workers(allow_side_effects, applies)
         self._unprotected: dict[str, str] = {}
         self._trial = contextlib.ExitStack()
 
@@ -45,16 +48,20 @@ class DryRun:
     def not_restored(self) -> tuple[NotRestored, ...]:
         """What the trials so far changed for good."""
         reasons = dict(self._unprotected)
-        for name in sorted(self._stragglers.names):
-            reasons[f"thread {name!r}"] = "the dry run started it, and it is still running"
-        for name in sorted(self._files.threads_redirected):
-            reasons[f"thread {name!r}"] = "the files that it wrote during the dry run were discarded"
+        reasons |= {f"thread {name!r}": reason for name, reason in self._threads.stragglers.items()}
         return (*self._snapshot.not_restored, *(NotRestored(*entry) for entry in reasons.items()))
 
     @property
     def blocked(self) -> tuple[str, ...]:
         """A sentence for each side effect that was muted or refused."""
-        return self._effects.blocked if self._effects else ()
+        notes = [*(self._effects.blocked if self._effects else ()), *self._workers.blocked]
+        if self._threads.stopped:
+            notes.append("Threads that the cell left running were stopped after each trial.")
+        notes += [
+            f"Thread {name!r} uses a model, which was put back after each trial whoever had changed it."
+            for name in self._snapshot.model_readers
+        ]
+        return tuple(notes)
 
     def __enter__(self) -> DryRun:
         self._snapshot.__enter__()
@@ -67,6 +74,7 @@ class DryRun:
                 self._trial.close()  # an interrupt can strike just before a trial's own clean-up
             finally:
                 self._namespaces.clear()
+                self._threads.forget_the_stopped()
                 self._snapshot.__exit__(*error)
 
     def unlock(self, error: BaseException) -> bool:
@@ -87,19 +95,27 @@ class DryRun:
         finally:
             with interrupts_deferred():
                 self._trial.close()
+        if self._snapshot.refusal:
+            raise copy.copy(self._snapshot.refusal)
 
     def _begin(self, stack: contextlib.ExitStack) -> None:
+        applies = self._threads.includes
+        stack.enter_context(self._threads.following())
         # Restoring drops what the trial made, whose finalizers may still write or upload.
-        # So it comes before the other two sandboxes end.
+        # So it comes before the other sandboxes end.
         stack.enter_context(self._files)
         if self._effects:
             stack.enter_context(self._effects)
+        stack.enter_context(self._workers)
         stack.callback(self._snapshot.restore)
-        stack.enter_context(logs_protected())
+        stack.enter_context(logs_protected(applies))
+        for stream in self._snapshot.shared_streams:
+            stack.enter_context(muted(stream, applies))
         for name, stream in self._snapshot.streams:
             try:
-                stack.enter_context(protected(stream))
+                stack.enter_context(protected(stream, applies))
             except (OSError, ValueError) as error:
                 self._unprotected[str(name)] = f"writes to it could not be redirected: {error}"
-        stack.enter_context(self._snapshot.guarded())
-        stack.callback(self._stragglers.wait, set(threading.enumerate()))
+        stack.enter_context(self._snapshot.guarded(applies))
+        stack.callback(self._threads.end)
+        stack.callback(self._workers.dismiss)

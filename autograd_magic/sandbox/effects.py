@@ -12,6 +12,7 @@ from typing import Any
 
 from autograd_magic.sandbox.interrupts import Scope
 from autograd_magic.sandbox.patching import Patch, Patcher
+from autograd_magic.sandbox.threads import Applies, confined, everywhere
 from autograd_magic.sandbox.trackers import tracker_patches
 
 Function = Callable[..., Any]
@@ -26,7 +27,7 @@ _PLUMBING = frozenset({"subprocess", "os", "asyncio"})
 class SideEffectGuard(Scope):
     """Inside it, nothing is logged, uploaded, connected to or run. It can be entered again."""
 
-    def __init__(self, namespaces: Sequence[dict[str, Any]] = ()) -> None:
+    def __init__(self, namespaces: Sequence[dict[str, Any]] = (), applies: Applies = everywhere) -> None:
         super().__init__()
         self._blocked: dict[str, None] = {}
         patches = tracker_patches(self._blocked.setdefault, self._stack)
@@ -36,7 +37,7 @@ class SideEffectGuard(Scope):
             Patch("subprocess", "Popen.__init__", self._popen),
             Patch("os", "system", self._system),
         ]
-        self._patcher = Patcher(patches, namespaces)
+        self._patcher = Patcher(confined(patches, applies), namespaces)
 
     @property
     def blocked(self) -> tuple[str, ...]:

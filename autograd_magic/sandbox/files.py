@@ -19,6 +19,7 @@ from autograd_magic.sandbox.interrupts import Scope
 from autograd_magic.sandbox.listing import Entry, Listing
 from autograd_magic.sandbox.overlay import Overlay
 from autograd_magic.sandbox.patching import Patch, Patcher
+from autograd_magic.sandbox.threads import Applies, confined, everywhere
 from autograd_magic.torch_api import state
 
 Function = Callable[..., Any]
@@ -65,10 +66,8 @@ class FileSandbox(Scope):
     module is, for names such as the one that `from os import remove` binds.
     """
 
-    def __init__(self, namespaces: Sequence[dict[str, Any]] = ()) -> None:
+    def __init__(self, namespaces: Sequence[dict[str, Any]] = (), applies: Applies = everywhere) -> None:
         super().__init__()
-        self.threads_redirected: set[str] = set()  # older threads, whose own writes were thus lost
-        self._older_threads: set[threading.Thread] = set()
         self._inside = threading.local()
         self._folders: dict[int, str] = {}  # by descriptor
         handlers: list[tuple[str, str, Function]] = [
@@ -93,13 +92,12 @@ class FileSandbox(Scope):
         patches = [Patch(module, name, partial(self._call, handler)) for module, name, handler in handlers]
         patches.append(Patch("tempfile", "mkdtemp", self._temporary))
         patches.append(Patch("tempfile", "_mkstemp_inner", self._temporary))
-        self._patcher = Patcher(patches, namespaces)
+        self._patcher = Patcher(confined(patches, applies), namespaces)
 
     def _open(self, stack: contextlib.ExitStack) -> None:
         scratch = os.path.realpath(tempfile.mkdtemp(prefix="autograd-magic-"))
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         self._overlay = Overlay(scratch)
-        self._older_threads = set(threading.enumerate()) - {threading.current_thread()}
         self._folders.clear()
         with contextlib.suppress(FileNotFoundError):
             stack.callback(self._leave_scratch, os.getcwd())
@@ -146,10 +144,6 @@ class FileSandbox(Scope):
                 return known
         return os.readlink(f"/proc/self/fd/{descriptor}")  # fails where there is no telling
 
-    def _note_write(self, path: str) -> None:
-        if threading.current_thread() in self._older_threads and not self._overlay.is_exempt(path):
-            self.threads_redirected.add(threading.current_thread().name)
-
     def _one_path(
         self, position: int, keyword: str, kind: str, original: Function, /, *args: Any, **kwargs: Any
     ) -> Any:
@@ -191,7 +185,6 @@ class FileSandbox(Scope):
     def _location(self, path: str, access: str) -> str:
         if access.startswith("read"):
             return self._overlay.locate(path)
-        self._note_write(path)
         if access == "create":
             return self._overlay.prepare_new(path)
         return self._overlay.prepare(path, keep_contents=access != "write")

@@ -14,7 +14,7 @@ from typing import Any
 
 from autograd_magic.sandbox import objects
 from autograd_magic.sandbox.record import CannotRestore, Identities, Name, Record, Watch
-from autograd_magic.torch_api import state
+from autograd_magic.torch_api import loaders
 
 ADVANCED = "it was advanced, and cannot be rewound: make it again"
 
@@ -54,8 +54,11 @@ class IndexRecord(Record):
         _, (sequence,), *index = self._iterator.__reduce__()
         return sequence if type(sequence) is range else bool(index), *index
 
+    def has_changed(self) -> bool:
+        return self._position() != self._saved
+
     def restore(self) -> None:
-        if self._position() != self._saved:
+        if self.has_changed():
             if self._saved[-1] is not None:
                 self._iterator.__setstate__(self._saved[-1])
             if self._position() != self._saved:
@@ -114,7 +117,7 @@ def _take_apart(iterator: object) -> tuple[list[Any], list[object]]:
             if id(held) in seen:
                 continue
             seen.add(id(held))
-            if is_native_iterator(type(held)) or state.is_loader_iterator(type(held)):
+            if is_native_iterator(type(held)) or loaders.is_iterator(type(held)):
                 parts.append(held)
             elif type(held) is tuple and type(part) in STATELESS:
                 pending += held
@@ -124,8 +127,8 @@ def _take_apart(iterator: object) -> tuple[list[Any], list[object]]:
 
 
 def _held_by(part: Any) -> list[Any]:
-    if state.is_loader_iterator(type(part)):
-        return [state.loader_dataset(part)]
+    if loaders.is_iterator(type(part)):
+        return [loaders.dataset(part)]
     if type(part) is not types.GeneratorType:
         return gc.get_referents(part)
     frame = part.gi_frame  # before Python 3.11 it is the frame that holds the variables
@@ -134,8 +137,8 @@ def _held_by(part: Any) -> list[Any]:
 
 
 def _progress(part: Any) -> object:
-    if state.is_loader_iterator(type(part)):
-        return state.loader_position(part)
+    if loaders.is_iterator(type(part)):
+        return loaders.position(part)
     if type(part) is types.GeneratorType:
         return part.gi_frame and part.gi_frame.f_lasti, Identities(_held_by(part))
     return None if type(part) in STATELESS else native_state(part)

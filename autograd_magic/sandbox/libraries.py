@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import random
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -124,13 +125,26 @@ def task_watches() -> Iterator[Record]:
 
 
 def _database(name: Name, connection: Any) -> Record:
-    def changes() -> object:
-        try:
-            return connection.total_changes
-        except sys.modules["sqlite3"].Error:
-            return "closed"
+    sqlite3 = sys.modules["sqlite3"]
+
+    @cache  # a connection remembers each cursor that it has had
+    def cursor() -> Any:
+        made = sqlite3.Connection.cursor(connection)
+        made.row_factory = None
+        return made
+
+    def changes() -> list[object]:
+        found: list[object] = []
+        with contextlib.suppress(sqlite3.Error):  # it is closed, or only another thread may ask it
+            found += connection.total_changes, connection.in_transaction
+            found += [cursor().execute(f"PRAGMA {what}_version").fetchall() for what in ("schema", "user")]
+        return found
 
     return Watch(name, changes, "the dry run wrote to this database, or closed it")
+
+
+def _thread(name: Name, thread: Any) -> Record:
+    return Watch(name, lambda: thread.ident, "the dry run started it, and a thread can only be started once")
 
 
 def native_recorders(kind: type) -> Iterator[Callable[[Name, Any], Record]]:
@@ -148,6 +162,7 @@ def native_recorders(kind: type) -> Iterator[Callable[[Name, Any], Record]]:
         (loaded("tqdm.std", "tqdm"), _progress_bar),
         (loaded("queue", "Queue"), _queue),
         (loaded("asyncio", "Queue"), _async_queue),
+        (loaded("threading", "Thread"), _thread),
         (loaded("sqlite3", "Connection"), _database),
     ):
         if issubclass(kind, base) and not issubclass(kind, random.SystemRandom):

@@ -3,39 +3,44 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from autograd_magic.sandbox.streams import protected
+from autograd_magic.sandbox.streams import muted, shadowed
+
+
+def handlers() -> list[logging.Handler]:
+    """All there are, also those that no logger holds, such as a `QueueListener`'s."""
+    return list(filter(None, (reference() for reference in list(vars(logging)["_handlerList"]))))
 
 
 @contextlib.contextmanager
-def logs_protected() -> Iterator[None]:
+def logs_protected(applies: Callable[[], bool]) -> Iterator[None]:
     """Needs a file sandbox around it. Leaves no handler that writes to the scratch folder."""
-    handlers = {logger: list(logger.handlers) for logger in _loggers()}
+    attached = {logger: list(logger.handlers) for logger in _loggers()}
     with contextlib.ExitStack() as stack:
-        stack.callback(_restore_handlers, handlers, set(sys.modules))
-        for handler in {handler for attached in handlers.values() for handler in attached}:
+        stack.callback(_restore_handlers, attached, set(sys.modules))
+        for handler in {*handlers(), *(handler for group in attached.values() for handler in group)}:
             if isinstance(handler, logging.FileHandler):
-                _protect(handler, stack)
+                _protect(handler, applies, stack)
         yield
 
 
-def _protect(handler: Any, stack: contextlib.ExitStack) -> None:
-    if handler.stream:
-        stack.enter_context(protected(handler.stream))
-    stack.callback(_restore_stream, handler, handler.stream)
+def _protect(handler: Any, applies: Callable[[], bool], stack: contextlib.ExitStack) -> None:
+    """The trial's lines go to a twin, which opens the file anew and so gets the sandbox's copy."""
+    twin = copy.copy(handler)
     # Each handler keeps the `open` that was in force when it was made.
-    stack.callback(setattr, handler, "_builtin_open", getattr(handler, "_builtin_open", open))
-    handler._builtin_open = open
-
-
-def _restore_stream(handler: Any, stream: object) -> None:
-    opened, handler.stream = handler.stream, stream
-    if opened and opened is not stream:  # it opened late, or rotated
-        opened.close()
+    vars(twin).update(stream=None, mode="a" if handler.stream else handler.mode, _builtin_open=open)
+    stack.callback(lambda: twin.stream and twin.stream.close())
+    methods = [name for name in ("emit", "doRollover") if hasattr(twin, name)]
+    stack.enter_context(
+        shadowed(handler, applies, close=twin.flush, **{m: getattr(twin, m) for m in methods})
+    )
+    if handler.stream:
+        stack.enter_context(muted(handler.stream, applies))
 
 
 def _restore_handlers(saved: dict[logging.Logger, list[logging.Handler]], modules: set[str]) -> None:

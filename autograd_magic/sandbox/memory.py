@@ -8,21 +8,30 @@ import importlib
 import itertools
 import os
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from autograd_magic.sandbox.blocks import ArrayBlock, Block, StorageBlock, array_span, root_array
-from autograd_magic.sandbox.patching import Patch, Patcher
-from autograd_magic.sandbox.record import Name
+from autograd_magic.sandbox.blocks import (
+    ArrayBlock,
+    Block,
+    StorageBlock,
+    array_span,
+    is_stale,
+    root_array,
+    storage_span,
+)
+from autograd_magic.sandbox.mappings import Probe
+from autograd_magic.sandbox.record import CannotSave, LeftAlone, Name, Record
+from autograd_magic.sandbox.tensors import gradient
 from autograd_magic.torch_api import state
 
 EAGER_BYTES = 128 << 20  # watching for writes slows every operator, so this much is simply copied
 _USABLE_SHARE = 0.8  # of free memory: the cell needs some too
 
 
-class SnapshotTooLarge(Exception):
+class SnapshotTooLarge(CannotSave):
     """There is not enough free memory to save what the cell may change."""
 
 
@@ -33,17 +42,33 @@ class Memory:
         self._starts: list[int] = []
         self._reach: list[int] = []  # the highest end among the blocks up to each
         self._exposed: set[Block] = set()  # those that NumPy was given read-only
+        self._probe = Probe()
+
+    @property
+    def keys(self) -> Collection[int]:
+        """One for each block: the id of its storage, or of the array that owns it."""
+        return self._found.keys()
+
+    @property
+    def is_all_saved(self) -> bool:
+        return all(block.is_saved for block in self._lazy)
 
     def add_tensor(self, name: Name, tensor: torch.Tensor, will_change: bool) -> None:
-        for part in () if state.wraps_other_tensors(tensor) else state.dense_parts(tensor):
+        if state.wraps_other_tensors(tensor):
+            return
+        if not state.has_known_layout(tensor):
+            raise TypeError("its layout is opaque")
+        for part in state.dense_parts(tensor):
             if block := self._storage_block(name, part):
                 block.will_change |= will_change
                 block.note_version(tensor)
 
     def add_array(self, name: Name, array: Any) -> None:
         root = root_array(array)
-        if root.nbytes and (root.flags.writeable or array.flags.writeable):
-            block = self._found.get(id(root)) or self._found.setdefault(id(root), ArrayBlock(name, root))
+        if root.nbytes and (root.flags.writeable or array.flags.writeable) and not is_stale(root):
+            if id(root) not in self._found:
+                self._found[id(root)] = ArrayBlock(name, root, self._probe)
+            block = self._found[id(root)]
             assert isinstance(block, ArrayBlock)
             block.add_view(array)
 
@@ -51,33 +76,44 @@ class Memory:
         storage = state.TensorBase.untyped_storage(tensor)
         key = state.storage_id(storage)
         if key not in self._found and storage.nbytes() and storage.device.type != "meta":
-            self._found[key] = StorageBlock(name, storage)
+            self._found[key] = StorageBlock(name, storage, self._probe)
         return self._found.get(key)
 
-    def save(self) -> list[Block]:
-        """Copy what should not wait, and return a record for each block."""
+    def save(self, threads: Mapping[int, str], doubts_borrowed: bool) -> list[Record]:
+        """Copy what should not wait, and return a record for each block.
+
+        `threads` names, by a block's key, the older thread that works on it.
+        """
+        for key, block in self._found.items():
+            block.thread = threads.get(key)
+            block.is_doubtful = doubts_borrowed and isinstance(block, StorageBlock) and block.is_borrowed
         blocks = _without_duplicates(list(self._found.values()))
-        optional = sorted((block for block in blocks if not block.will_change), key=lambda block: block.size)
+        copyable = [
+            block for block in blocks if not (block.thread or block.is_doubtful) and block.is_readable
+        ]
+        optional = sorted(
+            (block for block in copyable if not block.will_change), key=lambda block: block.size
+        )
         totals = itertools.accumulate(block.size for block in optional)
         small = [block for block, total in zip(optional, totals, strict=True) if total <= EAGER_BYTES]
-        _copy([block for block in blocks if block.will_change] + small)
-        self._lazy = sorted(optional[len(small) :], key=lambda block: block.start)
+        _copy([block for block in copyable if block.will_change] + small)
+        self._lazy = sorted((block for block in blocks if not block.is_saved), key=lambda block: block.start)
         self._starts = [block.start for block in self._lazy]
         self._reach = list(itertools.accumulate((block.end for block in self._lazy), max))
         for block in self._lazy:
             block.take_sample()
-        return blocks
+        return [LeftAlone(b.name, b.thread, b.has_changed) if b.thread else b for b in blocks]
 
     @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        """See to it that nothing is written before it is copied."""
+    def arrays_locked(self) -> Iterator[None]:
+        """A lock holds for every thread, so an array that an older one works on gets none."""
         with contextlib.ExitStack() as stack:
-            waiting = [block for block in self._lazy if not block.is_saved]
-            if waiting:
-                stack.enter_context(state.WriteWatcher(self._before_write))
-                stack.enter_context(Patcher([Patch("torch", "Tensor.numpy", self._to_numpy)]).applied())
-            for block in waiting:
-                if isinstance(block, ArrayBlock):
+            for block in self._lazy:
+                if (
+                    isinstance(block, ArrayBlock)
+                    and block.can_be_locked
+                    and not (block.is_saved or block.thread)
+                ):
                     self._exposed.add(block)
                     stack.callback(block.unlock)
                     block.lock()
@@ -91,8 +127,11 @@ class Memory:
             return False
         suspects = {block for array in _arrays_near(error) for block in self._unsaved(*array_span(array))}
         with state.plain_torch():
-            _copy(list(suspects & locked or locked))
-        return True
+            wanted = [
+                block for block in suspects & locked or locked if not block.thread and block.is_readable
+            ]
+            _copy(wanted)
+        return bool(wanted)
 
     def _unsaved(self, start: int, end: int) -> list[Block]:
         candidates = self._lazy[
@@ -101,19 +140,48 @@ class Memory:
         return [block for block in candidates if block.end > start and not block.is_saved]
 
     def _unsaved_under(self, tensor: torch.Tensor) -> list[Block]:
-        return [block for span in state.memory_spans(tensor) for block in self._unsaved(*span)]
+        return [
+            block
+            for storage in state.storages(tensor)
+            for block in self._unsaved(*storage_span(storage))
+            if not block.is_doubtful or block is self._found.get(state.storage_id(storage))
+        ]
 
-    def _before_write(self, tensor: torch.Tensor) -> None:
-        if blocks := self._unsaved_under(tensor):
+    def before_write(self, tensor: torch.Tensor) -> None:
+        """Copy what the write would change, or raise `CannotSave`."""
+        blocks = self._unsaved_under(tensor)
+        for block in blocks:
+            if block.thread:
+                raise in_use(block.name, block.thread)
+            if not block.is_readable:
+                raise CannotSave(f"The cell writes to `{block.name}`, whose memory map is no longer valid.")
+        if blocks:
             with state.plain_torch():
                 _copy(blocks)
 
-    def _to_numpy(self, original: Callable[..., Any], tensor: torch.Tensor, /, **options: Any) -> Any:
+    def to_numpy(self, original: Callable[..., Any], tensor: torch.Tensor, /, **options: Any) -> Any:
+        """Stands in for `Tensor.numpy`, to lock the array if its memory has no copy."""
         array = original(tensor, **options)
-        if blocks := self._unsaved(*array_span(array)):
+        start, end = array_span(array)
+        if blocks := [b for b in self._unsaved_under(tensor) if b.start < end and start < b.end]:
             self._exposed.update(blocks)
             array.flags.writeable = False
         return array
+
+
+def in_use(name: Name, thread: str) -> CannotSave:
+    return CannotSave(
+        f"The cell would change `{name}`, on which thread {thread!r} is working, and a dry run could not "
+        "undo one without the other. Check the cell once that thread has ended."
+    )
+
+
+def storage_keys(tensor: torch.Tensor) -> list[int]:
+    """The keys of the blocks of a tensor and its gradient."""
+    with contextlib.suppress(RuntimeError):  # it has no storage
+        parts = [part for part in (tensor, gradient(tensor)) if part is not None]
+        return [state.storage_id(storage) for part in parts for storage in state.storages(part)]
+    return []
 
 
 def _without_duplicates(blocks: list[Block]) -> list[Block]:

@@ -31,6 +31,10 @@ class DictRecord(Record):
         self.keys = tuple(self._base.keys(target))
         self.values = tuple(self._base.values(target))
 
+    def has_changed(self) -> bool:
+        keys, values = tuple(self._base.keys(self._target)), tuple(self._base.values(self._target))
+        return not (identical(self.keys, keys, len(keys)) and identical(self.values, values, len(values)))
+
     def restore(self) -> None:
         base, target, keys = self._base, self._target, self.keys
         size = base.__len__(target)
@@ -49,16 +53,27 @@ class DictRecord(Record):
                 base.pop(target, key, None)
 
 
-class NamespaceRecord(DictRecord):
-    """A module's globals, less the names that compiled code has come to depend on."""
+class NamespaceRecord(Record):
+    """A module's globals, less the `spared` ones and those that compiled code has come to depend on.
 
-    __slots__ = ()
+    Other threads read them meanwhile, so no name goes missing even for a moment.
+    """
+
+    def __init__(self, name: Name, target: dict[str, Any], spared: Collection[str]) -> None:
+        self.name, self._target, self._spared = name, target, spared
+        self._saved = dict(target)
+
+    def differs(self, key: str) -> bool:
+        return self._target.get(key, MISSING) is not self._saved.get(key, MISSING)
 
     def restore(self) -> None:
-        added = self._target.keys() - self.keys
-        kept = {key: self._target[key] for key in added if str(key).startswith(COMPILER_GLOBALS)}
-        super().restore()
-        self._target.update(kept)
+        for key in [*self._saved, *self._target.keys() - self._saved.keys()]:
+            if not self.differs(key) or key in self._spared:
+                continue
+            if key in self._saved:
+                self._target[key] = self._saved[key]
+            elif not str(key).startswith(COMPILER_GLOBALS):
+                del self._target[key]
 
 
 class ItemsRecord(Record):
@@ -71,9 +86,12 @@ class ItemsRecord(Record):
         self._base = base
         self.items = tuple(self._base.__iter__(target))
 
+    def has_changed(self) -> bool:
+        return not identical(self.items, self._base.__iter__(self._target), self._base.__len__(self._target))
+
     def restore(self) -> None:
         base, target = self._base, self._target
-        if not identical(self.items, base.__iter__(target), base.__len__(target)):
+        if self.has_changed():
             base.clear(target)
             getattr(base, "update" if base is set else "extend")(target, self.items)
 
@@ -87,8 +105,11 @@ class BufferRecord(Record):
         self.name, self._target, self._base = name, target, base
         self._saved = base.__getitem__(target, slice(None))
 
+    def has_changed(self) -> bool:
+        return bool(self._base.__ne__(self._target, self._saved))
+
     def restore(self) -> None:
-        if self._base.__ne__(self._target, self._saved):
+        if self.has_changed():
             self._base.__setitem__(self._target, slice(None), self._saved)
 
 
@@ -107,6 +128,9 @@ class FieldsRecord(Record):
         except (AttributeError, ValueError):  # an empty slot, an empty cell
             return MISSING
 
+    def has_changed(self) -> bool:
+        return not identical(self.values, map(self._read, self._fields), len(self._fields))
+
     def restore(self) -> None:
         for field, value in zip(self._fields, self.values, strict=True):
             if self._read(field) is value:
@@ -124,10 +148,14 @@ class ClassRecord(Record):
         self.name, self._target = name, target
         self.attributes = dict(class_attributes(target))
 
-    def restore(self) -> None:
+    def has_changed(self) -> bool:
         current = class_attributes(self._target)
-        if identical(self.attributes.values(), current.values(), len(current)):
+        return not identical(self.attributes.values(), current.values(), len(current))
+
+    def restore(self) -> None:
+        if not self.has_changed():
             return
+        current = class_attributes(self._target)
         for key in current.keys() - self.attributes.keys():
             with contextlib.suppress(AttributeError):  # the interpreter's own lazy entries
                 type.__delattr__(self._target, key)

@@ -6,6 +6,7 @@ A *path* is absolute and free of links, as the user's code sees it. A *location*
 from __future__ import annotations
 
 import errno
+import mmap
 import os
 import shutil
 import stat
@@ -21,11 +22,15 @@ class Overlay:
 
     def __init__(self, scratch: str) -> None:
         self.scratch = scratch
-        self.is_empty = True
+        self._is_used = mmap.mmap(-1, 1)  # shared with forked workers, whose writes the cell must see
         self._caches = CacheFolders()
         self._temporary: set[str] = set()
         # The real file or folder that shows at a path after a rename; None after a deletion.
         self._sources: dict[str, str | None] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._is_used[0]
 
     def resolve(self, given: str, follow: bool = True) -> str:
         """The path that a name stands for. `follow` says whether a final link is followed."""
@@ -71,7 +76,7 @@ class Overlay:
             if self._caches.is_callers_own(path) and _is_folder(self._copy(os.path.dirname(path))):
                 os.makedirs(os.path.dirname(path), exist_ok=True)  # it may exist only in the overlay
             return path
-        self.is_empty = False
+        self._is_used[0] = 1
         location, copy = self.locate(path), self._copy(path)
         if os.path.isdir(self.locate(os.path.dirname(path))):
             os.makedirs(os.path.dirname(copy), exist_ok=True)
@@ -140,7 +145,7 @@ class Overlay:
         self._hide(old)
 
     def _hide(self, path: str) -> None:
-        self.is_empty = False
+        self._is_used[0] = 1
         copy = self._copy(path)
         os.makedirs(os.path.dirname(copy), exist_ok=True)  # marks the folder as changed
         if _is_folder(copy):

@@ -38,6 +38,14 @@ class Name(NamedTuple):
     def attribute(self, attribute: str) -> Name:
         return Name(self, ".{}", attribute)
 
+    @property
+    def variable(self) -> str:
+        """The start of the name: a variable of the notebook or of a module."""
+        name = self
+        while name.parent and name.parent.parent:
+            name = name.parent
+        return str(name)
+
 
 class Phase(enum.IntEnum):
     """The order of restoring. Objects come first, which lets go of what the trial made."""
@@ -53,6 +61,10 @@ class CannotRestore(Exception):
     """Raised by a record whose object changed for good. The message tells the user why."""
 
 
+class CannotSave(Exception):
+    """The dry run stops, since it could not put back what the cell would change. The message says why."""
+
+
 class Record(ABC):
     """The saved state of one object."""
 
@@ -63,6 +75,24 @@ class Record(ABC):
     @abstractmethod
     def restore(self) -> None:
         """Write the state back in place, if it changed. Called any number of times."""
+
+    def has_changed(self) -> bool:
+        """Might it differ from what was saved?"""
+        return True
+
+
+class LeftAlone(Record):
+    """State that an older thread works on. It is never written back, only named if it has changed."""
+
+    phase = Phase.MEMORY
+
+    def __init__(self, name: Name, thread: str, has_changed: Callable[[], bool] = lambda: True) -> None:
+        self.name, self._thread, self._has_changed = name, thread, has_changed
+
+    def restore(self) -> None:
+        if self._has_changed():
+            self.name = Name.of(self.name.variable)
+            raise CannotRestore(f"thread {self._thread!r} works on it, so changes to it were kept")
 
 
 class Setting(Record):
@@ -96,9 +126,12 @@ class Watch(Record):
         self._saved = read()
         self.changed = False
 
-    def restore(self) -> None:
+    def has_changed(self) -> bool:
         self.changed = self.changed or self._read() != self._saved
-        if self.changed:
+        return self.changed
+
+    def restore(self) -> None:
+        if self.has_changed():
             raise CannotRestore(self._reason)
 
 

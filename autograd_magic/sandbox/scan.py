@@ -6,38 +6,35 @@ import array
 import contextlib
 import functools
 import gc
-import heapq
 import io
 import itertools
-import sys
 import types
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 
 from autograd_magic.report import NotRestored
-from autograd_magic.sandbox import iterators, objects
+from autograd_magic.sandbox import agenda, iterators, objects
+from autograd_magic.sandbox.agenda import Agenda
 from autograd_magic.sandbox.blocks import ArrayRecord
 from autograd_magic.sandbox.boundaries import (
-    ATOM_IDS,
-    holds_no_state,
     is_infrastructure,
     is_module_namespace,
     is_service,
 )
 from autograd_magic.sandbox.caches import CACHE_TYPE, CacheRecord
+from autograd_magic.sandbox.census import MODELS
 from autograd_magic.sandbox.libraries import FrameRecord, loaded, native_recorders
-from autograd_magic.sandbox.memory import Memory
+from autograd_magic.sandbox.memory import Memory, in_use
 from autograd_magic.sandbox.objects import BufferRecord, ClassRecord, DictRecord, FieldsRecord, ItemsRecord
-from autograd_magic.sandbox.record import Name, Record
+from autograd_magic.sandbox.record import CannotSave, LeftAlone, Name, Record
 from autograd_magic.sandbox.streams import stream_records
 from autograd_magic.sandbox.tensors import GradientRecord, ScriptRecord, TensorRecord, ViewRecord, WriteCheck
-from autograd_magic.torch_api import state
+from autograd_magic.torch_api import loaders, state
 
-MOST_RECORDS = 200_000
-_CROWD = 1_000  # containers with more items wait until all else is recorded
+_STRAYS_SHARE = 0.1  # of the limit, for what only models that no variable leads to can reach
 
 _FUNCTION_FIELDS = tuple(vars(types.FunctionType)[f] for f in ("__defaults__", "__kwdefaults__", "__dict__"))
 _CELL_FIELDS = (vars(types.CellType)["cell_contents"],)
@@ -59,99 +56,105 @@ Visit = Callable[["Scanner", Name, Any], None]
 
 
 class Scanner:
-    """Goes breadth first, so that each object gets its shortest name. Runs none of the user's code."""
+    """Runs none of the user's code. It enters neither the `excluded` objects, nor those of `opaque` types.
 
-    def __init__(self, own_modules: Collection[str]) -> None:
+    Objects whose ids are in `shared` get no record that writes: it names the thread that works on each.
+    """
+
+    def __init__(
+        self,
+        own_modules: Collection[str],
+        excluded: Iterable[object] = (),
+        opaque: tuple[type, ...] = (),
+        shared: Mapping[int, str] = types.MappingProxyType({}),
+    ) -> None:
         self.records: list[Record] = []
         self.memory = Memory()
         self.streams: list[tuple[Name, Any]] = []
         self.function_holders: list[dict[Any, Any]] = []
         self.skipped: list[NotRestored] = []
-        self._own_modules = own_modules
-        # Holding each object keeps its id from being reused.
-        self._seen: dict[int, object] = {id(shared): shared for shared in (sys.modules, sys.path)}
-        self._queue: deque[tuple[Name, Any]] = deque()
-        self._crowds: list[tuple[int, int, Name, Iterator[tuple[Name, Any]]]] = []
+        self.unsaved: dict[int, tuple[object, CannotSave]] = {}  # with why a trial must not change it
+        self._own_modules, self._opaque, self._shared = own_modules, opaque, shared
+        self._agenda = Agenda()
+        self.seen, self.add, self._add_all = self._agenda.seen, self._agenda.add, self._agenda.add_all
+        self.seen.update((id(value), value) for value in excluded)
         self._plans: dict[int, list[Visit]] = {}
-        self._arrival = itertools.count()
+        self._is_stray = False
 
-    def add_namespace(self, name: Name, namespace: dict[str, Any], hidden: Collection[str] = ()) -> None:
-        self._seen[id(namespace)] = namespace
-        self.records.append(objects.NamespaceRecord(name, namespace))
+    def add_namespace(
+        self, name: Name, namespace: dict[str, Any], hidden: Collection[str], shared: Mapping[str, str]
+    ) -> None:
+        """`shared` names, by variable, the thread that assigns to it."""
+        self.records.append(record := objects.NamespaceRecord(name, namespace, shared))
+        for key, thread in shared.items():
+            self.records.append(
+                LeftAlone(name.attribute(key), thread, functools.partial(record.differs, key))
+            )
         for key, value in list(namespace.items()):
             if key not in hidden and key not in ("__builtins__", "__loader__", "__spec__"):
-                self._follow(name.attribute(key), value)
+                self.add(name.attribute(key), value)
 
     def run(self) -> None:
-        self._drain()
-        while self._crowds:
-            _, _, name, members = heapq.heappop(self._crowds)
-            for member in members:
-                if len(self.records) >= MOST_RECORDS:
-                    self._give_up(name)
-                    break
-                self._follow(*member)
-                self._drain()
+        self._visit(self._agenda.all(self.records))
+        reason = (
+            f"changes inside it may remain: a dry run saves at most {agenda.MOST_RECORDS:,} pieces of state"
+        )
+        self.skipped += [NotRestored(variable, reason) for variable in self._agenda.cut_short]
+        self._agenda.cut_short.clear()
 
-    def _drain(self) -> None:
-        while self._queue:
-            name, value = self._queue.popleft()
-            if len(self.records) >= 2 * MOST_RECORDS:
-                self._give_up(name)
-                self._queue.clear()
-                return
+    def add_strays(self, strays: Iterable[tuple[Name, Any]]) -> None:
+        """Save whichever of these `run` has not, past any limit. Their data can wait for its first write."""
+        self._is_stray = True
+        for stray in strays:
+            self.add(*stray)
+        self._visit(self._agenda.queued())
+        self._visit(self._agenda.all(self.records, _STRAYS_SHARE))
+
+    def _visit(self, members: Iterator[tuple[Name, Any]]) -> None:
+        records = self.records
+        for name, value in members:
             plan = self._plans.get(id(type(value)))
             if plan is None:
                 plan = self._plans[id(type(value))] = self._plan(type(value))
-                self._follow(Name.of(type.__getattribute__(type(value), "__name__")), type(value))
+                self.add(Name.of(type.__getattribute__(type(value), "__name__")), type(value))
+            first = len(records)
             try:
                 for visit in plan:
                     visit(self, name, value)
             except Exception as error:
-                self.skipped.append(NotRestored(str(name), f"its state could not be saved: {error}"))
-
-    def _give_up(self, name: Name) -> None:
-        reason = f"changes inside it may remain: a dry run saves at most {MOST_RECORDS:,} pieces of state"
-        self.skipped.append(NotRestored(str(name), reason))
-
-    def _follow(self, name: Name, value: object) -> None:
-        if id(value) not in self._seen and id(type(value)) not in ATOM_IDS:
-            self._seen[id(value)] = value
-            self._queue.append((name, value))
-
-    def _follow_all(self, name: Name, template: str, keys: Iterable[object], values: Sequence[Any]) -> None:
-        if not values or holds_no_state(values):
-            return
-        members = ((Name(name, template, key), value) for key, value in zip(keys, values, strict=False))
-        if len(values) > _CROWD and template != ".{}":
-            heapq.heappush(self._crowds, (len(values), next(self._arrival), name, members))
-        else:
-            for member in members:
-                self._follow(*member)
+                refusal = CannotSave(f"The cell would change `{name}`, which could not be saved: {error}.")
+                self.unsaved[id(value)] = value, refusal
+                if not self._is_stray:
+                    self.skipped.append(NotRestored(str(name), f"its state could not be saved: {error}"))
+            if thread := self._shared.get(id(value)):
+                records[first:] = [LeftAlone(name, thread, record.has_changed) for record in records[first:]]
+                if issubclass(type(value), (*MODELS, torch.Tensor)):
+                    self.unsaved[id(value)] = value, in_use(name, thread)
 
     def _plan(self, kind: type) -> list[Visit]:
         """What to do with each instance of a type."""
         if issubclass(kind, type):
             return [Scanner._class]
-        if issubclass(kind, types.ModuleType):
+        if issubclass(kind, (types.ModuleType, *self._opaque)):
             return []
         if kind is types.FunctionType:
             return [Scanner._function]
         if kind is types.BuiltinMethodType:
-            return [lambda self, name, method: self._follow(name.attribute("__self__"), method.__self__)]
+            return [lambda self, name, method: self.add(name.attribute("__self__"), method.__self__)]
         if issubclass(kind, io.IOBase.__base__ or ()):
             return [Scanner._stream]
         if type(kind) is type and kind in iterators.REWINDABLE:
             return [_record(iterators.IndexRecord), Scanner._holder]
         if type(kind) is type and kind in iterators.STATELESS:
             return [Scanner._combinator]
-        if iterators.is_native_iterator(kind) or state.is_loader_iterator(kind):
+        if iterators.is_native_iterator(kind) or loaders.is_iterator(kind):
             return [Scanner._iterator]
         plan = [_record(recorder) for recorder in native_recorders(kind)]
         if is_infrastructure(kind):
             return plan
         visits: list[tuple[type | tuple[type, ...], Visit]] = [
             (torch.Tensor, Scanner._tensor),
+            (torch.nn.Module, Scanner._module),
             (torch.optim.Optimizer, Scanner._optimizer),
             (dict, Scanner._dict),
             (list, functools.partial(Scanner._items, base=list)),
@@ -173,7 +176,6 @@ class Scanner:
         fields = objects.instance_fields(kind)
         if len(fields) > 1:
             is_foreign = objects.module_of(kind) not in self._own_modules and not plan
-            is_foreign &= not issubclass(kind, torch.nn.Module)
             visit = Scanner._foreign_instance if is_foreign else Scanner._instance
             plan.append(functools.partial(visit, fields=fields))
         if issubclass(kind, loaded("pandas.core.generic", "NDFrame")):
@@ -187,11 +189,11 @@ class Scanner:
     def _instance(self, name: Name, value: object, fields: tuple[Any, ...]) -> None:
         self.records.append(record := FieldsRecord(name, value, fields))
         for field, content in zip(fields, record.values, strict=True):
-            if field.__name__ == "__dict__" and id(content) not in self._seen:
-                self._seen[id(content)] = content
+            if field.__name__ == "__dict__" and id(content) not in self.seen:
+                self.seen[id(content)] = content
                 self._dict(name, content, template=".{}")
             elif field.__name__ != "__class__":
-                self._follow(name.attribute(field.__name__), content)
+                self.add(name.attribute(field.__name__), content)
 
     def _dict(self, name: Name, value: dict[Any, Any], template: str = "[{!r}]") -> None:
         if is_module_namespace(value):
@@ -199,92 +201,95 @@ class Scanner:
         self.records.append(record := DictRecord(name, value))
         if type(value) is dict and id(types.BuiltinFunctionType) in map(id, map(type, record.values)):
             self.function_holders.append(value)
-        self._follow_all(name, template, record.keys, record.values)
-        self._follow_all(name, ".keys()", itertools.repeat(None), record.keys)
+        self._add_all(name, template, record.keys, record.values)
+        self._add_all(name, ".keys()", itertools.repeat(None), record.keys)
 
     def _items(self, name: Name, value: object, base: Any) -> None:
         self.records.append(record := ItemsRecord(name, value, base))
-        self._follow_all(name, "[{!r}]", itertools.count(), record.items)
+        self._add_all(name, "[{!r}]", itertools.count(), record.items)
 
     def _frozen(self, name: Name, value: object, base: Any) -> None:
-        self._follow_all(name, "[{!r}]", itertools.count(), tuple(base.__iter__(value)))
+        self._add_all(name, "[{!r}]", itertools.count(), tuple(base.__iter__(value)))
 
     def _buffer(self, name: Name, value: object, base: Any) -> None:
         self.records.append(BufferRecord(name, value, base))
 
     def _holder(self, name: Name, value: object) -> None:
         for held in gc.get_referents(value):
-            self._follow(name, held)
+            self.add(name, held)
 
     def _combinator(self, name: Name, iterator: object) -> None:
         for held in gc.get_referents(iterator):
             for source in held if type(held) is tuple else (held,):
-                self._follow(name, source)
+                self.add(name, source)
 
     def _cell(self, name: Name, cell: types.CellType) -> None:
         self.records.append(record := FieldsRecord(name, cell, _CELL_FIELDS))
-        self._follow(name, record.values[0])
+        self.add(name, record.values[0])
 
     def _class(self, name: Name, kind: type) -> None:
         if objects.module_of(kind) in self._own_modules:
             self.records.append(record := ClassRecord(name, kind))
-            self._follow_all(name, ".{}", record.attributes, list(record.attributes.values()))
+            self._add_all(name, ".{}", record.attributes, list(record.attributes.values()))
         for base in objects.ancestors(kind):
-            self._follow(Name.of(type.__getattribute__(base, "__name__")), base)
+            self.add(Name.of(type.__getattribute__(base, "__name__")), base)
 
     def _function(self, name: Name, function: types.FunctionType) -> None:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         if function.__globals__.get("__name__", "__main__") in self._own_modules:
             self._instance(name, function, _FUNCTION_FIELDS)
             for variable, cell in cells:
-                self._follow(Name(name, ".<closure>.{}", variable), cell)
+                self.add(Name(name, ".<closure>.{}", variable), cell)
         else:
             # A library's function keeps its own state, but may wrap something of the user's.
             for held in gc.get_referents(*(cell for _, cell in cells)):
                 if callable(held) or issubclass(type(held), torch.Tensor):
-                    self._follow(name, held)
+                    self.add(name, held)
 
     def _tensor(self, name: Name, tensor: torch.Tensor) -> None:
         record = (TensorRecord if state.view_base(tensor) is None else ViewRecord)(name, tensor)
         self.records.append(record)
-        self.memory.add_tensor(name, tensor, will_change=record.is_trainable)
+        self.memory.add_tensor(name, tensor, will_change=record.is_trainable and not self._is_stray)
         if record.has_history:
             self.records.append(WriteCheck(record))
         if record.grad is not None:
             self.records.append(GradientRecord(name.attribute("grad"), tensor, record.grad))
-            self._follow(name.attribute("grad"), record.grad)
-            self.memory.add_tensor(name.attribute("grad"), record.grad, will_change=True)
+            self.add(name.attribute("grad"), record.grad)
+            self.memory.add_tensor(name.attribute("grad"), record.grad, will_change=not self._is_stray)
         for held in (record.base, *record.hooks):
-            self._follow(name, held)
+            self.add(name, held)
+
+    def _module(self, name: Name, module: object) -> None:
+        self._agenda.fan_out = 1  # a deep model is no data set
 
     def _optimizer(self, name: Name, optimizer: object) -> None:
         for moments in object.__getattribute__(optimizer, "__dict__").get("state", {}).values():
             for moment in moments.values() if type(moments) is dict else ():
                 if type(moment) is torch.Tensor:
-                    self.memory.add_tensor(name.attribute("state"), moment, will_change=True)
+                    self.memory.add_tensor(name.attribute("state"), moment, will_change=not self._is_stray)
 
     def _script(self, name: Name, module: object) -> None:
         name = name.parent or name  # the user sees these attributes on the Python wrapper
         self.records.append(record := ScriptRecord(name, module))
-        self._follow_all(name, ".{}", record.attributes, list(record.attributes.values()))
+        self._add_all(name, ".{}", record.attributes, list(record.attributes.values()))
 
     def _array(self, name: Name, value: Any) -> None:
         self.records.append(ArrayRecord(name, value))
         self.memory.add_array(name, value)
         if value.dtype.kind == "O":
             template = "[{!r}]" if value.ndim == 1 else ".flat[{!r}]"
-            self._follow_all(name, template, itertools.count(), value.ravel().tolist())
+            self._add_all(name, template, itertools.count(), value.ravel().tolist())
 
     def _frame(self, name: Name, frame: object) -> None:
         self.records.append(record := FrameRecord(name, frame))
         for values in record.arrays:
-            self._follow(name, values)
+            self.add(name, values)
 
     def _cache(self, name: Name, wrapper: Any) -> None:
         if vars(wrapper).get("__module__") in self._own_modules:
             self.records.append(record := CacheRecord(name, wrapper))
-            self._follow_all(name, "({!r})", record.keys, record.results)
-            self._follow_all(name, "(...)", itertools.repeat(None), record.keys)
+            self._add_all(name, "({!r})", record.keys, record.results)
+            self._add_all(name, "(...)", itertools.repeat(None), record.keys)
 
     def _stream(self, name: Name, stream: Any) -> None:
         # The shell's and the user's own kinds of stream answer with code of their own.
@@ -298,9 +303,9 @@ class Scanner:
         self.records.append(watch := iterators.IteratorWatch(name, iterator))
         for source in watch.sources:
             if type(source) is list or type(source) is tuple:
-                self._follow_all(name, "[{!r}]", itertools.count(), source[:])
+                self._add_all(name, "[{!r}]", itertools.count(), source[:])
             elif not issubclass(type(source), (dict, set, deque)):
-                self._follow(name, source)
+                self.add(name, source)
 
 
 def _record(recorder: Callable[[Name, Any], Record]) -> Visit:

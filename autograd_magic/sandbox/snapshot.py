@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import gc
+import itertools
 from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from autograd_magic.report import NotRestored
+from autograd_magic.sandbox.census import Census, unnamed
 from autograd_magic.sandbox.interrupts import interrupts_deferred
 from autograd_magic.sandbox.iterators import IteratorWatch, resumptions_noticed
 from autograd_magic.sandbox.memory import Memory
+from autograd_magic.sandbox.patching import Patch, Patcher
 from autograd_magic.sandbox.process import process_records, switch_records
-from autograd_magic.sandbox.record import CannotRestore, Name, Record
+from autograd_magic.sandbox.record import CannotRestore, CannotSave, LeftAlone, Name, Record
 from autograd_magic.sandbox.scan import Scanner
+from autograd_magic.sandbox.sharing import Shared, shared_with_threads
+from autograd_magic.sandbox.threads import Applies, confined, everywhere
+from autograd_magic.sandbox.unsaved import reducers_set_aside, steps_checked, uses_checked
 from autograd_magic.torch_api import state
 
 
@@ -22,7 +31,8 @@ class Snapshot:
     """Saves on entering, and restores on leaving and at each call of `restore`.
 
     `modules` are the user's own, whose globals count as state. Of the `hidden` names only the
-    bindings are saved. Data too large to copy up front is safe only inside `guarded()`.
+    bindings are saved. Every model in the process is saved too, and nothing that another thread works on.
+    What was not copied up front is safe only inside `guarded()`.
     """
 
     def __init__(
@@ -30,6 +40,9 @@ class Snapshot:
     ) -> None:
         self._namespace, self._modules, self._hidden = namespace, list(modules), hidden
         self.own_modules = {namespace.get("__name__", "__main__"), *(m.__name__ for m in self._modules)}
+        self.model_readers: list[str] = []  # older threads
+        self.refusal: CannotSave | None = None  # the latest block's, which the cell may have swallowed
+        self._applies: Applies | None = None
         self._skipped: list[NotRestored] = []
         self._failed: list[NotRestored] = []
         self._forget()
@@ -37,11 +50,15 @@ class Snapshot:
     def _forget(self) -> None:
         # For a file sandbox: file objects, and attributes that may be set to `open` or the like.
         self.streams: list[tuple[Name, Any]] = []
+        self.shared_streams: list[Any] = []  # with an older thread
         self.function_holders: list[dict[Any, Any]] = []
         self._switches: list[Record] = []
         self._records: list[Record] = []
         self._watches: list[IteratorWatch] = []
         self._memory = Memory()
+        self._unsaved: dict[int, tuple[object, CannotSave]] = {}
+        self._shared = Shared()
+        self._distributed: dict[int, object] = {}
 
     @property
     def not_restored(self) -> tuple[NotRestored, ...]:
@@ -49,19 +66,37 @@ class Snapshot:
         return tuple({entry.name: entry for entry in (*self._skipped, *self._failed)}.values())
 
     def __enter__(self) -> Snapshot:
-        scanner = Scanner(self.own_modules)
         switches = list(switch_records())
         with state.plain_torch(), _collector_paused():
-            scanner.add_namespace(Name.of(""), self._namespace, self._hidden)
-            for module in self._modules:
-                scanner.add_namespace(Name.of(module.__name__), vars(module))
-            scanner.run()
-            records = [*scanner.records, *scanner.memory.save(), *process_records()]
+            census = Census()
+            scanner, shared = self._scan(census)
+            blocks = scanner.memory.save(shared.memory, census.has_closed_mapping)
+            records = [*scanner.records, *blocks, *process_records()]
+        for name, stream in scanner.streams:
+            if thread := shared.objects.get(id(stream)):
+                self.shared_streams.append(stream)
+                records.append(LeftAlone(name, thread))
+            else:
+                self.streams.append((name, stream))
         self._switches, self._records = switches, sorted(records, key=lambda record: record.phase)
         self._watches = [record for record in records if isinstance(record, IteratorWatch)]
-        self._memory, self._skipped = scanner.memory, scanner.skipped
-        self.streams, self.function_holders = scanner.streams, scanner.function_holders
+        self._memory, self._skipped, self._unsaved = scanner.memory, scanner.skipped, scanner.unsaved
+        self._shared, self.model_readers = shared, shared.readers
+        self.function_holders = scanner.function_holders
+        self._distributed = {id(model): model for model in census.distributed}
         return self
+
+    def _scan(self, census: Census) -> tuple[Scanner, Shared]:
+        namespaces = [self._namespace, *map(vars, self._modules)]
+        shared = shared_with_threads(self.own_modules, namespaces, census)
+        scanner = Scanner(self.own_modules, namespaces, shared=shared.objects)
+        for title, namespace in zip(["", *(m.__name__ for m in self._modules)], namespaces, strict=True):
+            hidden = () if title else self._hidden
+            scanner.add_namespace(Name.of(title), namespace, hidden, shared.variables.get(id(namespace), {}))
+        scanner.run()
+        connections = [(unnamed(c), c) for c in census.connections if id(c) not in shared.objects]
+        scanner.add_strays(itertools.chain(census.training_state(), connections))
+        return scanner, shared
 
     def __exit__(self, *error: object) -> None:
         with interrupts_deferred():
@@ -71,10 +106,49 @@ class Snapshot:
                 self._forget()
 
     @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Copy large data before it is written, and notice generators that leave no trace of a step."""
-        with self._memory.guarded(), resumptions_noticed(self._watches):
+    def guarded(self, applies: Applies = everywhere) -> Iterator[None]:
+        """Copy data before it is written, and raise `CannotSave` before anything changes that has no copy.
+
+        Also notices generators that leave no trace of a step.
+        """
+        self.refusal, self._applies = None, applies
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, self, "_applies", None)
+            if self._unsaved:
+                stack.enter_context(uses_checked([v for v, _ in self._unsaved.values()], self._before_use))
+            if self._unsaved or not self._memory.is_all_saved:
+                stack.enter_context(steps_checked(self._before_change))
+            if not self._memory.is_all_saved:
+                stack.enter_context(state.WriteWatcher(self._before_change))
+                to_numpy = confined([Patch("torch", "Tensor.numpy", self._memory.to_numpy)], applies)
+                stack.enter_context(Patcher(to_numpy).applied())
+                stack.enter_context(self._memory.arrays_locked())
+            if self._distributed:
+                stack.enter_context(reducers_set_aside(self._distributed, applies))
+            stack.enter_context(resumptions_noticed(self._watches))
             yield
+
+    def guarding_this_thread(self) -> contextlib.AbstractContextManager[None]:
+        """For a thread that is started inside `guarded()`: torch's modes are not inherited."""
+        if self._memory.is_all_saved:
+            return contextlib.nullcontext()
+        return state.WriteWatcher(self._before_change).on_this_thread()
+
+    def _before_use(self, value: object) -> None:
+        if id(value) in self._unsaved and self._applies and self._applies():
+            self._refuse(self._unsaved[id(value)][1])
+
+    def _before_change(self, value: Any) -> None:
+        self._before_use(value)
+        if issubclass(type(value), torch.Tensor) and self._applies and self._applies():
+            try:
+                self._memory.before_write(value)
+            except CannotSave as error:
+                self._refuse(error)
+
+    def _refuse(self, error: CannotSave) -> None:
+        self.refusal = copy.copy(error)  # without a traceback, which would hold the trial's tensors
+        raise copy.copy(error) from None
 
     def unlock(self, error: BaseException) -> bool:
         """See `DryRun.unlock`."""

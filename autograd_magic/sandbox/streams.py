@@ -7,7 +7,8 @@ import io
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from autograd_magic.sandbox.iterators import native_state
@@ -66,17 +67,40 @@ def _position(stream: Any) -> int | None:
 
 
 @contextlib.contextmanager
-def protected(stream: Any) -> Iterator[None]:
+def protected(stream: Any, applies: Callable[[], bool]) -> Iterator[None]:
     """Keep a stream open, and what is written to it away from its file. Needs a file sandbox around it."""
     with contextlib.ExitStack() as stack:
         if not stream.closed:
-            stack.enter_context(_shadowed(stream, close=lambda: None))
+            stack.enter_context(shadowed(stream, applies, close=lambda: None))
             if stream.writable():
-                _divert(stream, stack)
+                _divert(stream, applies, stack)
         yield
 
 
-def _divert(stream: Any, stack: contextlib.ExitStack) -> None:
+@contextlib.contextmanager
+def muted(stream: Any, applies: Callable[[], bool]) -> Iterator[None]:
+    """Keep a stream open and drop what is written to it, while other threads go on using it for real."""
+    with contextlib.ExitStack() as stack:
+        if not stream.closed:
+            stack.enter_context(shadowed(stream, applies, close=lambda: None))
+        if not stream.closed and stream.writable():
+            stack.enter_context(shadowed(stream, applies, seek=lambda *_: 0, truncate=lambda *_: 0))
+            binary = stream
+            if isinstance(stream, io.TextIOWrapper):
+                # A `csv.writer` has kept the stream's own `write`. That must not mix two threads' text.
+                stack.callback(_write_through, stream, stream.write_through)
+                _write_through(stream, True)
+                binary = stream.buffer
+            stack.enter_context(shadowed(binary, applies, write=len))
+        yield
+
+
+def _write_through(stream: Any, on: bool) -> None:
+    with contextlib.suppress(ValueError):  # its thread has closed it
+        stream.reconfigure(write_through=on)
+
+
+def _divert(stream: Any, applies: Callable[[], bool], stack: contextlib.ExitStack) -> None:
     raw = stream.buffer if isinstance(stream, io.TextIOWrapper) else stream
     raw = raw.raw if isinstance(raw, (io.BufferedWriter, io.BufferedRandom)) else raw
     if isinstance(raw, io.FileIO):
@@ -88,7 +112,7 @@ def _divert(stream: Any, stack: contextlib.ExitStack) -> None:
     elif type(raw).__module__ in ("gzip", "bz2", "lzma"):
         # A compressor cannot be rewound, so it must not see the data.
         stream.flush()
-        stack.enter_context(_shadowed(raw, write=len))
+        stack.enter_context(shadowed(raw, applies, write=len))
         stack.callback(stream.flush)
 
 
@@ -136,12 +160,18 @@ def _link_target(path: str) -> str:
 
 
 @contextlib.contextmanager
-def _shadowed(stream: object, **methods: object) -> Iterator[None]:
-    attributes = getattr(stream, "__dict__", {})
-    added = methods.keys() - attributes.keys()
-    attributes.update({name: methods[name] for name in added})
+def shadowed(target: object, applies: Callable[[], bool], **methods: Callable[..., Any]) -> Iterator[None]:
+    """Replace some methods of one object, for the threads to which it applies."""
+
+    def call(method: Callable[..., Any], original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return (method if applies() else original)(*args, **kwargs)
+
+    attributes = getattr(target, "__dict__", {})
+    before = {name: attributes[name] for name in methods if name in attributes}
+    attributes.update({name: partial(call, new, getattr(target, name)) for name, new in methods.items()})
     try:
         yield
     finally:
-        for name in added:
+        for name in methods.keys() - before.keys():
             attributes.pop(name, None)
+        attributes.update(before)

@@ -44,6 +44,9 @@ class TensorRecord(Record):
     def notice_write(self) -> None:
         self._written = state.version(self._tensor) != self._version
 
+    def has_changed(self) -> bool:
+        return state.version(self._tensor) != self._version or _flags(self._tensor) != self._flags
+
     def restore(self) -> None:
         if not self._looks_unchanged():
             self._write_back()
@@ -112,6 +115,9 @@ class WriteCheck(Record):
     def __init__(self, record: TensorRecord) -> None:
         self.name, self._record = record.name, record
 
+    def has_changed(self) -> bool:
+        return False
+
     def restore(self) -> None:
         self._record.notice_write()
 
@@ -147,8 +153,11 @@ class GradientRecord(Record):
     def __init__(self, name: Name, tensor: torch.Tensor, grad: torch.Tensor) -> None:
         self.name, self._tensor, self._grad = name, tensor, grad
 
+    def has_changed(self) -> bool:
+        return gradient(self._tensor) is not self._grad
+
     def restore(self) -> None:
-        if gradient(self._tensor) is not self._grad:
+        if self.has_changed():
             set_field(self._tensor, "grad", self._grad)
 
 
@@ -174,6 +183,10 @@ def gradient(tensor: torch.Tensor) -> torch.Tensor | None:
     if _is_leaf(tensor) or field(tensor, "retains_grad"):
         grad = field(tensor, "grad")
     return grad
+
+
+def is_trainable(tensor: Any) -> bool:
+    return bool(field(tensor, "requires_grad")) and _is_leaf(tensor)
 
 
 def _is_leaf(tensor: torch.Tensor) -> bool:

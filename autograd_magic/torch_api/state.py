@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _pop_mode, _push_mode
 
 _C: Any = torch._C
 TensorBase: Any = _C.TensorBase
@@ -100,6 +100,10 @@ def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     return [getattr(field(tensor, "data"), part)() for part in _SPARSE_PARTS.get(layout, ())]
 
 
+def has_known_layout(tensor: torch.Tensor) -> bool:
+    return field(tensor, "layout") in (torch.strided, *_SPARSE_PARTS)
+
+
 def alias(tensor: torch.Tensor) -> torch.Tensor:
     """A plain tensor on the same memory, whose shape stays as it is whatever happens to this one."""
     data: torch.Tensor = field(tensor, "data")
@@ -121,14 +125,13 @@ def _is_compressed(tensor: torch.Tensor) -> bool:
     return tensor.layout in _SPARSE_PARTS and not tensor.is_sparse
 
 
-def memory_spans(tensor: torch.Tensor) -> list[tuple[int, int]]:
-    """The addresses of the storages that writing to a tensor can reach."""
+def storages(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
+    """Those that writing to a tensor can reach."""
     with _C.DisableTorchFunction():
         if wraps_other_tensors(tensor):
             inner = [value for value in vars(tensor).values() if isinstance(value, torch.Tensor)]
-            return [span for part in inner for span in memory_spans(part)]
-        storages = [TensorBase.untyped_storage(part) for part in dense_parts(tensor)]
-    return [(storage.data_ptr(), storage.data_ptr() + storage.nbytes()) for storage in storages]
+            return [storage for part in inner for storage in storages(part)]
+        return [TensorBase.untyped_storage(part) for part in dense_parts(tensor)]
 
 
 def storage_id(storage: torch.UntypedStorage) -> int:
@@ -179,18 +182,6 @@ def script_attributes(module: Any) -> dict[str, Any]:
     return {name: value for name, value in state if not isinstance(value, _C.ScriptModule)}
 
 
-def is_loader_iterator(kind: type) -> bool:
-    return issubclass(kind, torch.utils.data.dataloader._BaseDataLoaderIter)
-
-
-def loader_position(iterator: Any) -> int:
-    return int(vars(iterator).get("_num_yielded", 0))
-
-
-def loader_dataset(iterator: Any) -> object:
-    return vars(iterator).get("_dataset")
-
-
 class WriteWatcher(TorchDispatchMode):
     """Calls `before_write` with each tensor that an operator is about to write to."""
 
@@ -208,6 +199,15 @@ class WriteWatcher(TorchDispatchMode):
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True  # or the compiler would give up on the user's functions, and remember that
+
+    @contextlib.contextmanager
+    def on_this_thread(self) -> Iterator[None]:
+        """`with` also sets flags of the whole process, which threads would put back in the wrong order."""
+        _push_mode(self)
+        try:
+            yield
+        finally:
+            _pop_mode()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

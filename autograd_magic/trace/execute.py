@@ -8,9 +8,11 @@ import inspect
 import io
 import linecache
 import os
+import sys
+import threading
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, TextIO
 
 from autograd_magic.program.ipython_syntax import split_lines
 from autograd_magic.program.source import Source
@@ -78,11 +80,12 @@ def ends_script(error: BaseException, source: Source) -> bool:
 
 
 class Output(io.TextIOBase):
-    """Keeps the start of what is written to it."""
+    """Keeps the start of what is written to it. What older threads write goes on to `real`."""
 
     encoding = "utf-8"
 
-    def __init__(self) -> None:
+    def __init__(self, real: TextIO) -> None:
+        self._real, self._older_threads = real, set(threading.enumerate()) - {threading.current_thread()}
         self._parts: list[str] = []
         self._room = MOST_OUTPUT
         self._null: int | None = None
@@ -109,6 +112,8 @@ class Output(io.TextIOBase):
         return True
 
     def write(self, text: str) -> int:
+        if threading.current_thread() in self._older_threads:
+            return self._real.write(text)
         if self._room > 0:
             self._parts.append(text[: self._room])
             self._room -= len(text)
@@ -141,5 +146,5 @@ class _Bytes(io.RawIOBase):
 
 @contextlib.contextmanager
 def captured_output() -> Iterator[Output]:
-    with Output() as output, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+    with Output(sys.stdout) as output, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
         yield output

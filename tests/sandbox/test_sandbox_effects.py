@@ -46,35 +46,6 @@ def test_other_programs_are_skipped_and_named(notebook, disk, cell):
     assert disk() == {}
 
 
-@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
-@pytest.mark.parametrize("persistent", [False, True])
-def test_data_loader_workers_work(notebook, disk, persistent):
-    notebook.run(f"""
-        class Data(torch.utils.data.Dataset):
-            def __len__(self): return 4
-            def __getitem__(self, index):
-                Path(f"cache{{index}}").touch()
-                return torch.tensor(index)
-        loader = torch.utils.data.DataLoader(
-            Data(), 2, num_workers=1, persistent_workers={persistent}, multiprocessing_context="fork"
-        )
-    """)
-    cell = "assert sum(batch.sum() for batch in loader) == 6"
-    dry = notebook.dry_run(cell)
-    assert (dry.blocked, dry.not_restored, disk()) == ((), (), {})
-    notebook.run(cell + "; del loader")
-
-
-@pytest.mark.filterwarnings("ignore:.*worker")
-def test_spawned_workers_work(notebook):
-    dry = notebook.dry_run(
-        "loader = torch.utils.data.DataLoader(range(4), num_workers=1, multiprocessing_context='spawn')\n"
-        "assert sum(loader) == 6",
-        trials=1,
-    )
-    assert (dry.blocked, dry.not_restored) == ((), ())
-
-
 LIBRARIES = {
     "tensorboardX/writer.py": "from sent import send\nclass SummaryWriter:\n def add_scalar(*args): send()",
     "huggingface_hub/__init__.py": "from huggingface_hub.hf_api import upload_file",

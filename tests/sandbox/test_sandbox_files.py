@@ -6,7 +6,6 @@ import shutil
 import signal
 import sys
 import tempfile
-import threading
 import types
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autograd_magic.sandbox import DryRun, FileSandbox, threads
+from autograd_magic.sandbox import FileSandbox
 
 SETUP = """
 import glob, gzip, shutil, sqlite3, tarfile, tempfile
@@ -277,22 +276,3 @@ def test_path_tests_that_are_native_see_the_cells_changes(notebook, monkeypatch)
         Path('new').touch(); os.remove('old')
         assert [os.path.lexists(path) for path in ('new', 'old', '')] == [True, False, False]
     """)
-
-
-def test_a_thread_that_outlives_the_trial_is_named(notebook, monkeypatch):
-    monkeypatch.setattr(threads, "_PATIENCE", 0.01)
-    notebook.update(stop=threading.Event(), Thread=threading.Thread)
-    try:
-        assert notebook.lost_by("Thread(target=stop.wait, name='saver').start()") == ["thread 'saver'"]
-    finally:
-        notebook["stop"].set()
-
-
-def test_an_older_thread_whose_write_was_discarded_is_named(notebook, disk):
-    go = threading.Event()
-    thread = threading.Thread(target=lambda: (go.wait(), Path("new").touch()), name="download")
-    thread.start()
-    with DryRun(notebook) as dry, dry.trial():
-        go.set()
-        thread.join()
-    assert ([entry.name for entry in dry.not_restored], disk()) == (["thread 'download'"], {})

@@ -89,7 +89,7 @@ def test_objects_are_named_as_the_user_would_write_them(notebook):
 @pytest.mark.parametrize(
     ("setup", "cell"),
     [
-        ("import queue; thing = queue.Queue()", "thing.put(1)"),
+        ("import queue; thing = queue.Queue(); thing.put(1)", "thing.get()"),
         ("import ipywidgets; thing = ipywidgets.IntSlider()", "thing.value = 3"),
         ("import tqdm; thing = tqdm.tqdm(total=9, file=open(os.devnull, 'w'))", "thing.update()"),
         ("import matplotlib.figure as f; thing = f.Figure().add_subplot()", "thing.plot([1])"),
@@ -103,3 +103,20 @@ def test_changes_that_reach_the_outside_are_named(notebook, setup, cell):
     notebook.run(setup)
     assert notebook.lost_by("pass") == []
     assert notebook.lost_by(cell) == ["thing"]
+
+
+@pytest.mark.parametrize(
+    ("holder", "statement", "name"),
+    [
+        ("db = connection", "drop table t", "db"),
+        ("db = connection", "pragma user_version = 3", "db"),
+        ("db = type(os)('library'); db.execute = connection.execute", "drop table t", "<Connection>"),
+    ],
+)
+def test_a_change_to_an_open_database_is_named(notebook, holder, statement, name):
+    notebook.run(
+        "import sqlite3; connection = sqlite3.connect('db'); connection.execute('create table t (x)')"
+    )
+    notebook.run(f"{holder}; del connection")
+    assert notebook.lost_by("db.execute('select * from t').fetchall()") == []
+    assert notebook.lost_by(f"db.execute({statement!r})") == [name]

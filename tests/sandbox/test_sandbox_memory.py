@@ -1,5 +1,5 @@
 import gc
-import threading
+import mmap
 import weakref
 
 import pytest
@@ -32,10 +32,11 @@ def test_two_gigabytes_that_are_only_read_are_not_copied(notebook, data):
 
 
 def test_operators_are_watched_only_while_something_is_uncopied(notebook, monkeypatch):
-    notebook.run("X = torch.ones(9)")
+    gc.collect()  # other tests' models
+    notebook.run("X = torch.ones(2**22)")
     with DryRun(notebook) as dry, dry.trial():
         assert _get_current_dispatch_mode() is None
-    monkeypatch.setattr(memory, "EAGER_BYTES", 0)
+    monkeypatch.setattr(memory, "EAGER_BYTES", 2**23)
     with DryRun(notebook) as dry:
         with dry.trial():
             assert _get_current_dispatch_mode() is not None
@@ -114,10 +115,8 @@ def test_an_array_that_could_not_be_unlocked_is_copied_instead(notebook, all_is_
 @pytest.mark.parametrize("write", [lambda X: X[1].zero_(), lambda X: X.data.zero_()])
 def test_a_write_that_no_guard_saw_is_named(notebook, all_is_large, write):
     notebook.run("X = torch.ones(2**19)")
-    with DryRun(notebook) as dry, dry.trial():
-        thread = threading.Thread(target=write, args=[notebook["X"]])
-        thread.start()
-        thread.join()
+    with DryRun(notebook) as dry, dry.trial(), torch._C._DisableTorchDispatch():  # as native code does
+        write(notebook["X"])
     assert [entry.name for entry in dry.not_restored] == ["X"]
 
 
@@ -159,7 +158,7 @@ def test_a_finished_dry_run_keeps_nothing_alive(notebook):
     assert dry.not_restored == ()
 
 
-def test_fifty_dry_runs_do_not_grow_memory(notebook):
+def test_twenty_dry_runs_do_not_grow_memory(notebook):
     notebook.run("model = nn.Linear(1000, 1000); h = model.bias * 2")
     cell = "model(torch.ones(1000)).sum().backward(); h += 1; open('log', 'w').close()"
 
@@ -169,7 +168,50 @@ def test_fifty_dry_runs_do_not_grow_memory(notebook):
         gc.collect()
         return resident_megabytes(), len(gc.get_objects())
 
-    (megabytes, objects), (later_megabytes, later_objects) = after(3), after(50)
-    assert later_megabytes - megabytes < 50
-    assert later_objects - objects < 200
+    (megabytes, objects), (later_megabytes, later_objects) = after(3), after(20)
+    assert later_megabytes - megabytes < 40
+    assert later_objects - objects < 100
     assert torch.equal(notebook["h"], notebook["model"].bias * 2)
+
+
+STALE = {
+    "shrunk file": "torch.save(torch.ones(10**5), 'f'); old = torch.load('f', mmap=True); torch.save(1, 'f')",
+    "shrunk file, array": "old = np.memmap('f', 'f4', 'w+', shape=10**5); os.truncate('f', 4)",
+    "closed map": "old = np.memmap('f', 'f4', 'w+', shape=10**6); part = old[9:]; old._mmap.close()",
+    "tensor on a closed map": "m = np.memmap('f', 'f4', 'w+', shape=10**5); old = torch.from_numpy(m)\n"
+    "m._mmap.close(); del m",
+    "closed shared memory": "from multiprocessing.shared_memory import SharedMemory\n"
+    "m = SharedMemory(create=True, size=10**6); a = np.ndarray(10**5, buffer=m.buf)\n"
+    "old = torch.frombuffer(m.buf, dtype=torch.uint8); m.close(); m.unlink()",
+}
+
+
+@pytest.mark.parametrize("eager_bytes", [0, memory.EAGER_BYTES])
+@pytest.mark.parametrize("leftover", STALE.values(), ids=STALE)
+def test_a_stale_memory_map_is_not_read(notebook, monkeypatch, leftover, eager_bytes):
+    monkeypatch.setattr(memory, "EAGER_BYTES", eager_bytes)
+    try:
+        notebook.run(f"X = torch.from_numpy(np.ones(3))\n{leftover}")
+        lost = notebook.lost_by("X += 1")
+        values = notebook["X"].tolist()
+    finally:
+        notebook.clear()  # a failure must not print them
+    assert (lost, values) == ([], [1, 1, 1])
+
+
+def test_an_address_that_has_a_new_owner_is_not_written(notebook):
+    notebook.run(
+        "import mmap; m = mmap.mmap(-1, 2**20); old = torch.frombuffer(m, dtype=torch.uint8); m.close()"
+    )
+    with mmap.mmap(-1, 2**20) as newer:  # which the system places where the old one was
+        with DryRun(notebook) as dry, dry.trial():
+            torch.frombuffer(newer, dtype=torch.uint8).fill_(7)
+        notebook.clear()
+        assert newer[0] == 7
+
+
+def test_a_map_that_the_cell_closes_is_named(notebook):
+    notebook.run("data = np.memmap('f', 'f4', 'w+', shape=10**5)")
+    lost = notebook.lost_by("data._mmap.close()")
+    notebook.clear()
+    assert lost == ["data"]

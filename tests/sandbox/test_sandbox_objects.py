@@ -7,7 +7,7 @@ import types
 
 import pytest
 
-from autograd_magic.sandbox import DryRun, Snapshot, scan
+from autograd_magic.sandbox import DryRun, Snapshot, agenda
 
 # What exists, what a cell does to it, and an expression whose value must not change.
 CHANGES = {
@@ -215,7 +215,7 @@ def test_deep_cyclic_and_huge_containers(notebook):
 
 
 def test_the_limit_is_reported_and_spares_small_things(notebook, monkeypatch):
-    monkeypatch.setattr(scan, "MOST_RECORDS", 500)
+    monkeypatch.setattr(agenda, "MOST_RECORDS", 500)
     notebook.run("rows = [[n] for n in range(2000)]; far = [[[[[0]]]]]")
     assert notebook.lost_by("far[0][0][0][0][0] = 1") == ["rows"]
     assert notebook["far"] == [[[[[0]]]]]

@@ -5,17 +5,18 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from autograd_magic import preflight
-from autograd_magic.diagnose import verdict
+from autograd_magic import kinds, preflight, status
 from autograd_magic.diagnose.crossings import find_crossings
 from autograd_magic.diagnose.graph import GraphBuilder
+from autograd_magic.diagnose.routes import routes_of
 from autograd_magic.host import Host
 from autograd_magic.options import Options
 from autograd_magic.program.modules import read_module, user_modules
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
-from autograd_magic.repair.leftovers import discounted
+from autograd_magic.repair.leftovers import discounted, past_broken_step
 from autograd_magic.repair.search import find_repair
+from autograd_magic.repair.write_up import own_failure
 from autograd_magic.report import Report
 from autograd_magic.sandbox import CannotSave, DryRun
 from autograd_magic.trace.functions import find_definitions
@@ -47,11 +48,11 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
         with dry_run:
             trials = Trials(workspace, options, dry_run, host)
             host.progress("Running the cell")
-            first = trials.first(program)
+            first = past_broken_step(trials.first(program), trials)
             _surface_own_error(first)
             outcome, leftovers = discounted(first, trials)
             report = dataclasses.replace(_diagnosis(outcome), advice=(leftovers,) if leftovers else ())
-            is_sound = leftovers and outcome is first
+            is_sound = leftovers and not outcome.preparations
             if outcome.causes and not options.diagnose_only and not is_sound:
                 report = _with_repair(report, outcome, trials, host)
     except CannotSave as error:
@@ -84,24 +85,31 @@ def _diagnosis(outcome: Outcome) -> Report:
     trace, causes = outcome.trace, outcome.causes
     builder = GraphBuilder(trace, causes)
     return Report(
-        status=verdict.status(trace, causes),
-        summary=verdict.summary(trace, causes),
+        status=status.status(trace, causes),
+        summary=status.summary(trace, causes),
         findings=tuple(cause.finding for cause in causes),
         crossings=find_crossings(trace, causes, builder.lanes_of),
-        notes=tuple(verdict.notes(trace, causes)),
-        graph=builder.build(),
+        notes=tuple(status.notes(trace, causes)),
+        graph=builder.build(kinds.draw),
         output=trace.output,
+        routes=routes_of(trace),
     )
 
 
 def _with_repair(report: Report, outcome: Outcome, trials: Trials, host: Host) -> Report:
     host.preview(report)
-    found = find_repair(outcome, trials, host.progress)
+    try:
+        found = find_repair(outcome, trials, host.progress)
+    except Exception as error:
+        if trials.is_fatal(error):
+            raise
+        return dataclasses.replace(report, notes=(*report.notes, own_failure("No repair was found", error)))
     causes = [*outcome.causes, *found.hidden_causes]
     return dataclasses.replace(
         report,
-        summary=verdict.summary(outcome.trace, causes),
+        summary=status.summary(outcome.trace, causes),
         findings=tuple(cause.finding for cause in causes),
         repair=found.repair,
         advice=(*found.advice, *report.advice),
+        notes=(*report.notes, *found.notes),
     )

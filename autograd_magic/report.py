@@ -191,6 +191,18 @@ class Repair:
     effects: tuple[str, ...] = ()  # what the edit means for training
     rerun: tuple[Origin, ...] = ()  # cells to run again, in order, before the checked one
     graph: Graph = Graph()  # of the repaired program
+    essential: tuple[Edit, ...] = ()  # those that stop the error, where the rest of `edits` only saves memory
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where the gradient of one term of a loss goes."""
+
+    backward_at: Place
+    made_at: Place | None
+    term: str
+    parameters: tuple[str, ...]  # in groups, by the layer or model that owns them
+    updated_at: tuple[Place, ...]  # the optimizer steps that consume it
 
 
 @dataclass(frozen=True)
@@ -215,6 +227,7 @@ class Report:
     notes: tuple[str, ...] = ()
     graph: Graph = Graph()
     output: str = ""  # what the cell printed in its first run
+    routes: tuple[Route, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values."""

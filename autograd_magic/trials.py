@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import secrets
 from collections.abc import Sequence
 from time import perf_counter
 
 from autograd_magic.diagnose.cause import Cause
-from autograd_magic.diagnose.causes import diagnose
 from autograd_magic.host import Host
+from autograd_magic.kinds import diagnose
 from autograd_magic.options import Options
 from autograd_magic.program.program import Program
 from autograd_magic.sandbox import DryRun, SnapshotTooLarge
 from autograd_magic.trace.backward import Focus
+from autograd_magic.trace.entropy import repeatable
 from autograd_magic.trace.records import BackwardFault, Trace, ViewFault
 from autograd_magic.trace.shortening import Pace
 from autograd_magic.trace.tracer import Tracer, Workspace
@@ -21,6 +23,8 @@ from autograd_magic.trace.tracer import Tracer, Workspace
 # Shares of the budget that all the runs of one trace may take before their loops are cut.
 _FIRST_SHARE = 0.1
 _LATER_SHARE = 0.04
+_REFERENCE_SHARE = 0.4  # it makes the cuts of another trace, and this only stops one that goes astray
+_PASSES_FOR_SILENT_WRITES = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Trials:
         self._options = options
         self._dry_run = dry_run
         self._host = host
+        self._seed = secrets.randbits(64)
         self._deadline = perf_counter() + options.budget
         self._pace = Pace(self._allowance(_FIRST_SHARE))
 
@@ -49,22 +54,34 @@ class Trials:
     def seconds_left(self) -> float:
         return self._deadline - perf_counter()
 
-    def first(self, program: Program) -> Outcome:
+    def first(self, program: Program, preparations: tuple[str, ...] = ()) -> Outcome:
         """Later traces repeat this one's cuts, and go at least as far as its fault."""
-        trace = self.trace(program, (), Focus())
+        trace = self.trace(program, preparations, Focus())
         least = trace.fault.at.index + 3 if isinstance(trace.fault, BackwardFault) else 0
         plan = {cut.key: cut for cut in trace.cuts}
         self._pace = Pace(self._allowance(_LATER_SHARE), bool(trace.fault and not plan), plan, least)
         if trace.imported:
             program = trace.program = Program(program.cell, (*trace.imported, *program.context))
-        return self.examined(trace, ())
+        if not trace.fault and any(statement.writes_through_data for statement in trace.executed):
+            logged = self.trace(
+                program,
+                preparations,
+                Focus(log_writes=True, stop_at_fault=True, enough_passes=_PASSES_FOR_SILENT_WRITES),
+            )
+            if logged.fault:
+                return Outcome(logged, diagnose(logged), preparations)
+        return dataclasses.replace(self.examined(trace, preparations), preparations=preparations)
 
-    def trace(self, program: Program, preparations: Sequence[str], focus: Focus) -> Trace:
+    def trace(
+        self, program: Program, preparations: Sequence[str], focus: Focus, following: Trace | None = None
+    ) -> Trace:
+        """With `following`, loops are cut where they were in that trace."""
+        pace = self._pace
+        if following:
+            pace = Pace(self._allowance(_REFERENCE_SHARE), False, {cut.key: cut for cut in following.cuts})
         while True:
-            with self._host.silenced(), self._dry_run.trial():
-                trace = Tracer(program, self._workspace, self._pace, focus).run(
-                    self._options.runs, preparations
-                )
+            with self._host.silenced(), self._dry_run.trial(), repeatable(self._seed):
+                trace = Tracer(program, self._workspace, pace, focus).run(self._options.runs, preparations)
             if trace.failure is None:
                 return trace
             error = trace.failure.error
@@ -80,9 +97,33 @@ class Trials:
         """Diagnose; where a pass, a write or a name is missing, after a slower look at just that."""
         if trace.fault and trace.has_gaps:
             trace = self._again(trace, preparations, Focus())
-        if focus := _closer_look(trace, diagnose(trace)):
+        if (focus := _closer_look(trace, diagnose(trace))) != Focus():
             trace = self._again(trace, preparations, focus)
         return Outcome(trace, diagnose(trace))
+
+    def followed(self, outcome: Outcome, preparations: Sequence[str]) -> Outcome | None:
+        """The same program again, with the flow that remedies need. None if it then shows no fault."""
+        trace = outcome.trace
+        focus = _closer_look(trace, outcome.causes)
+        focus = dataclasses.replace(
+            focus,
+            flow=True,
+            stop_at_fault=True,
+            every_pass=True,
+            thorough_passes=focus.thorough_passes | trace.thorough_passes,
+        )
+        again = self.trace(trace.program, preparations, focus)
+        if (closer := _closer_look(again, causes := diagnose(again))).log_writes > focus.log_writes:
+            again = self.trace(
+                trace.program, preparations, dataclasses.replace(focus, log_writes=closer.log_writes)
+            )
+            causes = diagnose(again)
+        return Outcome(again, causes) if causes else None
+
+    @staticmethod
+    def is_fatal(error: Exception) -> bool:
+        """Does it mean that no more trials may be made?"""
+        return isinstance(error, SnapshotTooLarge)
 
     def _again(self, trace: Trace, preparations: Sequence[str], focus: Focus) -> Trace:
         """A program that does not repeat may not show its fault twice. Then the first trace has to do."""
@@ -94,11 +135,9 @@ class Trials:
         return math.inf if self._options.no_shorten else self._options.budget * share / self._options.runs
 
 
-def _closer_look(trace: Trace, causes: Sequence[Cause]) -> Focus | None:
-    if isinstance(trace.fault, ViewFault) or any(
-        cause.finding.kind == "modified-in-place" for cause in causes
-    ):
+def _closer_look(trace: Trace, causes: Sequence[Cause]) -> Focus:
+    if isinstance(trace.fault, ViewFault) or any(cause.needs_writes for cause in causes):
         return Focus(log_writes=True)
     unnamed = [cause for cause in causes if not cause.held or (cause.earlier and cause.earlier.scan is None)]
     passes = {p.index if p else -1 for cause in unnamed for p in (cause.earlier, cause.at)}
-    return Focus(thorough_passes=frozenset(passes)) if passes else None
+    return Focus(thorough_passes=frozenset(passes))

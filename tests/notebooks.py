@@ -6,6 +6,7 @@ import random
 import re
 import sys
 import tempfile
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,10 +69,12 @@ class Notebook:
 
     def repaired(self, edits):
         texts = {edit.before.strip(): edit.after for edit in edits if not edit.file}
-        if not texts.keys() <= set(self.cells):
+        cells = [textwrap.dedent(cell) for cell in self.cells]  # as they were run
+        texts = {textwrap.dedent(before): after for before, after in texts.items()}
+        if not texts.keys() <= set(cells):
             raise ValueError("an edit's `before` is not the text of any cell")
         files = {Path(edit.file).name: edit.after for edit in edits if edit.file}
-        return Notebook([texts.get(cell, cell) for cell in self.cells], self.modules | files)
+        return Notebook([texts.get(cell, cell) for cell in cells], self.modules | files)
 
     @contextlib.contextmanager
     def opened(self):

@@ -22,6 +22,7 @@ class Cause:
     earlier: Pass | None = None  # the pass that had the graph before
     write: Write | None = None
     shared: tuple[Cause, ...] = ()  # of a modified graph, the parts that an earlier pass had too
+    needs_writes: bool = False  # a log of them, to be told in full
     advice: str = ""  # for a cause that no edit of ours fits
     idle_detaches: tuple[Statement, ...] = ()
     is_loss_term: bool = False  # it is added to the loss as it stands

@@ -6,11 +6,12 @@ pass. So the scan made at the earlier pass can name every way in.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from autograd_magic.diagnose import origins, wording
+from autograd_magic.diagnose import naming, origins, reach, wording
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.report import Span
@@ -58,7 +59,15 @@ class Entry:
         return all(operation.made is None for operation in self.operations)
 
     @cached_property
+    def owners(self) -> tuple[str, ...]:
+        """The objects whose private caches hold it; none if the user has a name for it."""
+        found = tuple(dict.fromkeys(naming.public_part(held, self.trace) for held in self.held))
+        return () if None in found else tuple(filter(None, found))
+
+    @cached_property
     def names(self) -> tuple[str, ...]:
+        if self.owners:
+            return self.owners
         if self.held and self.store.calls_to(*syntax.ADDING_METHODS):  # positions in it come and go
             return wording.collection_names(self.held)
         if self.held:
@@ -134,14 +143,7 @@ def beneath(
     tops: Iterable[Operation], through: Callable[[Operation], bool] = lambda _: True
 ) -> set[Operation]:
     """The tops, and all that can be reached from them by way of operations that `through` accepts."""
-    found = set(tops)
-    pending = list(found)
-    while pending:
-        if through(operation := pending.pop()):
-            new = set(operation.inputs) - found
-            found |= new
-            pending += new
-    return found
+    return set(reach.reach(tops, lambda operation: operation.inputs if through(operation) else ()))
 
 
 def leaves_beneath(
@@ -161,24 +163,44 @@ def find_entries(trace: Trace, fault: BackwardFault) -> list[Entry]:
     earlier = passes[-1] if passes else None
 
     consumers = consumers_in(at)
-    leading = above(offending, consumers)
+    leading = reach.above(offending, consumers)
     scans = [scan for scan in (at.scan, earlier and earlier.scan, trace.start) if scan]
     for is_old in _boundaries(at, earlier):
-        entered = beneath(roots_of(at), through=lambda operation, is_old=is_old: not is_old(operation))  # type: ignore[misc]
-        frontier = [operation for operation in entered if is_old(operation) and operation in leading]
+        frontier = [op for op in reach.frontier(roots_of(at), lambda op: op.inputs, is_old) if op in leading]
         if frontier and all(any(operation.birth in scan.by_node for scan in scans) for operation in frontier):
             break
 
     reachable = trace.program.reachable_functions(trace.entered)
-    entries = []
-    for operation in sorted(frontier, key=lambda operation: operation.birth):
-        users = [consumer for consumer in consumers[operation] if not is_old(consumer)]
+
+    def entry_at(operation: Operation, users: list[Operation]) -> Entry:
         held = _best_names(operation, users or consumers[operation], scans, trace)
         store = origins.find_store(held[0], operation.made, trace, reachable) if held else None
         moments = [operation.made, *(user.made for user in users), at.moment]
         store = store or next(moment.calls[-1] for moment in moments if moment and moment.calls)
-        entries.append(Entry(trace, fault, earlier, reachable, [operation], users, held, [store]))
+        return Entry(trace, fault, earlier, reachable, [operation], users, held, [store])
+
+    entries = []
+    for operation in sorted(frontier, key=lambda operation: operation.birth):
+        entry = entry_at(operation, [consumer for consumer in consumers[operation] if not is_old(consumer)])
+        inner = [entry_at(source, entry.consumers) for source in _cached_inputs(entry, scans)]
+        entries += [dataclasses.replace(own, stores=[own.store, entry.store]) for own in inner] or [entry]
     return [entry for entry in entries if entry.held] or entries
+
+
+def _cached_inputs(entry: Entry, scans: list[Scan]) -> list[Operation]:
+    """An object may cache what it derives from an old graph that it was given, which is then the cause."""
+    if not entry.held or not origins.fills_cache(entry.store):
+        return []
+    owner = paths.text_of(paths.variable_of(entry.held[0].path)[:-1])
+
+    def is_given(operation: Operation) -> bool:
+        held = (item for scan in scans for item in scan.by_node.get(operation.birth, ()))
+        own = (item for item in held if paths.text_of(paths.variable_of(item.path)[:-1]) == owner)
+        stores = (origins.find_store(item, operation.made, entry.trace, entry.reachable) for item in own)
+        return any(store and not origins.fills_cache(store) for store in stores)
+
+    below = beneath(entry.operations, through=lambda operation: not is_given(operation))
+    return sorted(filter(is_given, below), key=lambda operation: operation.birth) if owner else []
 
 
 def _offending(trace: Trace, fault: BackwardFault) -> set[Operation]:
@@ -215,20 +237,7 @@ def _pass_after(operation: Operation, trace: Trace, at: Pass) -> Pass | None:
 
 
 def consumers_in(at: Pass) -> dict[Operation, list[Operation]]:
-    consumers: dict[Operation, list[Operation]] = {operation: [] for operation in at.operations or ()}
-    for operation in consumers:
-        for source in operation.inputs:
-            consumers[source].append(operation)
-    return consumers
-
-
-def above(offending: set[Operation], consumers: dict[Operation, list[Operation]]) -> set[Operation]:
-    found, pending = set(offending), list(offending)
-    while pending:
-        new = set(consumers[pending.pop()]) - found
-        found |= new
-        pending += new
-    return found
+    return reach.consumers_of(at.operations or (), lambda operation: operation.inputs)
 
 
 def _boundaries(at: Pass, earlier: Pass | None) -> list[Callable[[Operation], bool]]:
@@ -258,12 +267,7 @@ def _best_names(operation: Operation, users: list[Operation], scans: list[Scan],
     current = scans[0].by_node.get(operation.birth, [])
 
     def merit(held: Held) -> tuple[bool, ...]:
-        # `dataset.tensors[0]` is a library's name for what the user made as `features`.
-        is_stored = origins.is_stored_by_user(held, trace)
-        is_attribute = len(paths.variable_of(held.path)) > 1
-        is_read = held.keys[-1] in read, not read.isdisjoint(held.keys)
-        is_borrowed = origins.is_borrowed(held, current, trace)
-        return not is_borrowed, is_stored, *is_read, held in current, held.scope is None, is_attribute
+        return *naming.merit(held, current, read, trace), held in current, *naming.lifetime(held)
 
     named = {
         (held.scope, held.name): held

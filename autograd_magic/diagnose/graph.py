@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from autograd_magic.diagnose import origins, wording
 from autograd_magic.diagnose.cause import Cause
@@ -25,44 +25,43 @@ class GraphBuilder:
         self._trace = trace
         self._causes = causes
         at_fault = [p for cause in causes for p in (cause.earlier, cause.at) if p]
-        self._lanes = Lanes(trace, at_fault)
-        first = [p for iteration in self._lanes.drawn for p in iteration.passes[:_MOST_PASSES_PER_LANE]]
-        self._passes = [p for p in dict.fromkeys(first + at_fault) if self._lanes.of_pass(p)]
-        self._depth = _fitting_depth(self._passes)
+        self.lanes = Lanes(trace, at_fault)
+        first = [p for iteration in self.lanes.drawn for p in iteration.passes[:_MOST_PASSES_PER_LANE]]
+        self.passes = [p for p in dict.fromkeys(first + at_fault) if self.lanes.of_pass(p)]
+        self._depth = _fitting_depth(self.passes)
         self._blame = {op.birth: index for index, cause in enumerate(causes) for op in cause.operations}
         writers = [cause.write.moment.calls[-1] for cause in causes if cause.write]
         self._never_folded = {*writers, *(cause.stores[0] for cause in causes)}
-        self._sketch = Sketch()
+        self.sketch = Sketch()
         self._parameters: dict[Box, dict[str, None]] = {}
 
     def lanes_of(self, scan: Scan) -> list[str]:
         """The drawn lanes during which this scan was made."""
-        return [lane] if (lane := self._lanes.of_scan(scan)) else []
+        return [lane] if (lane := self.lanes.of_scan(scan)) else []
 
-    def build(self) -> Graph:
-        for at in self._passes:
+    def build(self, draw: Callable[[GraphBuilder, int, Cause], None] | None = None) -> Graph:
+        """`draw` adds what is peculiar to each cause's kind."""
+        for at in self.passes:
             self._add_pass(at)
         self._name_boxes()
-        lanes = self._lanes.described()
+        lanes = self.lanes.described()
         for index, cause in enumerate(self._causes):
-            if cause.finding.kind == "graph-leak":
-                self._add_leak(index, cause)
-            elif cause.finding.kind == "modified-in-place":
-                self._add_write(index, cause)
-            if ("fault", index) not in self._sketch.edges.values():
+            if draw:
+                draw(self, index, cause)
+            if ("fault", index) not in self.sketch.edges.values():
                 lanes.append(self._add_apart(index, cause))
         self._add_cuts()
-        nodes, edges = self._sketch.finish(lanes)
+        nodes, edges = self.sketch.finish(lanes)
         used = {node.lane for node in nodes}
-        return Graph(tuple(lane for lane in lanes if lane.id in used), nodes, edges, self._lanes.samples())
+        return Graph(tuple(lane for lane in lanes if lane.id in used), nodes, edges, self.lanes.samples())
 
     def _add_pass(self, at: Pass) -> None:
-        end = self._backward(at)
+        end = self.backward(at)
         if at.operations is None:  # too large or too late to have been copied
-            whole = self._sketch.box(end.lane, None, "statement", wording.count(at.nodes, "operation"))
+            whole = self.sketch.box(end.lane, None, "statement", wording.count(at.nodes, "operation"))
             whole.slot = at.clock, at.index - 0.5
             self._connect_parameters(at.leaves or (), whole)
-            self._sketch.connect(whole, end)
+            self.sketch.connect(whole, end)
             return
         boxes = {operation: self._box_of(operation) for operation in at.operations}
         for operation, box in boxes.items():
@@ -72,8 +71,8 @@ class GraphBuilder:
         for root in roots_of(at):
             self._connect(root, boxes[root], end, at.moment, at)
 
-    def _backward(self, at: Pass) -> Box:
-        box = self._sketch.box(self._lanes.of_pass(at) or "", at.statement, "backward")
+    def backward(self, at: Pass) -> Box:
+        box = self.sketch.box(self.lanes.of_pass(at) or "", at.statement, "backward")
         box.label, box.slot = backward_label(at.statement, at.is_grad), (at.clock, at.index)
         return box
 
@@ -81,7 +80,7 @@ class GraphBuilder:
         index = self._blame.get(operation.birth)
         calls = operation.made.calls if operation.made else ()
         statement = self._statement(calls) if index is None else self._causes[index].stores[0]
-        box = self._sketch.box(self._lanes.of_birth(operation.birth, operation.made), statement)
+        box = self.sketch.box(self.lanes.of_birth(operation.birth, operation.made), statement)
         box.add(operation)
         if index is not None:
             box.finding = index
@@ -95,9 +94,9 @@ class GraphBuilder:
         index = self._blame.get(operation.birth)
         cause = None if index is None else self._causes[index]
         if cause and cause.at is at and (used in cause.uses or not (cause.uses or cause.write)):
-            self._sketch.connect(source, target, "fault", index)
+            self.sketch.connect(source, target, "fault", index)
         else:
-            self._sketch.connect(source, target)
+            self.sketch.connect(source, target)
 
     def _connect_parameters(self, leaves: Collection[Leaf], target: Box) -> None:
         for name in sorted(leaf.name for leaf in leaves if leaf.name):
@@ -105,100 +104,72 @@ class GraphBuilder:
             owners = [box.label for box in self._parameters]
             if owner not in owners and len(owners) >= _MOST_PARAMETER_BOXES:
                 owner = "others"
-            box = self._sketch.box(self._lanes.of_parameters, None, "parameter", owner)
+            box = self.sketch.box(self.lanes.of_parameters, None, "parameter", owner)
             self._parameters.setdefault(box, {})[name] = None
-            self._sketch.connect(box, target)
+            self.sketch.connect(box, target)
 
     def _name_boxes(self) -> None:
         for box, names in self._parameters.items():
             box.tensors = tuple(sorted(names))
             box.label = box.tensors[0] if len(names) == 1 else box.label
-        boxes = {birth: box for box in self._sketch.boxes.values() for birth in box.operations}
+        boxes = {birth: box for box in self.sketch.boxes.values() for birth in box.operations}
         for scan in self._trace.scans:
             for birth, held in scan.by_node.items():
                 if maker := boxes.get(birth) or self._box_beside(birth, scan):
                     maker.held += held
-        for box in self._sketch.boxes.values():
-            if box.finding is not None and self._causes[box.finding].finding.kind != "modified-in-place":
-                self._blame_box(box, box.finding)
+        for box in self.sketch.boxes.values():
+            if box.finding is not None and not self._causes[box.finding].needs_writes:
+                self.blame_box(box, box.finding)
 
     def _box_beside(self, birth: int, scan: Scan) -> Box | None:
         """The box of a result that no pass went through, such as an LSTM's last state."""
         made = self._trace.births.get(birth)
-        if made is None or not self._lanes.of_scan(scan):
+        if made is None or not self.lanes.of_scan(scan):
             return None
-        return self._sketch.boxes.get(
-            (self._lanes.of_birth(birth, made), "tensor", self._statement(made.calls))
+        return self.sketch.boxes.get(
+            (self.lanes.of_birth(birth, made), "tensor", self._statement(made.calls))
         )
 
-    def _blame_box(self, box: Box, index: int) -> None:
+    def blame_box(self, box: Box, index: int) -> None:
         cause = self._causes[index]
         box.finding, box.tensors = index, cause.finding.tensors
         box.label = tensors_label(cause.held) or ", ".join(box.tensors)
-
-    def _add_write(self, index: int, cause: Cause) -> None:
-        """The write, and the pass that needs what it overwrote."""
-        if cause.write and cause.at in self._passes and cause.at:
-            end, writer = self._backward(cause.at), cause.write.moment.calls[-1]
-            box = self._sketch.box(end.lane, writer)
-            self._blame_box(box, index)
-            box.label = writer.heading if cause.write.by_optimizer else box.label
-            box.slot = cause.at.clock, cause.at.index - 0.5
-            self._sketch.connect(box, end, "fault", index)
-
-    def _add_leak(self, index: int, cause: Cause) -> None:
-        """The holder in each iteration, handing all that it has kept on to the next."""
-        store = cause.stores[0]
-        keys = store.read_keys - store.stored_keys
-        holders = []
-        for iteration in self._lanes.drawn:
-            if _collects_in_loop(cause, iteration.passes[-1].moment):
-                made = [box for box in self._sketch.in_lane(iteration.lane) if _is_named(box, keys)]
-                holder = self._sketch.box(iteration.lane, store)
-                self._blame_box(holder, index)
-                holder.slot = LAST
-                for source in made[-1:]:
-                    self._sketch.connect(source, holder)
-                holders.append((iteration.run, holder))
-        for (run, holder), (next_run, next_holder) in itertools.pairwise(holders):
-            if run == next_run or "runs" in cause.finding.spans:
-                self._sketch.connect(holder, next_holder, "fault", index)
 
     def _add_apart(self, index: int, cause: Cause) -> Lane:
         """A lane of its own for a fault that no drawn backward pass goes through."""
         is_leak = cause.finding.kind == "graph-leak"
         lane = Lane(f"finding{index}", "Kept alive" if is_leak else "At the fault")
         writer = cause.write.moment.calls[-1] if cause.write else cause.stores[0]
-        culprit = self._sketch.box(lane.id, writer)
-        self._blame_box(culprit, index)
+        culprit = self.sketch.box(lane.id, writer)
+        self.blame_box(culprit, index)
         culprit.slot = 0, 0
         if is_leak:
-            graphs = self._sketch.box(lane.id, None, "statement", "each step's graph")
-            self._sketch.connect(graphs, culprit, "fault", index)
+            graphs = self.sketch.box(lane.id, None, "statement", "each step's graph")
+            self.sketch.connect(graphs, culprit, "fault", index)
         else:
             used = cause.uses[0] if cause.uses else cause.at.moment if cause.at else None
-            user = self._sketch.box(lane.id, used.calls[-1] if used and used.calls else None, "statement")
+            user = self.sketch.box(lane.id, used.calls[-1] if used and used.calls else None, "statement")
             user.slot = LAST
-            self._sketch.connect(culprit, user, "fault", index)
+            self.sketch.connect(culprit, user, "fault", index)
         return lane
 
     def _add_cuts(self) -> None:
         """Join each detached state to its first reader in the next iteration."""
         for state in self._detached_states():
-            for box in self._sketch.boxes.values():
+            for box in self.sketch.boxes.values():
                 if box.kind == "tensor" and box.statement and state.keys[-1] in box.statement.stored_keys:
                     box.held += [state] if origins.closeness(box.statement, state) else []
-            for this, following in itertools.pairwise(self._lanes.drawn):
+            for this, following in itertools.pairwise(self.lanes.drawn):
                 makers = [
-                    b for b in self._sketch.in_lane(this.lane) if any(h.name == state.name for h in b.held)
+                    b for b in self.sketch.in_lane(this.lane) if any(h.name == state.name for h in b.held)
                 ]
                 if makers and this.run == following.run:
-                    self._add_cut(makers[-1], state.keys[-1], self._sketch.in_lane(following.lane))
+                    self._add_cut(makers[-1], state.keys[-1], self.sketch.in_lane(following.lane))
 
     def _add_cut(self, maker: Box, key: str, later: list[Box]) -> None:
         for box in later:
             if any(key in call.read_keys for call in box.calls):
-                self._sketch.connect(maker, box, "cut")
+                self.sketch.connect(maker, box, "cut")
                 return
             if box.statement is maker.statement:  # from here on, readers get the new value
                 return
@@ -210,20 +181,6 @@ class GraphBuilder:
         names = {c.name for c in crossings if c.role == "detached state" and c.cut_at not in resets}
         sightings = (held for scan in self._trace.scans for held in scan.held if held.name in names)
         return list({held.name: held for held in sightings if held.keys}.values())
-
-
-def _is_named(box: Box, keys: frozenset[str]) -> bool:
-    stored = box.statement.stored_keys if box.statement else frozenset()
-    return box.kind == "tensor" and not keys.isdisjoint(stored.union(*(held.keys for held in box.held)))
-
-
-def _collects_in_loop(cause: Cause, backward: Moment) -> bool:
-    """Does the leak grow in every turn of the loop that this backward pass is in?"""
-    if not backward.turns:
-        return False
-    loop, store = backward.turns[-1].loop, cause.stores[0]
-    made_in_loop = any(turn.loop is loop for birth in cause.births for turn in birth.turns)
-    return made_in_loop and (store.function is not loop.function or loop in store.enclosing)
 
 
 def _fitting_depth(passes: Sequence[Pass]) -> int:

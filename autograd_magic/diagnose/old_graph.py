@@ -12,6 +12,8 @@ from autograd_magic.report import Annotation, Finding, Kind
 
 def subject(entry: Entry, singular: str, plural: str) -> str:
     """The tensors' names, and the verb that agrees with them."""
+    if entry.owners:
+        return f"a value cached in {wording.listed(entry.owners)} {singular}"
     names, is_plural = wording.subject(entry.held, entry.names)
     return f"{names} {plural if is_plural else singular}"
 

@@ -9,6 +9,7 @@ import ast
 from collections.abc import Collection, Iterable
 from types import ModuleType
 
+from autograd_magic.diagnose.cause import Cause
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import paths
@@ -34,7 +35,9 @@ def _closeness(store: ast.expr, statement: Statement, held: Held) -> int:
         is_other_class = stored == ["self", stored[-1]] and statement.class_name not in classes
         is_key = isinstance(syntax.without_indices(store), ast.Subscript)
         is_other_kind = is_key != (held.path[depth].kind == "key") and not held.path[depth - 1].is_network
-        return 0 if position == 0 or is_other_class or is_other_kind else 2 * position + 2
+        if position == 0:  # an object's name for a list or dict that a variable holds too
+            return int(held.path[0].form in ("list", "deque", "dict") and store not in statement.targets)
+        return 0 if is_other_class or is_other_kind else 2 * position + 2
     rebinds = isinstance(store, ast.Name) and store in statement.targets
     if position == 0 and statement.function is held.scope:
         return 2
@@ -58,6 +61,17 @@ def all_stores(held: Held, trace: Trace) -> list[Statement]:
     order = {source: position for position, source in enumerate(trace.program.sources)}
     stores = (statement for statement in named if closeness(statement, held))
     return sorted(stores, key=lambda statement: (order[statement.source], statement.index))
+
+
+def sibling_stores(cause: Cause, trace: Trace) -> list[Statement]:
+    """Its stores, and the others to the same variable in their functions, such as for its first value."""
+    scopes = {(store.source, store.function) for store in cause.stores}
+    keys = {key for store in cause.stores for key in store.stored_keys}
+    found = (s for held in {h.pattern: h for h in cause.held}.values() for s in all_stores(held, trace))
+    related = (
+        s for s in found if (s.source, s.function) in scopes and keys & s.stored_keys and not is_cut(s)
+    )
+    return list(dict.fromkeys([*cause.stores, *related]))
 
 
 def is_cut(statement: Statement) -> bool:
@@ -147,9 +161,22 @@ def can_run(statement: Statement, trace: Trace, reachable: Collection[Statement]
 
 def fills_cache(statement: Statement) -> bool:
     """Does it run only while what it stores is missing?"""
-    if isinstance(statement.node, ast.Return):
+    if is_cached_result(statement):
         return True
     return cache_guard(statement) is not None and not statement.stored_keys & _payload_keys(statement)
+
+
+def can_be_emptied(cause: Cause, trace: Trace) -> bool:
+    """Does a function of the user's give it a blank value? Then it is a cache, whoever fills it."""
+    stores = (store for held in cause.held[:1] for store in all_stores(held, trace))
+    return any(
+        store.is_blank_store and store.function and store.function.name != "__init__" for store in stores
+    )
+
+
+def is_cached_result(statement: Statement) -> bool:
+    """Is it the `return` of a function with a caching decorator?"""
+    return isinstance(statement.node, ast.Return) and bool(statement.stored_keys)
 
 
 def _payload_keys(statement: Statement) -> set[str | None]:
@@ -167,7 +194,9 @@ def cache_guard(statement: Statement) -> Statement | None:
     earlier = (s for s in statement.block if s.index < statement.index and s.inner)
     exits = (s for s in earlier if isinstance(s.inner[-1].node, ast.Return))
     guards = (s for s in (*statement.enclosing, *exits) if isinstance(s.node, ast.If))
-    return next((guard for guard in guards if guard.read_keys & statement.stored_keys), None)
+    tables = (syntax.key_of(t.value) for t in statement.targets if isinstance(t, ast.Subscript))
+    keys = statement.stored_keys.union(filter(None, tables))
+    return next((guard for guard in guards if guard.read_keys & keys), None)
 
 
 def idle_detaches(

@@ -30,6 +30,16 @@ def leaves(names: Sequence[str]) -> str:
     return f"{len(names)} parameters of `{owner}`" if len(names) > 2 and owner else listed(names, most=2)
 
 
+def owners(names: Sequence[str]) -> tuple[str, ...]:
+    """Leaves in groups: `model.head` for its weight and bias, and `model` for many layers."""
+    parts = [re.findall(r"\[[^]]*\]|\.?[^.[]+", name) for name in names]
+    for depth in (2, 1):
+        groups = tuple(dict.fromkeys("".join(own[:depth]) for own in parts))
+        if len(groups) <= MOST_NAMES:
+            break
+    return groups
+
+
 def tensor_names(held: Sequence[Held]) -> tuple[str, ...]:
     """Each by its own name; a long collection by the collection's."""
     by_pattern: dict[str, dict[str, None]] = {}
@@ -73,3 +83,10 @@ def iteration(of: Pass, *, beside: Pass | None = None) -> str:
     if beside and beside.moment.run != of.moment.run:
         return f"run {of.moment.run}"
     return f"iteration {of.iteration}"
+
+
+def ordinal(number: int) -> str:
+    if number <= 3:
+        return ("first", "second", "third")[number - 1]
+    is_teen = number % 100 in (11, 12, 13)
+    return f"{number:,}{'th' if is_teen else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"

@@ -64,13 +64,13 @@ class Stores:
     """Judged from the text of the cells alone."""
 
     def __init__(self, program: Program, running: Iterable[Statement] = ()) -> None:
-        self._trace = Trace(program)
+        self.trace = Trace(program)
         # Calling a module mentions neither name.
         called = (f for name in ("forward", "__call__") for f in program.functions_named(name))
         self.reachable = program.reachable_functions([*running, *called])
 
     def of(self, holder: Holder) -> Statement | None:
-        store = origins.find_store(holder.held, None, self._trace, self.reachable)
+        store = origins.find_store(holder.held, None, self.trace, self.reachable)
         # Binding `model` does not store `model.state`.
         is_attribute = holder.path[-1].kind == "attribute" and holder.path[-2].form == "object"
         return None if store and is_attribute and origins.closeness(store, holder.held) <= 2 else store

@@ -6,9 +6,10 @@ operation made one iteration later.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
+from autograd_magic.diagnose import naming, reach
 from autograd_magic.live.holders import Holder
 from autograd_magic.live.passes import LoggedPass, PassLog
 from autograd_magic.live.scene import Scene
@@ -54,7 +55,8 @@ def find_old_graph(
     used = earlier.births if earlier else None
     clock = earlier.clock if earlier else watched_since
     culprits = {n for n in broken if (graph.birth(n) in used if used else graph.birth(n) < clock)}
-    leading = _above(culprits, found.nodes)
+    consumers = reach.consumers_of(found.nodes, lambda node: (child for child, _ in graph.edges(node)))
+    leading = reach.above(culprits, consumers)
     left_over = _left_by_last_iteration(scene, leading)
     boundaries: list[Callable[[Node], bool]] = [lambda node: graph.birth(node) < clock or node in left_over]
     if used:
@@ -63,7 +65,7 @@ def find_old_graph(
 
     period = at.clock - earlier.clock if earlier and not within else None
     for is_old in boundaries:
-        edges = [edge for edge in _frontier(found, is_old) if edge[0] in leading][:_MOST_EDGES]
+        edges = _frontier(found, is_old, leading)[:_MOST_EDGES]
         suspects = [s for edge in edges if (s := _still_held(scene, edge) or _replaced(scene, edge, period))]
         if suspects:
             return OldGraph(earlier, within, tuple(suspects))
@@ -90,31 +92,18 @@ def _same_iteration(earlier: LoggedPass, at: LoggedPass) -> bool:
     return earlier.run == at.run and earlier.site != at.site and earlier.iteration >= at.iteration
 
 
-def _above(bottom: set[Node], nodes: Sequence[Node]) -> set[Node]:
-    consumers: dict[Node, list[Node]] = {}
-    for node in nodes:
-        for child, _ in graph.edges(node):
-            consumers.setdefault(child, []).append(node)
-    found, pending = set(bottom), list(bottom)
-    while pending:
-        new = set(consumers.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
-    return found
-
-
-def _frontier(found: Walk, is_old: Callable[[Node], bool]) -> list[Edge]:
+def _frontier(found: Walk, is_old: Callable[[Node], bool], leading: set[Node]) -> list[Edge]:
     """Where new nodes lead to old ones, oldest first."""
     executing = set(found.nodes)
-    pending = [(root, 0) for root in found.roots]
-    seen = set(pending)
-    for node, _ in pending:
-        if node in executing and not is_old(node):
-            new = [edge for edge in graph.edges(node) if edge not in seen]
-            seen.update(new)
-            pending += new
-    old = (edge for edge in dict.fromkeys(pending) if edge[0] in executing and is_old(edge[0]))
-    return sorted(old, key=lambda edge: (graph.birth(edge[0]), edge[1]))
+
+    def inputs(edge: Edge) -> list[Edge]:
+        return [child for child in graph.edges(edge[0]) if child[0] in executing]
+
+    roots = [(root, 0) for root in found.roots if root in executing]
+    old = reach.frontier(roots, inputs, lambda edge: is_old(edge[0]))
+    return sorted(
+        (edge for edge in old if edge[0] in leading), key=lambda edge: (graph.birth(edge[0]), edge[1])
+    )
 
 
 def _left_by_last_iteration(scene: Scene, nodes: set[Node]) -> set[Node]:
@@ -179,13 +168,16 @@ def _variable(holder: Holder) -> str:
 
 
 def _merit(scene: Scene, suspect: Suspect) -> tuple[bool, ...]:
-    """Of a tensor's names, the one that the running code reads, and that lives longest."""
+    """With no trace to tell which line read it, any that may run counts."""
     holder, store = suspect.holder, suspect.store
     running = [*scene.program.cell.statements, *(s for f in scene.stores.reachable for s in f.inner)]
-    key = holder.held.keys[-1]
+    read = {key for statement in running for key in statement.read_keys}
+    others = [other.held for other in scene.holders if other.tensor is holder.tensor]
+    feeds_itself = store is not None and holder.held.keys[-1] in store.read_keys
+    is_carried = store is not None and _is_read_before(holder, store)
     return (
-        any(key in statement.read_keys for statement in running),
-        store is not None and _is_read_before(holder, store),
-        len(paths.variable_of(holder.path)) > 1,
-        store is not None and key in store.read_keys,
+        *naming.merit(holder.held, others, read, scene.stores.trace),
+        is_carried,
+        *naming.lifetime(holder.held),
+        feeds_itself,
     )

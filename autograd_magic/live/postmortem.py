@@ -130,7 +130,9 @@ def _about_write(scene: Scene, broken: Sequence[Node]) -> Note | None:
     if changed is None:
         return None
     storage = graph.storage_id(changed)
-    holders = [holder for holder in scene.holders if graph.storage_id(holder.tensor) == storage][:1]
+    sharing = (holder for holder in scene.holders if graph.storage_id(holder.tensor) == storage)
+    # Some other slice of the same memory may be neither what was saved nor what was written.
+    holders = [h for h in sharing if not graph.is_view(h.tensor) or h.tensor.is_set_to(changed)][:1]
     if not holders:
         return None
     names, subject = _subject(holders, "was", "were")

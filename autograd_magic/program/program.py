@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from autograd_magic.program.source import Source, Statement
 
@@ -26,6 +27,13 @@ class Program:
     def storing(self, key: str) -> list[Statement]:
         """The statements that store to something called `key`, oldest first."""
         return [statement for statement in self.mentioning(key) if key in statement.stored_keys]
+
+    @cached_property
+    def loop_variables(self) -> frozenset[str]:
+        """The globals that `for` loops in cells bind."""
+        cells = (source for source in self.sources if not source.module and "for " in source.text)
+        loops = (s for cell in cells for s in cell.statements if s.is_loop and not s.function)
+        return frozenset(key for loop in loops for key in loop.stored_keys)
 
     def functions_named(self, name: str) -> list[Statement]:
         return [s for s in self.mentioning(f"def {name}") if s.is_function and s.name == name]

@@ -96,10 +96,20 @@ class Source:
 
 
 def _line_before_edit(before: str, after: str, line: int) -> int:
-    old, new = split_lines(before), split_lines(after)
-    for _, start, end, start_after, end_after in difflib.SequenceMatcher(None, old, new).get_opcodes():
-        if start_after < line <= end_after:
-            return max(1, min(start + line - start_after, end, len(old)))
+    """Where it stood, also if it was moved, indented or reworded; for a new line, a neighbour's."""
+    old, new = ([text.strip() for text in split_lines(revision)] for revision in (before, after))
+    for tag, start, end, start_after, end_after in difflib.SequenceMatcher(
+        None, old, new, False
+    ).get_opcodes():
+        if not start_after < line <= end_after:
+            continue
+        text = new[line - 1]
+        if tag == "equal":
+            return start + line - start_after
+        if same := [number for number, other in enumerate(old, 1) if other == text]:
+            return min(same, key=lambda number: abs(number - start))
+        alike = difflib.get_close_matches(text, old[start:end], 1, 0)
+        return old.index(alike[0], start) + 1 if alike else max(1, start)
     return len(old)
 
 
@@ -225,12 +235,7 @@ class Statement:
     @cached_property
     def expressions(self) -> list[ast.expr]:
         """Every expression of its own, nested ones too, but none of the statements inside it."""
-        if self.name:
-            return []
-        parts = [
-            part for part in ast.iter_child_nodes(self.node) if isinstance(part, (ast.expr, ast.withitem))
-        ]
-        return [node for part in parts for node in ast.walk(part) if isinstance(node, ast.expr)]
+        return [] if self.name else syntax.expressions_of(self.node)
 
     @cached_property
     def calls(self) -> list[ast.Call]:
@@ -310,6 +315,21 @@ class Statement:
         by_index = any(syntax.without_indices(target) is not target for target in self.targets)
         by_method = any(syntax.is_in_place_method(syntax.called_name(call)) for call in self.calls)
         return by_index or by_method or isinstance(self.node, ast.AugAssign)
+
+    @property
+    def gradients_read(self) -> list[ast.expr]:
+        """`w` for each `w.grad`."""
+        callees = {call.func for call in self.calls}
+        attributes = (
+            node for node in self.expressions if isinstance(node, ast.Attribute) and node not in callees
+        )
+        return [node.value for node in attributes if node.attr == "grad"]
+
+    @cached_property
+    def writes_through_data(self) -> bool:
+        """In place, and unseen by torch's check of versions."""
+        in_place = isinstance(self.node, ast.AugAssign) or self.writes_in_place
+        return in_place and any("data" in syntax.keys_of(store)[1:] for store in self.stores)
 
     @property
     def is_blank_store(self) -> bool:

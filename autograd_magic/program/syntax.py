@@ -14,12 +14,26 @@ _BLANK_MAKERS = frozenset(
 )
 
 
+def expressions_of(statement: ast.stmt) -> list[ast.expr]:
+    """Its own, nested ones too, but none of the statements inside it."""
+    parts = [part for part in ast.iter_child_nodes(statement) if isinstance(part, (ast.expr, ast.withitem))]
+    return [node for part in parts for node in ast.walk(part) if isinstance(node, ast.expr)]
+
+
 def called_name(node: ast.AST) -> str | None:
     """`step` for both `opt.step()` and `step()`."""
     match node:
         case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name)):
             return name
     return None
+
+
+def outermost_calls(node: ast.AST | None) -> Iterator[ast.Call]:
+    if isinstance(node, ast.Call):
+        yield node
+    elif node is not None:
+        for child in ast.iter_child_nodes(node):
+            yield from outermost_calls(child)
 
 
 def receiver(node: ast.AST) -> ast.expr | None:
@@ -102,6 +116,18 @@ def is_blank(value: ast.expr) -> bool:
             if name in ("list", "dict", "deque", "tensor"):
                 return all(map(is_blank, arguments))
             return name in _BLANK_MAKERS
+    return False
+
+
+def is_empty(value: ast.expr) -> bool:
+    """Is this a list, dict or deque with nothing in it?"""
+    match value:
+        case ast.List(elts=[]) | ast.Dict(keys=[]):
+            return True
+        case ast.Call(args=[], keywords=keywords):
+            return called_name(value) in ("list", "deque") or (called_name(value) == "dict" and not keywords)
+        case ast.Call():
+            return called_name(value) == "defaultdict"
     return False
 
 

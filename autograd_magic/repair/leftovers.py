@@ -4,10 +4,33 @@ from __future__ import annotations
 
 import dataclasses
 
-from autograd_magic.diagnose.causes import diagnose
-from autograd_magic.repair.slots import healing
+from autograd_magic.diagnose import origins
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.kinds import diagnose
+from autograd_magic.repair.remedies.reallocate import starting_over
+from autograd_magic.repair.remedies.slots import healing
+from autograd_magic.trace import paths
 from autograd_magic.trace.backward import Focus
+from autograd_magic.trace.records import Trace
 from autograd_magic.trials import Outcome, Trials
+
+_STATE = ("carried-state", "reused-buffer")
+
+
+def past_broken_step(outcome: Outcome, trials: Trials) -> Outcome:
+    """An error in a closure leaves L-BFGS unable to step again, which hides the fault that caused it."""
+    trace = outcome.trace
+    if (
+        not trace.failure
+        or not trace.updates
+        or trace.failure.statement not in trace.updates[-1].moment.calls[-1:]
+    ):
+        return outcome
+    held = (item.path for item in trace.start.held if item.leaf in trace.updates[-1].leaves)
+    owners = (path[:end] for path in held for end, step in enumerate(path) if step.key == "param_groups")
+    clearing = tuple(dict.fromkeys(f"{paths.code_of(owner)}.state.clear()" for owner in owners))
+    again = trials.first(trace.program, clearing) if clearing and not trace.fault else outcome
+    return again if again.trace.fault and again.causes else outcome
 
 
 def discounted(outcome: Outcome, trials: Trials) -> tuple[Outcome, str | None]:
@@ -16,7 +39,10 @@ def discounted(outcome: Outcome, trials: Trials) -> tuple[Outcome, str | None]:
     If the code then shows no other fault the findings stand, since the cell would still fail as things are.
     """
     causes = outcome.causes
-    is_old_state = (c.finding.kind in ("carried-state", "reused-buffer") and not c.births for c in causes)
+    if outcome.preparations:
+        code = "; ".join(outcome.preparations)
+        return outcome, f"The failed run also left an optimizer halfway through a step. Run `{code}` once."
+    is_old_state = (c.finding.kind in _STATE and not c.births for c in causes)
     if not causes or not all(is_old_state):
         return outcome, None
     preparations = tuple(code for cause in causes for code in healing(cause, outcome.trace))
@@ -39,3 +65,38 @@ def discounted(outcome: Outcome, trials: Trials) -> tuple[Outcome, str | None]:
         return outcome, None
     healed = dataclasses.replace(trials.examined(trace, preparations), preparations=preparations)
     return healed, f"The failed run also left an old graph behind. {cure}"
+
+
+def is_older(outcome: Outcome) -> bool:
+    """Is a graph at fault that was made before the check?"""
+    return any(cause.operations and not cause.births for cause in outcome.causes)
+
+
+def as_if_new(outcome: Outcome, set_up: tuple[str, ...], trials: Trials) -> Outcome:
+    """The outcome with its flow, and with `preparations` that undo what earlier runs did to its variables.
+
+    A repair has to work on a new kernel, and only there does a trace see the faulty graph being made.
+    """
+    clearing = tuple(code for cause in outcome.causes for code in _clearing(cause, outcome.trace))
+    if clearing:
+        cleared = trials.followed(outcome, set_up + clearing)
+        patterns = {pattern for cause in outcome.causes for pattern in cause.identity}
+        if (
+            cleared
+            and not cleared.trace.failure
+            and any(cause.identity & patterns for cause in cleared.causes)
+        ):
+            return dataclasses.replace(cleared, preparations=clearing)
+    return trials.followed(outcome, set_up) or dataclasses.replace(outcome, preparations=())
+
+
+def _clearing(cause: Cause, trace: Trace) -> tuple[str, ...]:
+    if not cause.operations:  # a leak, whose first value may be stored by a branch of its own
+        has_run = trace.executed.issuperset(origins.sibling_stores(cause, trace))
+        return () if has_run or cause.needs_writes else starting_over(cause, trace)
+    if cause.births or cause.needs_writes:
+        return ()
+    if cause.finding.kind in _STATE:
+        return healing(cause, trace)
+    is_cache = any(map(origins.fills_cache, cause.stores)) or origins.can_be_emptied(cause, trace)
+    return starting_over(cause, trace) if is_cache else ()

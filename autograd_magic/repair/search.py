@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from autograd_magic.diagnose.cause import Cause
-from autograd_magic.repair import ranking, retain, verify
-from autograd_magic.repair.candidate import Candidate
-from autograd_magic.repair.changes import Change
-from autograd_magic.repair.judge import Attempt, Judge
-from autograd_magic.repair.slots import healing
-from autograd_magic.repair.write_up import edits_of, gets_through, remedies_of, repair_of
+from autograd_magic.kinds import kind_of
+from autograd_magic.meanings import Meaning
+from autograd_magic.repair import leftovers, write_up
+from autograd_magic.repair.edit.apply import undone
+from autograd_magic.repair.remedies import retain
+from autograd_magic.repair.remedies.candidate import Candidate, subject
 from autograd_magic.report import Alternative, Remedy, Repair
-from autograd_magic.trace.records import BackwardFault, Trace
+from autograd_magic.trace.backward import Focus
+from autograd_magic.trace.records import Trace
 from autograd_magic.trials import Outcome, Trials
+from autograd_magic.verify.comparison import computes_the_same
+from autograd_magic.verify.judge import Attempt, Judge, Step
+from autograd_magic.verify.verdict import Failed, Unknown
 
 _MOST_STEPS = 8
-_MOST_ATTEMPTS = 40
-_LEAST_ATTEMPTS = 4  # made even when the budget is spent
+_MOST_ATTEMPTS = 60
+_LEAST_ATTEMPTS = 6  # made even when the budget is spent
 _MOST_REJECTIONS = 2  # that the report explains
 _MOST_ALTERNATIVES = 2
-# Edits that change what is computed come first, so that the others are compared with the result.
-_FIRST_KINDS = ("modified-in-place", "computed-once")
+_RETAINED_PASSES = 12
+
+_log = logging.getLogger(__name__)
+
+Wanted = Callable[[Cause, Candidate], bool]
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class Found:
     repair: Repair | None
     hidden_causes: Sequence[Cause]  # that came to light once the first were repaired
     advice: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
 def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> Found:
@@ -40,189 +50,209 @@ def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None
 
 class _Search:
     def __init__(self, outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> None:
-        self._start = Attempt(outcome, outcome.trace.program, groundwork=outcome.preparations)
+        self._start = Attempt(outcome, preparations=outcome.preparations)
         self._trials = trials
         self._progress = progress
-        self._judge = Judge(outcome, trials)
-        self._tried: dict[tuple[Trace, tuple[Change, ...]], Attempt | str] = {}
+        self._judge = Judge(outcome.trace, trials)
+        self._followed: dict[tuple[Trace, tuple[Meaning, ...]], Attempt] = {}
+        self._tried: dict[object, Attempt | Failed] = {}
         self._rejections: dict[tuple[frozenset[str], Remedy], str] = {}
+        self._notes: dict[str, None] = {}
         self._furthest = self._start
 
     def run(self) -> Found:
-        best = next(self._completions(self._start), None)
-        if best is None:
-            return self._unverified()
-        best = self._without_retains(best)
-        alternatives = tuple(self._alternatives(best))
-        repair = dataclasses.replace(
-            repair_of(best, self._start.trace, self._judge.trained), alternatives=alternatives
-        )
-        return Found(repair, self._hidden(best), (*self._about_retaining(best), *self._explained()))
+        best = self._best() or self._furthest
+        if not best.steps or best.trace.fault:
+            ran_out = "" if self._has_time() else " in the time allowed (`--budget` gives more)"
+            advice = (f"No edit could be verified{ran_out}.", *map(_in_words, self._start.outcome.causes))
+            return Found(None, (), (*advice, *self._explained()), tuple(self._notes))
+        leaks = best.outcome.causes
+        best = best if leaks else self._tidied(best)
+        repair = write_up.repair_of(best, self._start.trace, self._judge.trained)
+        if repair.verified:
+            repair = dataclasses.replace(repair, alternatives=tuple(self._alternatives(best)))
+        advice = (*map(_in_words, leaks), *self._about_retaining(best), *self._explained(best))
+        return Found(repair, self._hidden(best), advice, tuple(self._notes))
+
+    def _best(self, wanted: Wanted | None = None) -> Attempt | None:
+        """The first chain that passes; failing that, the first that nothing speaks against."""
+        likely = None
+        for attempt in self._completions(self._start, wanted):
+            if not isinstance(attempt.verdict, Unknown):
+                return attempt
+            likely = likely or attempt
+            if attempt.verdict.is_final:
+                break
+        return likely
 
     def _has_time(self) -> bool:
         return len(self._tried) < _LEAST_ATTEMPTS or (
             len(self._tried) < _MOST_ATTEMPTS and self._trials.seconds_left > 0
         )
 
-    def _candidates(self, attempt: Attempt, cause: Cause) -> Iterator[Candidate]:
-        if cause.finding.kind in ("computed-once", "shared-graph"):
-            # If the fault strikes before any step, only a run that gets past it can show what is trained.
-            baseline = self._judge.baseline(
-                attempt.reference, attempt.preparations + healing(cause, attempt.trace)
-            )
-            if cause.finding.kind == "computed-once" and not baseline.updates and not self._judge.trained:
-                self._judge.trained |= verify.sources_of(cause)
-        seen = set()
-        for candidate in ranking.candidates(cause, attempt.trace, self._judge.trained):
-            if candidate.changes not in seen:
-                seen.add(candidate.changes)
-                yield candidate
-
-    def _try(self, parent: Attempt, cause: Cause, candidate: Candidate) -> Attempt | str:
-        key = parent.trace, candidate.changes
-        if key not in self._tried:
-            self._progress(f"Trying {candidate.title}".replace("`", ""))
-            self._tried[key] = self._judge.attempt(parent, cause, candidate)
-        return self._tried[key]
-
-    def _completions(
-        self, attempt: Attempt, intent: Callable[[Cause, Candidate], bool] | None = None
-    ) -> Iterator[Attempt]:
+    def _completions(self, attempt: Attempt, wanted: Wanted | None) -> Iterator[Attempt]:
         """Depth first, so the first to come is made of the likeliest edits."""
-        causes = attempt.outcome.causes
-        if not causes:
+        if not attempt.outcome.causes:
             yield attempt
             return
-        if len(attempt.steps) == _MOST_STEPS:
+        if len(attempt.steps) == _MOST_STEPS or not self._has_time():
             return
-        cause = min(causes, key=lambda cause: cause.finding.kind not in _FIRST_KINDS)
+        attempt = self._with_flow(attempt)
+        cause = min(attempt.outcome.causes, key=lambda cause: not kind_of(cause).goes_first)
+        if any(step.cause.finding == cause.finding for step in attempt.steps if cause.needs_writes):
+            return
         postponed = []
         for candidate in self._candidates(attempt, cause):
-            if intent and not intent(cause, candidate):
+            if wanted and not wanted(cause, candidate):
                 continue
             if not self._has_time():
                 break
             result = self._try(attempt, cause, candidate)
-            if isinstance(result, str):
-                # Of the edits that fail, these are the ones a user might have made by hand.
-                if candidate.remedy in ("detach", "reorder") and result.startswith(("it runs", "nothing")):
-                    self._rejections.setdefault(
-                        (cause.identity, candidate.remedy), f"Tried {candidate.title}: {result}."
-                    )
+            if isinstance(result, Failed):
+                if result.is_tempting and candidate.is_obvious and candidate.remedy in ("detach", "reorder"):
+                    rejection = f"Tried {candidate.title}: {result.reason}."
+                    self._rejections.setdefault((cause.identity, candidate.remedy), rejection)
                 continue
-            result = self._simplified(attempt, result)
             self._furthest = max(self._furthest, result, key=_progress_made)
             if candidate.remedy == "retain" and result.outcome.causes:
                 postponed.append(result)  # what it brings to light may be its own doing
             else:
-                yield from self._completions(result, intent)
+                yield from self._completions(result, wanted)
         for result in postponed:
-            yield from self._completions(result, intent)
+            yield from self._completions(result, wanted)
 
-    def _simplified(self, parent: Attempt, attempt: Attempt) -> Attempt:
-        cause, candidate = attempt.steps[-1]
-        if candidate.simpler is None or attempt.trace.fault:
-            return attempt
-        result = self._try(parent, cause, candidate.simpler)
-        patterns = cause.identity if cause.finding.kind == "reused-buffer" else ()
-        if (
-            isinstance(result, Attempt)
-            and not result.trace.fault
-            and verify.same_results(attempt.trace, result.trace, patterns)
-        ):
-            return result
-        return attempt
+    def _with_flow(self, attempt: Attempt) -> Attempt:
+        key = attempt.trace, tuple(attempt.meanings)
+        if key not in self._followed:
+            outcome = leftovers.as_if_new(attempt.outcome, attempt.set_up, self._trials)
+            preparations = attempt.preparations + outcome.preparations
+            self._followed[key] = dataclasses.replace(attempt, outcome=outcome, preparations=preparations)
+        return self._followed[key]
 
-    def _without_retains(self, best: Attempt) -> Attempt:
-        """Drop each `retain_graph=True` that only masked a fault."""
-        cause = best.steps[-1][0]
-        if all(
-            c.finding.severity == "warning" or candidate.remedy == "retain" for c, candidate in best.steps
-        ):
+    def _candidates(self, attempt: Attempt, cause: Cause) -> Iterator[Candidate]:
+        if cause.advice:
+            return
+        if cause.operations and not cause.needs_writes:
+            self._judge.look_past(cause, attempt)
+        try:
+            # Remedies are lazy, so that one which fails costs only those after it.
+            yield from (
+                c for c in kind_of(cause).remedies(cause, attempt.trace, self._judge.trained) if c.changes
+            )
+        except Exception as error:
+            self._note_failure(f"a remedy for {subject(cause)}", error)
+
+    def _try(self, parent: Attempt, cause: Cause, candidate: Candidate) -> Attempt | Failed:
+        key = parent.trace, candidate.changes, (*parent.meanings, candidate.meaning), candidate.unless_term_of
+        if key not in self._tried:
+            self._progress(f"Trying {candidate.title}".replace("`", ""))
+            try:
+                self._tried[key] = self._judge.attempt(parent, cause, candidate)
+                _log.debug("%s: %s", candidate, getattr(self._tried[key], "verdict", self._tried[key]))
+            except Exception as error:
+                self._note_failure(candidate.title, error)
+                self._tried[key] = Failed("it could not be tried")
+        return self._tried[key]
+
+    def _note_failure(self, skipped: str, error: Exception) -> None:
+        if self._trials.is_fatal(error):
+            raise error
+        _log.debug("Skipped %s", skipped, exc_info=error)
+        self._notes[write_up.own_failure(f"Skipped {skipped}", error)] = None
+
+    def _tidied(self, best: Attempt) -> Attempt:
+        """Without edits that later ones made needless, or a `retain_graph=True` that masked a fault."""
+        for step in best.steps[:-1]:
+            # An edit that no trial runs cannot be shown to be needless.
+            was_run = not step.candidate.preparations and not step.candidate.stand_ins
+            if was_run and step.programs and (program := undone(best.trace.program, *step.programs)):
+                best = _if_as_good(self._judge.reduced(best, program, step), best) or best
+        if all(s.cause.finding.severity == "warning" or s.candidate.remedy == "retain" for s in best.steps):
             return best
         kept = 0
         while kept < len(changes := retain.needless_retains(best.trace.passes)) and not best.trace.unrun:
             effect = "`retain_graph=True` is no longer needed."
-            drop = Candidate("without `retain_graph`", "drop-retain", (changes[kept],), effect, heals=True)
-            result = self._try(best, cause, drop)
-            if isinstance(result, Attempt) and not result.outcome.causes:
-                best = dataclasses.replace(result, sameness=best.sameness)
-            else:
-                kept += 1
+            drop = Candidate(
+                "without `retain_graph`", "drop-retain", (changes[kept],), effect, Meaning(), heals=True
+            )
+            dropped = _if_as_good(self._try(best, best.steps[-1].cause, drop), best)
+            best, kept = dropped or best, kept + (dropped is None)
         return best
 
     def _alternatives(self, best: Attempt) -> Iterator[Alternative]:
         """For each choice that only intent can decide, the best repair that makes the other."""
-        choices = [(cause, candidate) for cause, candidate in best.steps if candidate.intent]
-        seen = set()
-        for cause, chosen in choices[:_MOST_ALTERNATIVES]:
-            others = self._completions(self._start, functools.partial(_chooses_otherwise, cause, chosen))
-            if self._trials.seconds_left > 0 and (other := next(others, None)):
-                intents = (c.intent for found, c in other.steps if _is_same_choice(cause, chosen, found, c))
-                intent, other = next(intents, ""), self._without_retains(other)
-                if intent and gets_through(other.trace) and (edits := edits_of(other)) not in seen:
-                    seen.add(edits)
-                    yield Alternative(remedies_of(other), edits, f"If {intent}.")
+        choices = [step for step in best.edits if step.candidate.intent]
+        known = [best]
+        for chosen in choices[:_MOST_ALTERNATIVES]:
+            other = (
+                self._best(functools.partial(_chooses_otherwise, chosen))
+                if self._trials.seconds_left > 0
+                else None
+            )
+            if other is None or not write_up.is_verified(other := self._tidied(other)):
+                continue
+            intents = (
+                s.candidate.intent for s in other.edits if _is_same_choice(chosen, s.cause, s.candidate)
+            )
+            if (intent := next(intents, "")) and not any(
+                computes_the_same(k.trace, other.trace) for k in known
+            ):
+                known.append(other)
+                yield Alternative(
+                    write_up.remedies_of(other), write_up.edits_of(other.trace.program), f"If {intent}."
+                )
 
-    def _explained(self) -> list[str]:
-        return list(dict.fromkeys(self._rejections.values()))[:_MOST_REJECTIONS]
+    def _explained(self, best: Attempt | None = None) -> list[str]:
+        """Tempting edits that lost, unless the same remedy won in another place."""
+        won = {(step.cause.identity, step.candidate.remedy) for step in (best.steps if best else ())}
+        return list(dict.fromkeys(text for key, text in self._rejections.items() if key not in won))[
+            :_MOST_REJECTIONS
+        ]
 
-    def _about_retaining(self, best: Attempt) -> Iterator[str]:
+    def _about_retaining(self, best: Attempt) -> list[str]:
         """What happened when torch's own advice was followed."""
-        fault = self._start.trace.fault
-        if (
-            not isinstance(fault, BackwardFault)
-            or fault.raised != "second-backward"
-            or "retain" in remedies_of(best)
-        ):
-            return
-        baseline = self._judge.baseline(
-            self._start.reference, best.groundwork + best.steps[0][1].preparations
+        if not self._start.trace.needed_freed_graph or "retain" in write_up.remedies_of(best):
+            return []
+        focus = Focus(retain_all=True, enough_passes=_RETAINED_PASSES, stop_at_fault=True)
+        preparations = (
+            best.preparations if leftovers.is_older(self._start.outcome) else self._start.preparations
         )
-        if isinstance(baseline.fault, BackwardFault) and baseline.fault.raised != "second-backward":
-            where = f"iteration {baseline.fault.at.iteration}" + (
-                f" of run {baseline.runs}" if baseline.runs > 1 else ""
-            )
-            outcome = (
-                "fails with an in-place error" if baseline.fault.raised else "runs on with an outdated graph"
-            )
-            yield f"`retain_graph=True` does not help: tried, it {outcome} in {where}."
-        elif any(p.follows for p in baseline.passes):
-            yield "`retain_graph=True` runs, but spends time and memory on a graph that is not needed again."
+        return write_up.about_retaining(self._trials.trace(self._start.trace.program, preparations, focus))
 
     def _hidden(self, best: Attempt) -> list[Cause]:
         known = list(self._start.outcome.causes)
-        hidden = []
-        for position, (cause, _) in enumerate(best.steps):
-            follows_retain = any(candidate.remedy == "retain" for _, candidate in best.steps[:position])
-            if not follows_retain and all(cause.identity.isdisjoint(other.identity) for other in known):
+        before_retain = itertools.takewhile(lambda step: step.candidate.remedy != "retain", best.steps)
+        steps = best.steps[: len(list(before_retain)) + 1]
+        for cause in (*(step.cause for step in steps), *best.outcome.causes):
+            if all(cause.identity.isdisjoint(other.identity) for other in known):
                 known.append(cause)
-                hidden.append(cause)
-        return hidden
-
-    def _unverified(self) -> Found:
-        furthest, known = self._furthest, self._start.outcome.causes
-        if not furthest.steps or furthest.trace.fault:
-            ran_out = "" if self._has_time() else " in the time allowed (`--budget` gives more)"
-            advice: tuple[str, ...] = (f"No edit could be verified{ran_out}.", *map(ranking.in_words, known))
-            return Found(None, (), (*advice, *self._explained()))
-        leaks = furthest.outcome.causes
-        hidden = [leak for leak in leaks if all(leak.identity.isdisjoint(other.identity) for other in known)]
-        advice = (*map(ranking.in_words, leaks), *self._explained())
-        return Found(
-            repair_of(furthest, self._start.trace, self._judge.trained),
-            [*self._hidden(furthest), *hidden],
-            advice,
-        )
+        return known[len(self._start.outcome.causes) :]
 
 
-def _is_same_choice(cause: Cause, chosen: Candidate, found: Cause, candidate: Candidate) -> bool:
+def _in_words(cause: Cause) -> str:
+    return cause.advice or kind_of(cause).in_words.format(subject(cause))
+
+
+def _if_as_good(result: Attempt | Failed, best: Attempt) -> Attempt | None:
+    is_clean = isinstance(result, Attempt) and not result.outcome.causes
+    return (
+        result
+        if isinstance(result, Attempt) and is_clean and type(result.verdict) is type(best.verdict)
+        else None
+    )
+
+
+def _is_same_choice(chosen: Step, cause: Cause, candidate: Candidate) -> bool:
     """Passes that share a graph are retained, or differentiated, all alike."""
-    return not found.identity.isdisjoint(cause.identity) or chosen.remedy == candidate.remedy == "retain"
+    is_same_tensor = not cause.identity.isdisjoint(chosen.cause.identity)
+    return is_same_tensor or chosen.candidate.remedy == candidate.remedy == "retain"
 
 
-def _chooses_otherwise(cause: Cause, chosen: Candidate, found: Cause, candidate: Candidate) -> bool:
-    return not _is_same_choice(cause, chosen, found, candidate) or candidate.intent not in ("", chosen.intent)
+def _chooses_otherwise(chosen: Step, cause: Cause, candidate: Candidate) -> bool:
+    return not _is_same_choice(chosen, cause, candidate) or candidate.intent not in (
+        "",
+        chosen.candidate.intent,
+    )
 
 
 def _progress_made(attempt: Attempt) -> tuple[bool, int]:

@@ -2,57 +2,144 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
+from autograd_magic.diagnose import wording
 from autograd_magic.diagnose.graph import GraphBuilder
-from autograd_magic.repair import verify
-from autograd_magic.repair.detach import subject
-from autograd_magic.repair.judge import Attempt
+from autograd_magic.program.program import Program
+from autograd_magic.repair.edit.apply import undone
+from autograd_magic.repair.remedies.candidate import subject
+from autograd_magic.repair.remedies.slots import existing_slots
 from autograd_magic.repair.rerun import cells_to_rerun
-from autograd_magic.repair.slots import existing_slots
 from autograd_magic.report import NOT_RUN_AGAIN, RELOAD, Edit, Remedy, Repair
-from autograd_magic.trace.records import Trace
+from autograd_magic.trace.records import BackwardFault, Trace
+from autograd_magic.verify import routes
+from autograd_magic.verify.judge import Attempt
+from autograd_magic.verify.verdict import Passed, Unknown
+
+_LONGEST_ERROR = 120
 
 
-def repair_of(attempt: Attempt, original: Trace, trained: set[str]) -> Repair:
+def repair_of(attempt: Attempt, original: Trace, trained: Set[str]) -> Repair:
     trace = attempt.trace
-    evidence = verify.evidence(trace, attempt.sameness, trained) + "."
-    if leaks := attempt.outcome.causes:
-        evidence = f"It runs with no error, but {subject(leaks[0])} still leaks."
-    verified = not leaks and gets_through(trace)
-    if (failure := trace.failure) and failure.statement:
-        error = type(failure.error).__name__
-        evidence += (
-            f" Run {failure.run} then stopped at {failure.statement.place}, with an unrelated {error}."
-        )
-    if attempt.preparations:
-        evidence += NOT_RUN_AGAIN
-    edited = [source.original for source in trace.program.sources if source.previous]
+    edits = edits_of(trace.program)
+    edited = [source.original for source in trace.program.sources if source.text != source.original.text]
     spent = {
         slot.path[0].text
-        for cause, c in attempt.steps
-        if not c.heals
-        for slot in existing_slots(cause, original)
+        for step in attempt.steps
+        if not step.candidate.heals
+        for slot in existing_slots(step.cause, original)
     }
-    effects = list(dict.fromkeys(candidate.effect for _, candidate in attempt.steps))
+    effects = list(dict.fromkeys(step.candidate.effect for step in attempt.edits))
     if any(source.module for source in edited):
         effects.append(RELOAD)
-    rerun = tuple(cell.origin for cell in cells_to_rerun(original.program, edited, spent))
-    graph = GraphBuilder(trace, ()).build()
     return Repair(
-        remedies_of(attempt), edits_of(attempt), verified, evidence, (), tuple(effects), rerun, graph
+        remedies_of(attempt),
+        edits,
+        is_verified(attempt),
+        _evidence(attempt, trained),
+        effects=tuple(effects),
+        rerun=tuple(cell.origin for cell in cells_to_rerun(original.program, edited, spent)),
+        graph=GraphBuilder(trace, ()).build(),
+        essential=_essential(attempt),
     )
 
 
-def gets_through(trace: Trace) -> bool:
-    """At least once, or as far as our own cuts let it."""
-    return trace.failure is None or trace.failure.run > 1 or bool(trace.cuts)
+def is_verified(attempt: Attempt) -> bool:
+    """It matched its reference, has no finding left, and got through the cell as far as our cuts let it."""
+    trace = attempt.trace
+    gets_through = trace.failure is None or trace.failure.run > 1 or bool(trace.cuts)
+    return isinstance(attempt.verdict, Passed) and not attempt.outcome.causes and gets_through
 
 
 def remedies_of(attempt: Attempt) -> tuple[Remedy, ...]:
-    return tuple(dict.fromkeys(candidate.remedy for _, candidate in attempt.steps))
+    return tuple(dict.fromkeys(step.candidate.remedy for step in attempt.edits))
 
 
-def edits_of(attempt: Attempt) -> tuple[Edit, ...]:
-    edited = (source for source in attempt.trace.program.sources if source.previous)
+def edits_of(program: Program) -> tuple[Edit, ...]:
+    edited = (source for source in program.sources if source.text != source.original.text)
     return tuple(
         Edit(s.origin.cell, s.origin.cell_id, s.origin.file, s.original.text, s.text) for s in edited
     )
+
+
+def _essential(attempt: Attempt) -> tuple[Edit, ...]:
+    """The edits that stop an error, if there are others too, which only stop a leak."""
+    optional = [
+        s
+        for s in attempt.edits
+        if s.cause.finding.severity == "warning" and s.candidate.remedy != "drop-retain"
+    ]
+    if (
+        not optional
+        or not any(step.cause.finding.severity == "error" for step in attempt.edits)
+        or attempt.edits != list(attempt.steps)
+    ):
+        return ()
+    program: Program | None = attempt.trace.program
+    for step in reversed(optional):
+        program = program and step.programs and undone(program, *step.programs)
+    return edits_of(program) if program else ()
+
+
+def _evidence(attempt: Attempt, trained: Set[str]) -> str:
+    trace, verdict = attempt.trace, attempt.verdict
+    if leaks := attempt.outcome.causes:
+        sentences = [f"It runs with no error, but {subject(leaks[0])} still leaks."]
+    elif isinstance(verdict, Unknown):
+        sentences = [f"It runs with no finding, but could not be compared: {verdict.reason}."]
+    else:
+        sentences = [_agreement(verdict, attempt), _health(trace, trained)]
+    if (failure := trace.failure) and failure.statement:
+        error = type(failure.error).__name__
+        sentences.append(
+            f"Run {failure.run} then stopped at {failure.statement.place}, with an unrelated {error}."
+        )
+    return " ".join(sentences) + (NOT_RUN_AGAIN if attempt.set_up else "")
+
+
+def _agreement(verdict: Passed, attempt: Attempt) -> str:
+    compared = [wording.count(verdict.losses, "loss")]
+    compared.append(wording.count(verdict.updates, "update") if verdict.updates else "the gradients")
+    if verdict.state:
+        compared.append(
+            "the final state" if all(m.keeps_values for m in attempt.meanings) else "the final weights"
+        )
+    ways = " and ".join(dict.fromkeys(meaning.words for meaning in attempt.meanings if meaning.words))
+    reference = f"the original run {ways}" if ways else "the original's"
+    beyond = " Beyond that, rounding alone tells two runs apart." if verdict.until_rounding else ""
+    return f"{', '.join(compared[:-1])} and {compared[-1]} match {reference}.{beyond}"
+
+
+def _health(trace: Trace, trained: Set[str]) -> str:
+    parts = [f"No finding in {wording.count(trace.runs, 'run')}"]
+    if learning := routes.reached_in(trace.passes) & trained:
+        parts.append(
+            f"{len(learning & routes.learning_in(trace)):,} of "
+            f"{wording.count(len(learning), 'parameter')} still learn{'s' * (len(learning) == 1)}"
+        )
+    sizes = [p.nodes for p in trace.passes if p.moment.calls == trace.passes[-1].moment.calls]
+    steady = len(set(sizes[-3:])) == 1
+    parts.append(
+        f"graph {'steady at' if steady else 'never over'} "
+        f"{wording.count(sizes[-1] if steady else max(sizes), 'node')}"
+    )
+    return ", ".join(parts) + "."
+
+
+def about_retaining(retained: Trace) -> list[str]:
+    """What a run with `retain_graph=True` everywhere showed."""
+    fault = retained.fault
+    if isinstance(fault, BackwardFault) and fault.raised != "second-backward":
+        where = f"iteration {fault.at.iteration}" + (f" of run {retained.runs}" if retained.runs > 1 else "")
+        outcome = "fails with an in-place error" if fault.raised else "runs on with an outdated graph"
+        return [f"`retain_graph=True` does not help: tried, it {outcome} in {where}."]
+    if any(p.follows for p in retained.passes):
+        return ["`retain_graph=True` runs, but spends time and memory on a graph that is not needed again."]
+    return []
+
+
+def own_failure(consequence: str, error: Exception) -> str:
+    reason = str(error).partition("\n")[0][:_LONGEST_ERROR].replace("`", "'")
+    error_text = ": ".join(filter(None, [type(error).__name__, reason]))
+    return f"{consequence}: autograd-magic itself failed ({error_text})."

@@ -23,6 +23,8 @@ clock: Callable[[], int] = torch.autograd._get_sequence_nr  # type: ignore[attr-
 # The clock's reading when a node was made. Meaningless for `AccumulateGrad`.
 birth: Callable[[Node], int] = operator.methodcaller("_sequence_nr")
 
+MODULE_CALL = torch.nn.Module._call_impl.__code__
+
 EDGES_KEY = "autograd_magic.edges"
 SECOND_BACKWARD = "Trying to backward through the graph a second time"
 _MODIFIED = "has been modified by an inplace operation"
@@ -242,6 +244,10 @@ def saved_tensors(node: Node) -> Iterator[torch.Tensor]:
         for entry in raw if isinstance(raw, tuple) else (raw,):
             if entry is not None and isinstance(data := entry.data, torch.Tensor):
                 yield data
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None
 
 
 def is_parameter_or_its_view(tensor: torch.Tensor) -> bool:

@@ -11,8 +11,10 @@ import torch
 
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError, Node
+from autograd_magic.trace.guide import Guide
 from autograd_magic.trace.leaves import Leaves
-from autograd_magic.trace.records import BackwardFault, Moment, Operation, Pass, Scan, Trace
+from autograd_magic.trace.readings import Readings
+from autograd_magic.trace.records import BackwardFault, Moment, Operation, Pass, Scan, Trace, Write
 from autograd_magic.trace.routine import Routine
 from autograd_magic.trace.timeline import Timeline
 from autograd_magic.trace.walk import Mark, Walk, stale_nodes, walk
@@ -22,8 +24,7 @@ _DETAILED_ITERATIONS = 4  # at each line; later ones only at powers of two
 _DETAILED_LOOP_ENTRIES = 4
 _DRAWN_ITERATIONS = 3
 _MOST_DRAWN_NODES = 5000
-_COMPARED_PASSES = 12
-_MOST_LOSSES = 256  # recorded one by one, while no update has come
+_MOST_PASSES_TO_AN_UPDATE = 256
 
 
 class StopTrace(BaseException):
@@ -37,7 +38,9 @@ class Focus:
     retain_all: bool = False  # as if every pass had `retain_graph=True`
     enough_passes: int | None = None  # stop there, or soon after the first update
     stop_at_fault: bool = False
-    gradients: bool = False  # record the first few, to compare
+    readings: bool = False  # take them, to compare it with another
+    flow: bool = False
+    guide: Guide | None = None
     every_pass: bool = False  # walk even the routine ones
     log_writes: bool = False
     thorough_passes: frozenset[int] = frozenset()  # look in every container there; -1 is the start
@@ -53,7 +56,9 @@ class BackwardWatch:
         focus: Focus,
         scan: Callable[[bool], Scan],
         writes: WriteLog | None,
+        readings: Readings | None,
     ) -> None:
+        self._readings = readings
         self.updates = 0  # occasions on which a leaf was seen to have changed
         self._protects_all = self._may_skip = False
         self._routine = Routine()
@@ -74,7 +79,9 @@ class BackwardWatch:
         self._protects_all = any(node >= graph.clock() for node in start.by_node)
         # A pass that is not walked could free a graph from an earlier cell.
         nothing_to_free = start.complete and all(holding.spent for holding in start.holdings.values())
-        self._may_skip = nothing_to_free and not (self._focus.every_pass or self._focus.retain_all)
+        self._may_skip = nothing_to_free and not (
+            self._focus.every_pass or self._focus.retain_all or self._readings
+        )
 
     def look_for_update(self) -> None:
         with graph.unobserved():
@@ -84,7 +91,9 @@ class BackwardWatch:
         """`observe` asks for the leaves to be read even if this pass is not recorded in detail."""
         trace = self._trace
         enough = self._focus.enough_passes
-        if enough and len(trace.passes) >= (enough if self.updates or trace.updates else _MOST_LOSSES):
+        if enough and len(trace.passes) >= (
+            enough if self.updates or trace.updates else _MOST_PASSES_TO_AN_UPDATE
+        ):
             raise StopTrace
         record = self._begin(call)
         is_detailed = self._is_detailed(record)
@@ -118,12 +127,13 @@ class BackwardWatch:
             stale = stale_nodes(found, self._is_outdated) if found.reused and not trace.fault else {}
             if is_detailed:
                 self._describe(record, found)
-            if is_detailed or (not trace.updates and record.index < _MOST_LOSSES):
-                record.loss = self._loss(call)
+            overwritten = self._writes.overwritten(found.nodes) if self._writes else {}
             # An earlier cell's graph must outlast the check, so its freeing is only booked.
             if not retain and not self._focus.for_real and self._reaches_earlier_graph(record, found):
                 self._kept.add(record.index)
                 retain = True
+        if self._readings:
+            self._readings.note_losses(call.roots)
         try:
             self._refuse_if_booked_as_freed(found)
             result = call.run(retain)
@@ -131,14 +141,16 @@ class BackwardWatch:
             if kind := graph.graph_error(error):
                 self._record_fault(record, found, stale, kind)
             raise
-        if stale:
-            self._record_fault(record, found, stale, None)
+        if stale or overwritten:
+            self._record_fault(record, found, stale, None, overwritten)
             if self._focus.stop_at_fault:
                 raise StopTrace
-        is_compared = record.index < _COMPARED_PASSES or record.iteration == _DRAWN_ITERATIONS
-        if is_detailed and is_compared and self._focus.gradients:
-            with graph.unobserved():
-                record.gradients = self._leaves.gradients(found.leaves if call.accumulates else ())
+        if self._readings and call.accumulates:
+            self._readings.note_gradients(found.leaves)
+        elif self._readings:
+            self._readings.note_derivatives(result)
+        if self._focus.guide and record.outer is None:
+            self._focus.guide.after_pass(record, found.leaves)
         return result
 
     def _begin(self, call: EngineCall) -> Pass:
@@ -191,21 +203,11 @@ class BackwardWatch:
         # Within an iteration the forward pass is as new as it can be. Only a saved value can be wrong.
         return graph.storage_id(leaf) in map(graph.storage_id, graph.saved_tensors(node))
 
-    def _loss(self, call: EngineCall) -> float | None:
-        """For a tensor of several elements, a number that stands for it."""
-        root = call.roots[0]
-        value = (
-            self._leaves.fingerprint(root)
-            if len(call.roots) == 1 and isinstance(root, torch.Tensor)
-            else None
-        )
-        if value is None:
-            return None
-        return float(root.item()) if root.numel() == 1 and not root.is_complex() else sum(value)
-
     def _describe(self, record: Pass, found: Walk) -> None:
         record.scan = self._scan(record.index in self._focus.thorough_passes)
         record.leaves = frozenset(map(self._leaves.of, found.leaves))
+        if self._readings and record.iteration == 1:
+            self._readings.note_precision(found.nodes[:_MOST_DRAWN_NODES])
         if record.iteration <= _DRAWN_ITERATIONS and record.nodes <= _MOST_DRAWN_NODES:
             self._copy_graph(record, found)
 
@@ -228,7 +230,12 @@ class BackwardWatch:
                     )
 
     def _record_fault(
-        self, record: Pass, found: Walk, stale: dict[Node, torch.Tensor], error: GraphError | None
+        self,
+        record: Pass,
+        found: Walk,
+        stale: dict[Node, torch.Tensor],
+        error: GraphError | None,
+        overwritten: dict[Node, tuple[int, Write]] | None = None,
     ) -> None:
         if self._trace.fault:
             self._trace.later_error = self._trace.later_error or record
@@ -240,6 +247,8 @@ class BackwardWatch:
             for node, leaf in stale.items():
                 operations[node].stale = True
                 operations[node].modified_storage = None if error else graph.storage_id(leaf)
+            for node, (storage, write) in (overwritten or {}).items():
+                operations[node].modified_storage, operations[node].write = storage, write
             if error is GraphError.SECOND_BACKWARD:
                 self._find_freed(found, operations)
             elif error:

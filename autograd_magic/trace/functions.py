@@ -8,6 +8,7 @@ import contextlib
 import gc
 import importlib.abc
 import importlib.machinery
+import re
 import sys
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,8 +45,13 @@ def _definitions(source: Source, codes: Iterable[CodeType], offset: int) -> dict
 
 def _behaviour(code: CodeType) -> tuple[Any, ...]:
     """What a function does, apart from where it stands."""
-    constants = [_behaviour(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
+    constants = [_behaviour(c) if isinstance(c, CodeType) else repr(_unpadded(c)) for c in code.co_consts]
     return code.co_name, code.co_code, code.co_names, code.co_varnames, code.co_freevars, *constants
+
+
+def _unpadded(constant: object) -> object:
+    """IPython empties lines of spaces before it compiles a cell, also inside strings."""
+    return re.sub(r"(?m)^[ \t]+$", "", constant) if isinstance(constant, str) else constant
 
 
 def _twins(source: Source, future_flags: int, behaviour: tuple[Any, ...]) -> list[Statement]:
@@ -98,7 +104,8 @@ def find_definitions(program: Program, namespaces: Sequence[dict[str, Any]]) -> 
 class ProbedProgram:
     """A program compiled for one timeline."""
 
-    def __init__(self, program: Program, timeline: Timeline, future_flags: int) -> None:
+    def __init__(self, program: Program, timeline: Timeline, future_flags: int, values: bool) -> None:
+        self._values = values
         self.scopes: dict[int, Statement] = {}  # by id of the code that a frame runs
         self.imported: list[Source] = []  # modules that were not part of the program
         self._timeline = timeline
@@ -110,7 +117,9 @@ class ProbedProgram:
     def code(self, source: Source) -> list[CodeType]:
         if source not in self._codes:
             self._timeline.register(source)
-            self._codes[source] = codes = probed_code(source, self._timeline, self._future_flags)
+            self._codes[source] = codes = probed_code(
+                source, self._timeline, self._future_flags, self._values
+            )
             for code, statement in _definitions(source, codes, source.line_offset).items():
                 self.scopes[id(code)] = statement
                 self._functions[statement.id] = code

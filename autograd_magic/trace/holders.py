@@ -111,7 +111,7 @@ class TensorFinder:
             (torch.nn.Module, _network_members),
             (
                 torch.optim.Optimizer,
-                lambda value: [("attribute", "param_groups", _dict_of(value).get("param_groups"))],
+                lambda value: [("attribute", "param_groups", dict_of(value).get("param_groups"))],
             ),
             (dict, self._entries),
             (list, functools.partial(self._items, list)),
@@ -165,7 +165,7 @@ class TensorFinder:
         ]
 
     def _module_members(self, module: ModuleType) -> Children:
-        return _public(_dict_of(module)) if is_user_module(module) else ()
+        return _public(dict_of(module)) if is_user_module(module) else ()
 
     def _class_members(self, kind: type) -> Children:
         module = kind.__module__
@@ -184,7 +184,7 @@ class TensorFinder:
         return path
 
 
-def _dict_of(value: Any) -> Mapping[str, Any]:
+def dict_of(value: Any) -> Mapping[str, Any]:
     try:
         found = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
@@ -201,7 +201,7 @@ def _public(members: Mapping[str, Any]) -> Children:
 
 
 def _attributes(value: Any) -> Children:
-    found = [("attribute", name, item) for name, item in list(_dict_of(value).items())]
+    found = [("attribute", name, item) for name, item in list(dict_of(value).items())]
     for kind in type(value).__mro__:
         if "__slots__" in vars(kind):
             for name, slot in vars(kind).items():
@@ -251,7 +251,7 @@ def _generator_locals(generator: GeneratorType[Any, Any, Any]) -> Children:
 
 def _cached_values(cache: Any) -> Children:
     """`lru_cache` shows its entries only to the garbage collector."""
-    name, own = getattr(cache, "__name__", "cache"), _dict_of(cache)
+    name, own = getattr(cache, "__name__", "cache"), dict_of(cache)
     parts = [part for part in gc.get_referents(cache) if part is not own and not callable(part)]
     values = (value for part in parts for value in (part.values() if type(part) is dict else [part]))
     return [("cache", name, value) for value in values]
@@ -272,7 +272,7 @@ def _step(route: Route) -> Step:
     elif kind == "cache":
         text = code = "[...]"
     form, base = _form(value)
-    size = base.__len__(value) if base else len(_dict_of(value)) if form == "frozen" else 0
+    size = base.__len__(value) if base else len(dict_of(value)) if form == "frozen" else 0
     bounded = kind == "cache" or (form == "deque" and value.maxlen is not None)
     return Step(kind, text, code, name, id(value), type(value), form, size, bounded)  # type: ignore[arg-type]
 

@@ -71,12 +71,6 @@ class Leaves:
     def changed_since(self, tensor: torch.Tensor, index: int) -> bool:
         return self._entry(tensor).changed_after >= index
 
-    def gradients(self, tensors: Iterable[torch.Tensor]) -> dict[str, Fingerprint]:
-        """Of the named ones that have a gradient."""
-        named = ((self.of(tensor).name, tensor.grad) for tensor in tensors if tensor.is_leaf)
-        prints = ((name, self.fingerprint(grad)) for name, grad in named if name and grad is not None)
-        return {name: value for name, value in prints if value}
-
     def fingerprint(self, tensor: torch.Tensor) -> Fingerprint | None:
         """None where the values cannot be read, as on the meta device."""
         try:
@@ -88,5 +82,5 @@ class Leaves:
             values = values.reshape(-1)
             values = values[:: values.numel() // _MOST_SAMPLED + 1].cpu().double().nan_to_num(math.pi)
             return values.norm().item(), values.dot(self._weights[: values.numel()]).item()
-        except (RuntimeError, NotImplementedError, TypeError):
+        except (RuntimeError, NotImplementedError, TypeError, ValueError):
             return None

@@ -20,22 +20,28 @@ _PLACEHOLDER = "\0autograd_magic timeline"
 # These read a function's bytecode, and would choke on a probe.
 _COMPILING_DECORATORS = frozenset({"jit", "njit", "vectorize", "guvectorize", "cfunc", "stencil"})
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_VALUES = (*syntax.REFERENCES, ast.Call, ast.BinOp, ast.UnaryOp, ast.IfExp, ast.ListComp, ast.DictComp)
 _PLAIN_CALLS = frozenset({"int", "float", "str", "len", "abs", "item", "detach", "clone", "to", "numel"})
-_compiled: weakref.WeakKeyDictionary[Source, dict[int, list[CodeType]]] = weakref.WeakKeyDictionary()
+_compiled: weakref.WeakKeyDictionary[Source, dict[tuple[int, bool], list[CodeType]]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def probed_code(source: Source, timeline: object, future_flags: int) -> list[CodeType]:
-    """One code object for each top-level statement of a cell, or one for a whole module."""
-    by_flags = _compiled.setdefault(source, {})
-    if future_flags not in by_flags:
+def probed_code(source: Source, timeline: object, future_flags: int, values: bool) -> list[CodeType]:
+    """One code object for each top-level statement of a cell, or one for a whole module.
+
+    With `values`, the timeline also sees what each expression gives.
+    """
+    by_flags, flags = _compiled.setdefault(source, {}), (future_flags, values)
+    if flags not in by_flags:
         try:
-            by_flags[future_flags] = compile_groups(source, _Prober(source).groups, future_flags)
+            by_flags[flags] = compile_groups(source, _Prober(source, values).groups, future_flags)
         except SyntaxError:  # probes add blocks, and Python limits their nesting
             plain = [[node] for node in ast.parse(source.python).body]
-            by_flags[future_flags] = compile_groups(source, plain, future_flags)
+            by_flags[flags] = compile_groups(source, plain, future_flags)
     else:
         register_lines(source)
-    return [_bind(code, timeline) for code in by_flags[future_flags]]
+    return [_bind(code, timeline) for code in by_flags[flags]]
 
 
 def _bind(code: CodeType, timeline: object) -> CodeType:
@@ -88,7 +94,8 @@ def _bracketed(body: list[ast.stmt], enter: ast.stmt, at: ast.stmt) -> list[ast.
 
 
 class _Prober:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, values: bool) -> None:
+        self._values = values
         self._statements = iter(source.statements)
         self._is_generator = functools.cache(_is_generator)
         self.groups = [self._probed(node) for node in ast.parse(source.python).body]
@@ -97,6 +104,8 @@ class _Prober:
         """Visits in reading order, in step with `source.statements`."""
         statement = next(self._statements)
         probed = is_probed(statement)
+        if probed and not statement.name and self._values:
+            _ValueProber(statement, node).generic_visit(node)
         if probed and not statement.name and _has_expression_to_probe(statement):
             _ExpressionProber(statement).generic_visit(node)
         for block in blocks_of(node):
@@ -131,6 +140,28 @@ def _has_expression_to_probe(statement: Statement) -> bool:
     node = statement.node
     lines = statement.source.python_lines[node.lineno - 1 : node.end_lineno]
     return any("for" in line or "get_ipython" in line for line in lines)
+
+
+class _ValueProber(ast.NodeTransformer):
+    """Shows the timeline each value that may be or hold a tensor."""
+
+    def __init__(self, statement: Statement, copy: ast.stmt) -> None:
+        self._serial = statement.serial
+        expressions = syntax.expressions_of(copy)
+        self._indices = {node: index for index, node in enumerate(expressions)}
+        self._callees = {node.func for node in expressions if isinstance(node, ast.Call)}
+        self._annotation = getattr(copy, "annotation", None)
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, (ast.stmt, ast.excepthandler, ast.match_case)) or node is self._annotation:
+            return node
+        if shell_call(node):
+            return node
+        self.generic_visit(node)
+        is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+        if isinstance(node, _VALUES) and is_read and node in self._indices and node not in self._callees:
+            return _call("saw", node, self._serial, self._indices[node], node)
+        return node
 
 
 class _ExpressionProber(ast.NodeTransformer):

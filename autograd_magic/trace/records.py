@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
+from autograd_magic.report import Place
 from autograd_magic.trace import paths
+from autograd_magic.trace.flow import Flow
 from autograd_magic.trace.paths import Path
 
 Scope = Statement | None  # a `def`, or None for the notebook's globals
 Fingerprint = tuple[float, float]  # a tensor's norm and a fixed projection of it
 CutKey = tuple[int, str, int]  # run, id of the loop, how often it had been entered
+ReadingKind = Literal["loss", "gradient", "update", "state"]
 
 
 class Turn(NamedTuple):
@@ -32,6 +35,11 @@ class Moment:
     run: int
     calls: tuple[Statement, ...]  # outermost first
     turns: tuple[Turn, ...]  # outermost first
+
+    @cached_property
+    def places(self) -> tuple[Place, ...]:
+        """Its calls, as every edit of the program knows them."""
+        return tuple(call.place for call in self.calls)
 
     def same_iteration(self, other: Moment) -> bool:
         """Has no loop around both moved on?"""
@@ -62,7 +70,7 @@ class Held:
     node: int | None  # birth of its `grad_fn`
     leaf: Leaf | None
     retains_grad: bool = False
-    value: Fingerprint | None = None  # at the end of a run, for one that was written in place
+    value: Fingerprint | None = None  # at the end of a run that is to be compared
 
     @cached_property
     def name(self) -> str:
@@ -118,6 +126,12 @@ class Scan:
         return found
 
     @cached_property
+    def optimizer_keys(self) -> set[str]:
+        """The names on the way to an optimizer that say so: `opt`, or `optimizers` for a list of them."""
+        ends = ((held.path, end) for held in self.held if held.leaf for end in range(1, len(held.path)))
+        return {paths.keys_in(path[:end])[-1] for path, end in ends if path[end].key == "param_groups"}
+
+    @cached_property
     def by_name(self) -> dict[str, Held]:
         return {held.name: held for held in reversed(self.held)}
 
@@ -138,12 +152,21 @@ class Operation:
     write: Write | None = None
 
 
+class Layer(NamedTuple):
+    """A module, as a part of the outermost one that was running."""
+
+    network: int  # id of that one
+    name: str  # as `named_modules` gives it
+    class_name: str
+
+
 @dataclass(frozen=True)
 class Write:
     """An in-place write."""
 
     moment: Moment
     by_optimizer: bool
+    layer: Layer | None = None  # the innermost that was running
 
 
 @dataclass(eq=False)
@@ -164,8 +187,6 @@ class Pass:
     follows: Pass | None = None  # a pass whose nodes it executed again
     scan: Scan | None = None
     leaves: frozenset[Leaf] | None = None
-    loss: float | None = None
-    gradients: dict[str, Fingerprint] | None = None  # what the leaves held afterwards
     operations: list[Operation] | None = None  # the roots first
     root_count: int = 1
 
@@ -192,7 +213,17 @@ class Update:
     moment: Moment
     passes: int  # how many came before it
     leaves: frozenset[Leaf]
-    gradients: dict[str, Fingerprint] | None  # what it consumed; for the first few
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The numbers of one loss, gradient, update or final state, to compare with another run's."""
+
+    kind: ReadingKind
+    passes: int  # that had begun
+    cuts: int  # that came before it
+    values: Mapping[Hashable, Fingerprint]  # by name or position
+    leaves: dict[Hashable, Leaf] = field(default_factory=dict)  # at the positions of an update
 
 
 @dataclass(frozen=True)
@@ -251,6 +282,15 @@ class Trace:
     births: dict[int, Moment] = field(default_factory=dict)  # of the nodes that scans met
     imported: tuple[Source, ...] = ()  # the user's modules that the cell was the first to import
     output: str = ""
+    flow: Flow = field(default_factory=Flow)  # empty unless it was asked for
+    readings: list[Reading] = field(default_factory=list)  # likewise
+    rounding: float = 0.0  # epsilon of the lowest precision in its graphs, where readings are taken
+    thorough_passes: frozenset[int] = frozenset()  # at which every container was searched
+    is_whole: bool = False  # each run got to its end
+
+    @property
+    def needed_freed_graph(self) -> bool:
+        return isinstance(self.fault, BackwardFault) and self.fault.raised == "second-backward"
 
     @property
     def start(self) -> Scan:

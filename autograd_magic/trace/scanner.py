@@ -44,7 +44,9 @@ class Scanner:
         modules: Sequence[ModuleType],
         scope_of: Callable[[FrameType], Statement | None],
         leaves: Leaves,
+        loop_variables: frozenset[str] = frozenset(),
     ) -> None:
+        self._loop_variables = loop_variables
         self._namespace = namespace
         self._hidden = {name: namespace.get(name) for name in hidden}  # until the cell rebinds one
         self._modules = modules
@@ -62,6 +64,7 @@ class Scanner:
         updates: int,
         *,
         thorough: bool = False,
+        with_values: bool = False,
         frames: Sequence[FrameType] = (),
     ) -> Scan:
         """`frames` are to be searched besides those on the stack."""
@@ -73,9 +76,9 @@ class Scanner:
         held: list[Held] = []
         tops: dict[str, list[Node]] = {}
         with graph.unobserved():
-            for scope, path, tensor in self._tensors(finder, running):
+            for scope, path, tensor in self._tensors(finder, running, moment):
                 node = grad_fn_of(tensor)
-                held.append(record := self._record(path, scope, tensor, node, occasion == "end"))
+                held.append(record := self._record(path, scope, tensor, node, with_values))
                 if node is not None:
                     tops.setdefault(record.pattern, []).append(node)
             _name_leaves(held)
@@ -100,11 +103,14 @@ class Scanner:
         )
 
     def _tensors(
-        self, finder: TensorFinder, running: list[tuple[Statement, dict[str, Any]]]
+        self, finder: TensorFinder, running: list[tuple[Statement, dict[str, Any]]], moment: Moment
     ) -> Iterator[tuple[Scope, Path, torch.Tensor]]:
         visible = [item for item in list(self._namespace.items()) if self._is_visible(*item)]
-        for path, tensor in finder.search(visible):
-            yield None, path, tensor
+        # What a finished loop left in its variable has a better name, which a new kernel knows too.
+        left = self._loop_variables.difference(*(turn.loop.stored_keys for turn in moment.turns))
+        for is_left in (False, True):
+            for path, tensor in finder.search(item for item in visible if (item[0] in left) is is_left):
+                yield None, path, tensor
         for path, tensor in finder.search([(module.__name__, module) for module in self._modules], "module"):
             yield None, path, tensor
         for scope, variables in running:
@@ -129,7 +135,7 @@ class Scanner:
         return name not in self._hidden or self._hidden[name] is not value
 
     def _record(
-        self, path: Path, scope: Scope, tensor: torch.Tensor, node: Node | None, at_end: bool
+        self, path: Path, scope: Scope, tensor: torch.Tensor, node: Node | None, with_value: bool
     ) -> Held:
         leaf = self._leaves.of(tensor) if node is None and tensor.requires_grad else None
         return Held(
@@ -143,9 +149,7 @@ class Scanner:
             None if node is None else graph.birth(node),
             leaf,
             node is not None and tensor.retains_grad,
-            self._leaves.fingerprint(tensor)
-            if at_end and node is not None and graph.version(tensor)
-            else None,
+            self._leaves.fingerprint(tensor) if with_value else None,
         )
 
     def _holdings(self, tops: dict[str, list[Node]]) -> dict[str, Holding]:

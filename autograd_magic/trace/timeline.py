@@ -237,6 +237,10 @@ class Timeline:
             if not self._may_continue(loop):
                 return
 
+    def saw(self, serial: int, index: int, value: Any) -> Any:
+        """Passes on the value of a statement's expression."""
+        return value
+
     def allows_shell(self, serial: int) -> bool:
         statement = self.statements.get(serial)
         if statement is None or self._allow_shell:

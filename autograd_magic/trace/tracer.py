@@ -11,7 +11,7 @@ import traceback
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, Literal
 
 import torch
@@ -24,15 +24,17 @@ from autograd_magic.torch_api.graph import EngineCall, GraphError
 from autograd_magic.trace.backward import BackwardWatch, Focus, StopTrace
 from autograd_magic.trace.event_loop import tasks_cancelled
 from autograd_magic.trace.execute import captured_output, ends_script, execute
+from autograd_magic.trace.following import FollowingTimeline
 from autograd_magic.trace.functions import ProbedProgram
+from autograd_magic.trace.guide import Stage
 from autograd_magic.trace.leaves import Leaves
+from autograd_magic.trace.readings import Readings
 from autograd_magic.trace.records import Failure, Scan, Trace, Update, ViewFault, Write
 from autograd_magic.trace.scanner import Scanner
 from autograd_magic.trace.shortening import Pace, Shortener, StopStatement, is_in_forward, unrun_statements
 from autograd_magic.trace.timeline import Loop, Timeline
 from autograd_magic.trace.writes import WriteLog
 
-_COMPARED_UPDATES = 6
 _DETAILED_UPDATES = 64
 _SCANNED_ITERATIONS = 4  # of a loop with no backward pass
 
@@ -53,22 +55,27 @@ class Tracer:
     """Makes one trace."""
 
     def __init__(self, program: Program, workspace: Workspace, pace: Pace, focus: Focus) -> None:
-        self.trace = trace = Trace(program)
+        self.trace = trace = Trace(program, thorough_passes=focus.thorough_passes)
         self._workspace = workspace
         self._focus = focus
         self._process = os.getpid()
-        self._timeline = timeline = Timeline(self._may_continue, workspace.allow_shell)
-        self._probed = probed = ProbedProgram(program, timeline, workspace.future_flags)
+        kind = FollowingTimeline if focus.flow or focus.guide else Timeline
+        self._timeline = timeline = kind(self._may_continue, workspace.allow_shell)
+        self._probed = ProbedProgram(program, timeline, workspace.future_flags, focus.flow)
         self._leaves = leaves = Leaves()
         self._scanner = Scanner(
             workspace.namespace,
             workspace.hidden,
             workspace.modules,
-            lambda f: probed.scopes.get(id(f.f_code)),
+            self._function_of,
             leaves,
+            program.loop_variables,
         )
+        self._readings = Readings(trace, leaves) if focus.readings else None
         self._writes = WriteLog(timeline, lambda: self._stepping > 0) if focus.log_writes else None
-        self._watch = BackwardWatch(trace, timeline, leaves, focus, self._scan_at_pass, self._writes)
+        self._watch = BackwardWatch(
+            trace, timeline, leaves, focus, self._scan_at_pass, self._writes, self._readings
+        )
         self._shortener = Shortener(trace, pace, self._count_updates, self._count_evaluations)
         self._hooks = contextlib.ExitStack()
         self._statement: Statement | None = None
@@ -88,11 +95,12 @@ class Tracer:
                 if not self._focus.for_real:
                     self._hooks.enter_context(tasks_cancelled())
                 self._hooks.enter_context(_old_objects_frozen())
+                self._install_guide()
                 with captured_output():
                     prepared = self._prepare(preparations)
                 self._install_hooks()
                 while prepared and trace.runs < runs and self._run_once():
-                    pass
+                    trace.is_whole = trace.runs == runs
         except StopTrace:
             pass
         finally:
@@ -100,10 +108,23 @@ class Tracer:
             self._leaves.close()
         return self._finished()
 
+    def _function_of(self, frame: FrameType) -> Statement | None:
+        return self._probed.scopes.get(id(frame.f_code))
+
+    def _install_guide(self) -> None:
+        guide, timeline = self._focus.guide, self._timeline
+        if guide and isinstance(timeline, FollowingTimeline):
+            timeline.on_statement = guide.before_statement
+            self._hooks.enter_context(
+                guide.installed(Stage(timeline, self._workspace.namespace, self._function_of))
+            )
+
     def _prepare(self, preparations: Sequence[str]) -> bool:
+        guide = self._focus.guide
         try:
             for code in preparations:
-                exec(code, self._workspace.namespace)
+                with guide.preparing(code) if guide else contextlib.nullcontext():
+                    exec(code, self._workspace.namespace)
         except Exception as error:
             self.trace.failure = Failure(0, error, None)
         start = self._scan("start", thorough=-1 in self._focus.thorough_passes)
@@ -138,7 +159,9 @@ class Tracer:
             finally:
                 trace.output = trace.output if trace.runs > 1 else output.text()
         self._watch.look_for_update()
-        self._scan("end")
+        end = self._scan("end")
+        if self._readings:
+            self._readings.note_state(end)
         return True
 
     def _record_error(self, error: BaseException) -> None:
@@ -166,6 +189,8 @@ class Tracer:
         trace.entered |= {statement.function for statement in trace.executed if statement.function}
         trace.skipped = timeline.skipped
         trace.unrun = unrun_statements(trace)
+        if self._focus.flow and isinstance(timeline, FollowingTimeline):
+            trace.flow = timeline.flow()
         trace.imported = tuple(self._probed.imported)
         births = {node for scan in trace.scans[1:] for node in scan.by_node} - set(trace.start.by_node)
         trace.births = {birth: moment for birth in births if (moment := timeline.moment_at(birth))}
@@ -179,6 +204,7 @@ class Tracer:
             passes,
             self._watch.updates,
             thorough=thorough,
+            with_values=occasion == "end" and self._focus.readings,
             frames=self._timeline.suspended_frames(),
         )
         self.trace.scans.append(scan)
@@ -198,16 +224,16 @@ class Tracer:
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._stepping += 1
         updates = self.trace.updates
-        if len(updates) >= _DETAILED_UPDATES and id(optimizer) in self._optimizers:
+        if len(updates) >= _DETAILED_UPDATES and id(optimizer) in self._optimizers and not self._readings:
             return
         with graph.unobserved():
             tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
             leaves = frozenset(map(self._leaves.of, tensors))
-            is_compared = self._focus.gradients and len(updates) < _COMPARED_UPDATES
-            gradients = self._leaves.gradients(tensors) if is_compared else None
+            if self._readings:
+                self._readings.note_update(tensors)
         for leaf in leaves:
             leaf.optimized = True
-        updates.append(Update(self._timeline.now(), len(self.trace.passes), leaves, gradients))
+        updates.append(Update(self._timeline.now(), len(self.trace.passes), leaves))
         self._optimizers[id(optimizer)] = updates[-1]
 
     def _after_step(self, *_: Any) -> None:

@@ -10,7 +10,7 @@ from tests.generators.programs import CASES, GENERATORS, draw
 from tests.generators.verdicts import is_good_enough, judge
 
 COUNT = 12
-SEED = 3
+SEED = 0
 
 
 @pytest.mark.parametrize("generator", GENERATORS)

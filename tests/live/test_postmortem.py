@@ -21,7 +21,7 @@ def test_case(folder, notes):
     if labels["symptom"] == "none":
         assert notes == []
     elif labels["symptom"] in ("second-backward", "inplace"):
-        assert len(notes) == len([*filter(None, errors)]) > 0
+        assert len(notes) == sum(isinstance(error, RuntimeError) for error in errors) > 0
     # A later error may rightly be put down to what the first one left behind.
     for note in notes if folder.name.startswith("core-") else notes[:1]:
         assert not note.tensors or set(re.findall(r"\w+", " ".join(note.tensors))) & set(labels["culprits"])

@@ -2,7 +2,8 @@ import pytest
 
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
-from autograd_magic.repair.changes import Insert, Remove, Wrap, apply, call_on
+from autograd_magic.repair.edit.apply import apply
+from autograd_magic.repair.edit.changes import Insert, Remove, Wrap, call_on
 from autograd_magic.report import Origin
 
 

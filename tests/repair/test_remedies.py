@@ -85,7 +85,7 @@ def test_one_backward_after_the_loop_or_truncation(check):
         "total_loss = total_loss + h.sum()",
         "total_loss.backward()",
     ]
-    assert "same first loss and gradients" in repair.evidence
+    assert "4 updates and the final state match the original run with its graph retained" in repair.evidence
     assert [added_lines(other) for other in repair.alternatives] == [["h = h.detach()"]]
 
 
@@ -119,7 +119,7 @@ def test_a_derived_parameter_is_recomputed_with_the_argument_it_needs(check):
     )
     assert added_lines(report.repair) == [
         "self.power = power",
-        "x_ = self.raw.exp()",
+        "x_ = self.raw.exp()  # positive",
         "self.scale = x_ ** self.power",
     ]
     assert "parametrize" in report.repair.effects[0]
@@ -260,12 +260,15 @@ def test_sound_code_that_trips_over_a_leftover_needs_no_edit(session, check):
     assert "The cell itself is sound" in report.advice[0]
 
 
-def test_a_program_that_does_not_repeat_is_not_comparable(check):
+def test_a_program_that_does_not_repeat_is_not_verified(check):
     cell = (
         "import os\nh = x\nfor _ in range(3):\n    h = (h + model(x)).tanh()\n    (h.sum() * (1 + "
         f"int.from_bytes(os.urandom(4), 'big') / 2**30)).backward()\n    {UPDATE}"
     )
-    assert "not comparable" in check(cell).repair.evidence
+    repair = check(cell).repair
+    assert not repair.verified
+    assert "h = h.detach()" in repair.edits[0].after
+    assert "could not be compared" in repair.evidence
 
 
 GENERATOR = (

@@ -10,8 +10,8 @@ import torch
 from torch.optim import optimizer
 
 from autograd_magic import pipeline
-from autograd_magic.repair.judge import Judge
 from autograd_magic.trace.scanner import Scanner
+from autograd_magic.verify.judge import Judge
 from tests.shells import LINEAR_MODEL, only_finding
 
 FAULTY = """

@@ -1,0 +1,46 @@
+"""Of the names that lead to a tensor, choose the one that its user would."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Set
+
+from autograd_magic.diagnose import origins
+from autograd_magic.trace import paths
+from autograd_magic.trace.records import Held, Layer, Scan, Trace
+
+
+def merit(held: Held, others: Iterable[Held], read: Set[str], trace: Trace) -> tuple[bool, ...]:
+    """Higher for the name by which the user stored it, and by which the failing code reads it."""
+    # `dataset.tensors[0]` is a library's name for what the user made as `features`.
+    is_stored = origins.is_stored_by_user(held, trace)
+    is_own = not origins.is_borrowed(held, others, trace)
+    return is_own, is_stored, held.keys[-1] in read, not read.isdisjoint(held.keys)
+
+
+def lifetime(held: Held) -> tuple[bool, ...]:
+    """Higher for a name that lasts."""
+    return held.scope is None, len(paths.variable_of(held.path)) > 1
+
+
+def public_part(held: Held, trace: Trace) -> str | None:
+    """The object that keeps it, if that is in a private attribute which the user's code never mentions."""
+    for depth, step in enumerate(held.path[1:], 1):
+        is_private = step.kind == "attribute" and step.key and step.key.startswith("_")
+        if is_private and not any(step.key in source.text for source in trace.program.sources if step.key):
+            return paths.text_of(held.path[:depth])
+    return None
+
+
+def of_layer(layer: Layer, scan: Scan) -> str:
+    """`model.features[2]`, or `ReLU` if no variable leads to it."""
+    ways = (
+        held.path[:end]
+        for held in scan.held
+        for end, step in enumerate(held.path, 1)
+        if step.object_id == layer.network
+    )
+    network = next(ways, None)
+    if network is None:
+        return layer.class_name
+    parts = (f"[{part}]" if part.isdigit() else f".{part}" for part in layer.name.split(".") if part)
+    return paths.text_of(network) + "".join(parts)

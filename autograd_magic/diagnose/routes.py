@@ -1,0 +1,90 @@
+"""Which term of which loss reaches which leaves, and which update consumes that gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from autograd_magic.diagnose import origins, wording
+from autograd_magic.diagnose.frontier import roots_of
+from autograd_magic.diagnose.reach import reach
+from autograd_magic.meanings import Constant
+from autograd_magic.program.source import Statement
+from autograd_magic.report import Route
+from autograd_magic.trace import operations as kinds
+from autograd_magic.trace.records import Leaf, Operation, Pass, Trace, Update
+
+IsCut = Callable[[Operation | None, Operation], bool]  # takes a consumer, None for the pass, and its input
+_MOST_ROUTES = 24
+
+
+def terms_of(at: Pass, is_cut: IsCut = lambda *_: False) -> dict[object, list[Operation]]:
+    """The addends of the loss, through any scaling. Those that a loop makes at one line count as one."""
+    terms: dict[object, list[Operation]] = {}
+    pending = [root for root in roots_of(at) if not is_cut(None, root)]
+    seen = set(pending)
+    for operation in pending:
+        is_sum = kinds.is_linear(operation.name, len(operation.inputs) + len(operation.leaves))
+        if not is_sum or operation.leaves:
+            line = operation.made.calls if operation.made else operation
+            terms.setdefault((line, operation.name), []).append(operation)
+        else:
+            new = [
+                source for source in operation.inputs if source not in seen and not is_cut(operation, source)
+            ]
+            seen.update(new)
+            pending += new
+    return terms
+
+
+def cut_by(constant: Constant) -> IsCut:
+    def is_cut(consumer: Operation | None, source: Operation) -> bool:
+        used, made = consumer and consumer.made, source.made
+        if constant.readers is not None and consumer and not (used and used.places in constant.readers):
+            return False
+        if made is None:
+            return source.birth in constant.older
+        sites = (site for site in constant.sites if site.operation == source.name)
+        return made != used and any(site.lines.issubset(made.places) for site in sites)
+
+    return is_cut
+
+
+def reached_by(term: Iterable[Operation], is_cut: IsCut = lambda *_: False) -> set[Leaf]:
+    below = reach(term, lambda operation: (s for s in operation.inputs if not is_cut(operation, s)))
+    return {leaf for operation in below for leaf in operation.leaves}
+
+
+def updates_after(at: Pass, trace: Trace) -> list[Update]:
+    """The steps that come between it and the first later pass that follows a step."""
+    following = [update for update in trace.updates if update.passes > at.index]
+    return [update for update in following if update.passes == following[0].passes]
+
+
+def routes_of(trace: Trace) -> tuple[Route, ...]:
+    """For the first pass at each line."""
+    first = {
+        p.moment.calls: p for p in reversed(trace.passes) if p.operations and p.moment.calls and not p.is_grad
+    }
+    routes = []
+    for at in sorted(first.values(), key=lambda p: p.index):
+        for term in terms_of(at).values():
+            leaves, made = reached_by(term), term[0].made
+            steps = (
+                u.moment.calls[-1] for u in updates_after(at, trace) if u.leaves & leaves and u.moment.calls
+            )
+            statement = _naming(made.calls) if made and made.calls else None
+            routes.append(
+                Route(
+                    at.statement.place,
+                    statement.place if statement else None,
+                    origins.name_in(statement) if statement else "a term from an earlier cell",
+                    wording.owners(sorted(leaf.name for leaf in leaves if leaf.name)),
+                    tuple(dict.fromkeys(step.place for step in steps)),
+                )
+            )
+    return tuple(dict.fromkeys(routes))[:_MOST_ROUTES]
+
+
+def _naming(calls: tuple[Statement, ...]) -> Statement:
+    """The innermost line that gives the term a name."""
+    return next((call for call in reversed(calls) if call.targets), calls[-1])

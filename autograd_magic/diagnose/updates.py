@@ -1,0 +1,35 @@
+"""Tell which statements train: by what they were seen to do, and else by the optimizers that they name."""
+
+from __future__ import annotations
+
+from autograd_magic.program.source import Statement
+from autograd_magic.trace.records import Trace
+
+
+def goes_backward(statement: Statement, trace: Trace) -> bool:
+    """It, or a line inside it. A derivative that `grad` returns is part of a forward pass."""
+    seen = {call for at in trace.passes if not at.is_grad for call in at.moment.calls}
+    return any(line in seen or line.calls_to("backward") for line in (statement, *statement.inner))
+
+
+def may_update(statement: Statement, trace: Trace) -> bool:
+    """Does it, a line inside it or a function that those call step an optimizer or zero gradients?"""
+    seen = {call for update in trace.updates for call in update.moment.calls}
+    lines = [statement, *statement.inner]
+    names = (name for line in lines for name in line.read_keys)
+    lines += [line for name in names for f in trace.program.functions_named(name) for line in f.inner]
+    return any(line in seen or _uses_optimizer(line, trace) for line in lines)
+
+
+def _uses_optimizer(line: Statement, trace: Trace) -> bool:
+    if line.calls_to("zero_grad"):
+        return True
+    if line in trace.executed or not line.calls_to("step"):
+        return False
+    # One that has yet to run: `opt.step()`, `scaler.step(opt)`, or `for opt in optimizers: opt.step()`.
+    read = line.read_keys.union(
+        *(loop.read_keys for loop in line.enclosing if loop.stored_keys & line.read_keys)
+    )
+    parameters = line.function.parameters[line.class_name is not None :] if line.function else ()
+    is_passed_in = not line.calls_to("step")[0].args and not read.isdisjoint(parameters)
+    return is_passed_in or any(not read.isdisjoint(scan.optimizer_keys) for scan in trace.scans)

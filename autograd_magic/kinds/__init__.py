@@ -1,0 +1,92 @@
+"""The kinds of fault. Each has one file: its rule, its words, its remedies in order, and how it is drawn."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from autograd_magic.diagnose import frontier
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.frontier import Entry
+from autograd_magic.diagnose.graph import GraphBuilder
+from autograd_magic.diagnose.ignores import is_ignored
+from autograd_magic.kinds import (
+    carried_state,
+    computed_once,
+    graph_leak,
+    modified_in_place,
+    reused_buffer,
+    shared_graph,
+)
+from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.program.source import Statement
+from autograd_magic.trace.records import BackwardFault, Trace, ViewFault
+
+_FILES = (carried_state, computed_once, graph_leak, modified_in_place, reused_buffer, shared_graph)
+KINDS: dict[str, KindOfFault] = {file.KIND.name: file.KIND for file in _FILES}
+
+# For a pass that enters an old graph, the first that applies names the cause.
+_RULES: list[tuple[Callable[[Entry], bool], Callable[[Entry], Cause]]] = [
+    (computed_once.is_autocast_copy, computed_once.describe_autocast_copy),
+    (shared_graph.applies, shared_graph.describe),
+    (reused_buffer.applies, reused_buffer.describe),
+    (carried_state.applies, carried_state.describe),
+    (shared_graph.is_looped_over, shared_graph.describe),
+    (lambda entry: True, computed_once.describe),
+]
+
+
+def kind_of(cause: Cause) -> KindOfFault:
+    return KINDS[cause.finding.kind]
+
+
+def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
+    if own := kind_of(cause).draw:
+        own(picture, index, cause)
+
+
+def diagnose(trace: Trace) -> list[Cause]:
+    """Most important first."""
+    return [cause for cause in all_causes(trace) if not is_ignored(cause.finding)]
+
+
+def all_causes(trace: Trace) -> list[Cause]:
+    """Also those that the user has silenced."""
+    if not trace.fault:
+        return graph_leak.find(trace)
+    # Leaks are left out: a faulty graph grows as a matter of course, and so does what holds a piece of it.
+    return [cause for cause in _errors(trace) if not follows_from_cut(cause, trace)]
+
+
+def _errors(trace: Trace) -> list[Cause]:
+    if isinstance(trace.fault, ViewFault):
+        return [modified_in_place.from_forward(trace, trace.fault)]
+    if not isinstance(trace.fault, BackwardFault):
+        return []
+    entries = frontier.find_entries(trace, trace.fault)
+    if not entries or (entries[0].is_within_iteration and trace.fault.raised != "second-backward"):
+        cause = modified_in_place.from_backward(trace, trace.fault)
+        shared = tuple(map(shared_graph.describe, frontier.merged(entries)))
+        return [dataclasses.replace(cause, shared=shared)]
+    by_rule: dict[Callable[[Entry], Cause], list[Entry]] = {}
+    for entry in entries:
+        describe = next(describe for applies, describe in _RULES if applies(entry))
+        by_rule.setdefault(describe, []).append(entry)
+    return [describe(entry) for describe, own in by_rule.items() for entry in frontier.merged(own)]
+
+
+def follows_from_cut(cause: Cause, trace: Trace) -> bool:
+    """Did a loop stop short of a line that resets this very tensor, between the passes or in a warm-up?"""
+    if cause.at is None:
+        return False
+    keys = {key for held in cause.held for key in held.keys[-1:]}
+    since = cause.earlier.index if cause.earlier else cause.at.index
+    before = [cut for cut in trace.cuts if cut.passes <= cause.at.index]
+    between = [cut for cut in before if cut.passes > since or cut.updates is None]
+    unrun = (s for cut in between for s in cut.statement.inner if s in trace.unrun)
+    return any(keys & (s.stored_keys | s.read_keys) or _calls_store(s, keys, trace) for s in unrun)
+
+
+def _calls_store(statement: Statement, keys: set[str], trace: Trace) -> bool:
+    functions = (f for name in statement.read_keys for f in trace.program.functions_named(name))
+    return any(keys & inner.stored_keys for function in functions for inner in function.inner)

@@ -1,0 +1,108 @@
+"""carried-state: a value made in one iteration or run feeds the next with its graph attached.
+
+The next backward pass then runs on into a graph that is freed, or whose weights have changed.
+
+    for window in windows:
+        out, state = rnn(window, state)    # still attached to the previous window
+        loss_of(out).backward()
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Set
+
+from autograd_magic.diagnose import old_graph, origins, routes, wording
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.frontier import Entry, consumers_in
+from autograd_magic.diagnose.reach import above
+from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.repair.remedies import detach, reallocate, retain, stored
+from autograd_magic.repair.remedies.candidate import Candidate, constant
+from autograd_magic.trace.operations import is_layer
+from autograd_magic.trace.records import Trace
+
+
+def applies(entry: Entry) -> bool:
+    """Is the value made anew as training goes on?"""
+    if any(_holds_another_graph(entry, held.name, held.node) for held in entry.held):
+        return True
+    if origins.fills_cache(entry.store):
+        return False
+    if entry.is_older_than_check:
+        # With two passes to compare, an unchanged holder has shown that it is not made anew between them.
+        return (
+            bool(entry.held)
+            and entry.earlier is None
+            and origins.can_run(entry.store, entry.trace, entry.reachable)
+        )
+    since = entry.earlier.clock if entry.earlier else 0
+    if any(operation.birth >= since for operation in entry.operations):
+        return True
+    made_again = {op.made.calls for op in entry.at.operations or () if op.made and op.birth >= since}
+    made_again |= {
+        moment.calls for birth, moment in entry.trace.births.items() if since <= birth < entry.at.clock
+    }
+    return any(moment.calls in made_again for moment in entry.births)
+
+
+def _holds_another_graph(entry: Entry, name: str, node: int | None) -> bool:
+    now = entry.now.by_name.get(name)
+    return now is not None and now.node != node
+
+
+def describe(entry: Entry) -> Cause:
+    carries = old_graph.subject(entry, "carries", "carry")
+    if entry.earlier is None:
+        message = f"{carries} the graph of an earlier run into this one"
+    else:
+        first = wording.iteration(entry.earlier, beside=entry.at)
+        second = wording.iteration(entry.at, beside=entry.earlier)
+        message = f"{carries} {first}'s graph into {second if first != second else 'the next'}"
+    if entry.collects_terms:
+        why = "It collects the terms of one update. Once that update is made, it should start again empty."
+    else:
+        why = (
+            "Its values should carry over; its history should not. "
+            "Parameters need no such care: they are leaves, and have no history."
+        )
+    explanation = [why, old_graph.second_time(entry)] if entry.fault.raised == "second-backward" else [why]
+    return old_graph.cause(entry, "carried-state", message, "made here", explanation)
+
+
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
+    yield from detach.as_new_leaf(cause, trace)
+    if cause.collects_terms:
+        # The terms of a past update have no place in the next one, so there is no choice to offer.
+        yield from reallocate.reset(cause, trace, intent="")
+    elif _only_weighs_the_loss(cause):
+        yield from stored.as_constant(
+            cause, trace, "it is only a scale or a baseline, and should not be trained"
+        )
+    yield from retain.after_loop(cause, trace)
+    # A line that only puts a tensor aside for next time is the natural place to cut.
+    if all(store.calls_to("append") or isinstance(store.payload, ast.Name) for store in cause.stores):
+        yield from stored.for_later_iterations(cause, trace, detach.CARRY)
+    yield from detach.between_updates(cause, trace)
+    yield from stored.for_later_iterations(cause, trace, detach.CARRY)
+    yield from reallocate.reset(cause, trace)
+
+
+def _only_weighs_the_loss(cause: Cause) -> bool:
+    """Is it a running number that feeds no layer, and through which no term reaches a leaf of its own?"""
+    at = cause.at
+    if at is None or not cause.held or any(held.shape for held in cause.held):
+        return False
+    if any(is_layer(op.name) for op in above(set(cause.operations), consumers_in(at))):
+        return False
+    is_cut = routes.cut_by(constant(cause))
+    kept = routes.terms_of(at, is_cut)
+    terms = routes.terms_of(at).items()
+    return all(routes.reached_by(term) == routes.reached_by(kept.get(key, ()), is_cut) for key, term in terms)
+
+
+KIND = KindOfFault(
+    "carried-state",
+    remedies,
+    "Detach {} once for each update, after `backward()` and before its next use, or reset it there.",
+)

@@ -1,0 +1,23 @@
+"""What the rest of the package needs to know of a kind of fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
+
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.graph import GraphBuilder
+from autograd_magic.repair.remedies.candidate import Candidate
+from autograd_magic.report import Kind
+from autograd_magic.trace.records import Trace
+
+
+@dataclass(frozen=True)
+class KindOfFault:
+    name: Kind
+    remedies: Callable[
+        [Cause, Trace, Set[str]], Iterator[Candidate]
+    ]  # likeliest first; takes the trained leaves
+    in_words: str  # the remedies, for when no edit is verified; `{}` is the tensor
+    goes_first: bool = False  # its repair may make a value new that other findings take for old
+    draw: Callable[[GraphBuilder, int, Cause], None] | None = None  # beyond the edges into an old graph

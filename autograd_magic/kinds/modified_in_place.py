@@ -1,0 +1,204 @@
+"""modified-in-place: a tensor saved for backward is changed first, by user code or an optimizer.
+
+Backward needs the value that the forward pass saw.
+
+    y = x.exp()
+    y += 1    # exp saved its result
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence, Set
+
+from autograd_magic.diagnose import naming, origins, wording
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.graph import GraphBuilder
+from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.remedies import detach, out_of_place, reorder
+from autograd_magic.repair.remedies.candidate import Candidate
+from autograd_magic.report import Annotation, Finding, Span
+from autograd_magic.trace.records import BackwardFault, Held, Operation, Scan, Trace, ViewFault, Write
+
+_BY_USER = (
+    "Backward needs the values that the forward pass saw, and keeps them by reference, not as copies. "
+    "Views of one tensor share a version, so a write to any part of it counts."
+)
+_BY_OPTIMIZER = (
+    "`step()` writes the weights in place. A loss that was computed with the old weights has to go backward "
+    "before the step, or be computed again after it."
+)
+
+
+def from_backward(trace: Trace, fault: BackwardFault) -> Cause:
+    at = fault.at
+    operations = [op for op in at.operations or () if op.modified_storage is not None]
+    operations.sort(key=lambda operation: (operation.write is None, -operation.birth))
+    write = next((op.write for op in operations if op.write), None) or _last_step(trace, fault, operations)
+    operations = [
+        op for op in operations if not op.write or not write or op.write.by_optimizer == write.by_optimizer
+    ]
+    scan = at.scan or trace.start
+    storages = {op.modified_storage for op in operations if op.write == write or op.write is None}
+    held = _written([item for item in scan.held if item.storage in storages], write)
+    readers = tuple(dict.fromkeys(op.made for op in operations if op.made and op.made.calls))
+    saver = readers[0].calls[-1] if readers else at.statement
+    names = _names(held, write, saver, scan)
+
+    annotations = [Annotation(saver.place, "saves it for backward")] if readers else []
+    if write:
+        annotations.append(Annotation(write.moment.calls[-1].place, "changes it in place"))
+    annotations.append(Annotation(at.statement.place, "needs the old value"))
+    explanation = [_BY_OPTIMIZER if write and write.by_optimizer else _BY_USER]
+    if write and not write.by_optimizer and write.moment.calls[-1] is saver:
+        explanation.append("Both happen within that one line: look for a layer with `inplace=True`.")
+    if fault.raised is None:
+        explanation.append(
+            "No error is raised, as this write bypasses torch's check. The gradients are wrong."
+        )
+    spans: tuple[Span, ...] = ("cells",) if operations and not readers else ()
+    subject, is_plural = wording.subject(held if names == wording.tensor_names(held) else (), names)
+    if write and write.layer and names == (naming.of_layer(write.layer, scan),):
+        subject = f"the input of {subject}"
+    actor = "by an optimizer" if write and write.by_optimizer else "in place"
+    finding = Finding(
+        kind="modified-in-place",
+        severity="error",
+        tensors=names,
+        made_at=saver.place,
+        changed_at=write.moment.calls[-1].place if write else None,
+        used_at=at.statement.place,
+        spans=spans,
+        message=(
+            f"{subject} {'are' if is_plural else 'is'} changed {actor} before backward has used the old value"
+        ),
+        annotations=tuple(annotations),
+        explanation=tuple(explanation),
+    )
+    return Cause(
+        finding,
+        tuple(held),
+        (scan,),
+        (saver,),
+        readers,
+        (),
+        tuple(operations),
+        at,
+        write=write,
+        needs_writes=True,
+    )
+
+
+def from_forward(trace: Trace, fault: ViewFault) -> Cause:
+    statement = fault.moment.calls[-1]
+    writer = fault.write.moment.calls[-1] if fault.write else statement
+    scan = trace.scans[-1]
+    held = _written([item for item in scan.held if item.keys[-1] in writer.stored_keys], fault.write)
+    names = _names(held, fault.write, statement, scan)
+    view = _view_maker(trace, scan, held, statement) or statement
+    labels = {view: "takes a view of it", writer: "changes it in place"}
+    labels.setdefault(statement, "uses the view, whose history is now wrong")
+    finding = Finding(
+        kind="modified-in-place",
+        severity="error",
+        tensors=names,
+        made_at=view.place,
+        changed_at=writer.place,
+        used_at=None,
+        spans=(),
+        message=f"{wording.listed(names)} is changed in place while a view that shares its memory is in use",
+        annotations=tuple(Annotation(line.place, label) for line, label in labels.items()),
+        explanation=(
+            "Indexing, unpacking, `split` and `chunk` give views, not copies. "
+            "Autograd cannot follow a write to "
+            "the tensor behind such a view, and stops the forward pass.",
+        ),
+    )
+    return Cause(
+        finding, tuple(held), (scan,), (view,), uses=(fault.moment,), write=fault.write, needs_writes=True
+    )
+
+
+def _last_step(trace: Trace, fault: BackwardFault, operations: Sequence[Operation]) -> Write | None:
+    """With no log of writes, the step that holds a weight which one of these read."""
+    scan = fault.at.scan or trace.start
+    storages = {operation.modified_storage for operation in operations}
+    leaves = {held.leaf for held in scan.held if held.storage in storages}
+    steps = [update for update in trace.updates if update.passes <= fault.at.index and update.leaves & leaves]
+    return Write(steps[-1].moment, True) if steps else None
+
+
+def _written(held: list[Held], write: Write | None) -> list[Held]:
+    """Prefer the name that the write itself uses."""
+    if write and write.by_optimizer:
+        held = [item for item in held if item.leaf] or held
+    stored = write.moment.calls[-1].stored_keys if write else frozenset()
+    held = [item for item in held if item.keys[-1] in stored] or held
+    return list({item.identity: item for item in reversed(held)}.values())[::-1][: wording.MOST_NAMES]
+
+
+def _names(held: Sequence[Held], write: Write | None, fallback: Statement, scan: Scan) -> tuple[str, ...]:
+    writer = write.moment.calls[-1] if write and not write.by_optimizer else None
+    if held:
+        # The function that wrote it may have returned, and its name for it gone.
+        is_renamed = (
+            writer
+            and writer.writes_in_place
+            and not any(writer.stored_keys & set(item.keys) for item in held)
+        )
+        own = (
+            [origins.name_in(writer)] if writer and is_renamed and not any(item.leaf for item in held) else []
+        )
+        return tuple(own) or wording.tensor_names(held)
+    statement = write.moment.calls[-1] if write else fallback
+    flagged = [call.args[0] for call in statement.calls if syntax.keyword(call, "inplace") and call.args]
+    if write and write.layer and not statement.writes_in_place and not flagged:
+        return (
+            naming.of_layer(write.layer, scan),
+        )  # what the line stores, such as the loss, was not written
+    written = [*flagged, *(store for store in statement.stores if store not in statement.targets)]
+    return (ast.unparse(syntax.without_indices(written[0])) if written else origins.name_in(statement),)
+
+
+def _view_maker(trace: Trace, scan: Scan, held: Sequence[Held], user: Statement) -> Statement | None:
+    storages = {item.storage for item in held}
+    views = (item for item in scan.held if item.storage in storages and item.keys[-1] in user.read_keys)
+    makers = (store for view in views for store in origins.all_stores(view, trace) if store in trace.executed)
+    return next((store for store in makers if _binds_view(store)), None)
+
+
+def _binds_view(statement: Statement) -> bool:
+    binds = isinstance(statement.node, (ast.Assign, ast.For)) and not statement.is_blank_store
+    return binds and all(syntax.without_indices(target) is target for target in statement.targets)
+
+
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
+    for shared in cause.shared[:2]:
+        yield from detach.at_one_use(shared, trace, first=False)
+    by_optimizer = cause.write is not None and cause.write.by_optimizer
+    if by_optimizer or any(held.leaf for held in cause.held):
+        yield from reorder.candidates(cause, trace)
+    if not by_optimizer:
+        yield from out_of_place.candidates(cause, trace)
+
+
+def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
+    """The write, and the pass that needs what it overwrote."""
+    if cause.write and cause.at in picture.passes and cause.at:
+        end, writer = picture.backward(cause.at), cause.write.moment.calls[-1]
+        box = picture.sketch.box(end.lane, writer)
+        picture.blame_box(box, index)
+        box.label = writer.heading if cause.write.by_optimizer else box.label
+        box.slot = cause.at.clock, cause.at.index - 0.5
+        picture.sketch.connect(box, end, "fault", index)
+
+
+KIND = KindOfFault(
+    "modified-in-place",
+    remedies,
+    "Write {} out of place, clone it where it is read, or go backward before it changes.",
+    goes_first=True,
+    draw=draw,
+)

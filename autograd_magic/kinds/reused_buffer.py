@@ -1,0 +1,70 @@
+"""reused-buffer: a long-lived tensor is written in place, so it chains iterations.
+
+A write in place adds to the tensor's history; it does not replace it, even if every element is overwritten.
+
+    self.table[day] = score    # the table was allocated once, before the loop
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Set
+
+from autograd_magic.diagnose import old_graph, origins
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.frontier import Entry
+from autograd_magic.kinds import carried_state
+from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.remedies import detach, reallocate, stored
+from autograd_magic.repair.remedies.candidate import Candidate
+from autograd_magic.trace.records import Trace
+
+
+def applies(entry: Entry) -> bool:
+    """Is it the same tensor from one iteration to the next, with a new graph each time?"""
+    same = [(held, entry.now.by_name.get(held.name)) for held in entry.held]
+    persists = any(now and now.identity == held.identity and now.version > 0 for held, now in same)
+    is_sliced = any(operation.name == "CopySlices" for operation in entry.operations)
+    stores = (store for held in entry.held[:1] for store in origins.all_stores(held, entry.trace))
+    is_written = any(_writes_in_place(store) for store in stores if store in entry.trace.executed)
+    return (
+        persists
+        and (is_sliced or is_written or _writes_in_place(entry.store))
+        and carried_state.applies(entry)
+    )
+
+
+def _writes_in_place(statement: Statement) -> bool:
+    """`total += x` alone is left out: to the user that is a running value, not a buffer."""
+    is_running = (
+        isinstance(statement.node, ast.AugAssign)
+        and syntax.without_indices(statement.node.target) is statement.node.target
+    )
+    return statement.writes_in_place and not is_running
+
+
+def describe(entry: Entry) -> Cause:
+    step = "run" if "runs" in entry.spans else "iteration"
+    message = (
+        f"{old_graph.subject(entry, 'is', 'are')} written in place, which "
+        f"chains each {step} to the one before"
+    )
+    why = (
+        "Writing into a tensor adds to its history and never replaces it, even if "
+        "every element is overwritten. "
+        "Before the first write of each update it has to be a new tensor, or a detached one."
+    )
+    return old_graph.cause(entry, "reused-buffer", message, "written here", [why])
+
+
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
+    yield from stored.for_later_iterations(cause, trace)
+    for cut in detach.between_updates(cause, trace):
+        yield from filter(None, [reallocate.fresh_buffer(cause, trace, cut), cut])
+
+
+KIND = KindOfFault(
+    "reused-buffer", remedies, "Allocate {} anew, or detach it, before the first write of each update."
+)

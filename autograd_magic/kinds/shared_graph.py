@@ -1,0 +1,79 @@
+"""shared-graph: two backward passes in one iteration need one forward graph.
+
+The first frees it.
+
+    fake = generator(noise)
+    critic_loss(fake).backward()
+    generator_loss(fake).backward()
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Set
+
+from autograd_magic.diagnose import old_graph
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.frontier import Entry, beneath, roots_of
+from autograd_magic.diagnose.updates import may_update
+from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.repair.remedies import detach, retain, stored
+from autograd_magic.repair.remedies.candidate import Candidate, constant
+from autograd_magic.trace.records import Trace
+
+
+def applies(entry: Entry) -> bool:
+    """Was the graph made in the very iteration that walks it twice?"""
+    return entry.is_within_iteration and entry.fault.raised == "second-backward"
+
+
+def is_looped_over(entry: Entry) -> bool:
+    """A loop over the heads, outputs or inputs of one forward pass, with no update inside it."""
+    earlier, at = entry.earlier, entry.at
+    if earlier is None or earlier.moment.run != at.moment.run or earlier.updates != at.updates:
+        return False
+    if entry.fault.raised != "second-backward" or any(
+        earlier.index < update.passes <= at.index for update in entry.trace.updates
+    ):
+        return False
+    loops = [turn.loop for turn in at.moment.turns if not entry.births or turn not in entry.births[0].turns]
+    if any(may_update(loop, entry.trace) for loop in loops):
+        return False  # gradients are being accumulated, and the update is yet to come
+    old = set(entry.operations)
+    own = beneath(roots_of(at), through=lambda operation: operation not in old) - old
+    following = (s for loop in loops[:1] for s in loop.block if s.index > loop.index)
+    serves_one_update = bool(entry.births) and (
+        entry.births[0].turns or any(may_update(s, entry.trace) for s in following)
+    )
+    return bool(serves_one_update) or not any(operation.leaves for operation in own)
+
+
+def describe(entry: Entry) -> Cause:
+    message = f"{old_graph.subject(entry, 'has', 'have')} one graph, and two backward passes need it"
+    why = "Backward frees a graph as it goes, and `torch.autograd.grad` is a backward pass too."
+    if not (entry.at.is_grad or (entry.earlier and entry.earlier.is_grad)):
+        why = "Backward frees a graph as it goes, all the way down to the leaves."
+    choice = (
+        "If one of the passes should not train what lies behind the shared tensor, "
+        "detach it there. If both should, "
+        "add the losses and go backward once, or retain the graph: this is the one "
+        "case that `retain_graph=True` is for."
+    )
+    return old_graph.cause(entry, "shared-graph", message, "made here", [f"{why} {choice}"])
+
+
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
+    for_all = (cut for cut in stored.as_constant(cause, trace, "") if cut.meaning == constant(cause))
+    yield from (dataclasses.replace(cut, is_obvious=False) for cut in for_all)
+    yield from detach.at_one_use(cause, trace, first=True)
+    yield from detach.at_one_use(cause, trace, first=False)
+    yield from retain.merged(cause, trace)
+    yield from retain.after_loop(cause, trace, intent="")
+    yield from retain.retained(cause, trained)
+
+
+KIND = KindOfFault(
+    "shared-graph",
+    remedies,
+    "Detach {} for the loss that should not train it, add the losses, or retain the first pass's graph.",
+)

@@ -1,0 +1,1 @@
+"""Change the text of cells and modules."""

@@ -1,0 +1,1 @@
+"""Propose edits, each with what it means. None is trusted until it has been run."""

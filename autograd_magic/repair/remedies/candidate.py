@@ -1,0 +1,64 @@
+"""An edit worth trying, and what it means."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+from autograd_magic.diagnose import wording
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.meanings import Constant, Meaning, Period, Site, Truncated
+from autograd_magic.repair.edit.changes import Change
+from autograd_magic.report import Remedy
+from autograd_magic.trace.records import Moment
+
+
+@dataclass(frozen=True)
+class Candidate:
+    title: str  # completes "Tried ...": "detaching `h` in `forward`"
+    remedy: Remedy
+    changes: tuple[Change, ...]
+    effect: str  # what it means for training
+    meaning: Meaning
+    # Earlier cells are never run again. These statements mend what they left, for the reference run too.
+    preparations: tuple[str, ...] = ()
+    _: KW_ONLY
+    stand_ins: tuple[str, ...] = ()  # give live objects what the edit of an earlier cell would have
+    heals: bool = False  # the edited code gets over a spent graph by itself
+    intent: str = ""  # when to choose it; candidates that differ in this are alternatives
+    is_obvious: bool = True  # a user may well try it, and should hear why it is no good
+    unless_term_of: Meaning | None = None  # it is out if the loss has a term more under that meaning
+    needs_whole_run: bool = False  # a shortened one could not show it to be wrong
+
+
+def subject(cause: Cause) -> str:
+    return wording.subject(cause.held, cause.finding.tensors)[0]
+
+
+def sites_of(cause: Cause) -> frozenset[Site]:
+    store = cause.stores[0].place
+    return frozenset(
+        Site(frozenset(op.made.places if op.made else [store]), op.name) for op in cause.operations
+    )
+
+
+def period_of(cause: Cause) -> Period:
+    """What came between the pass that had the graph and the one that ran into it."""
+    at, earlier = cause.at, cause.earlier
+    if at is None or (earlier and earlier.moment.run != at.moment.run):
+        return Period(0)
+    turns = at.moment.turns
+    if earlier is None:
+        return Period(len(turns), None if turns else at.statement.place)
+    pairs = enumerate(zip(earlier.moment.turns, turns, strict=False), 1)
+    moved_on = next((depth for depth, (then, now) in pairs if then != now), None)
+    return Period(moved_on) if moved_on else Period(len(turns), earlier.statement.place)
+
+
+def truncated(cause: Cause) -> Truncated:
+    return Truncated(period_of(cause), sites_of(cause))
+
+
+def constant(cause: Cause, readers: list[Moment] | None = None) -> Constant:
+    """For these readers, or for all."""
+    older = frozenset(operation.birth for operation in cause.operations if operation.made is None)
+    return Constant(sites_of(cause), older, None if readers is None else frozenset(m.places for m in readers))

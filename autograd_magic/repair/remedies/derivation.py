@@ -1,0 +1,209 @@
+"""The statements that derive a value: a backward slice of their block, and of the cells before it."""
+
+from __future__ import annotations
+
+import ast
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from autograd_magic.diagnose import origins
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.frontier import beneath
+from autograd_magic.diagnose.updates import goes_backward, may_update
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.edit.changes import code_with
+from autograd_magic.report import Place
+from autograd_magic.trace.records import Scope, Trace
+
+
+@dataclass(frozen=True)
+class Derivation:
+    home: Scope
+    statements: tuple[Statement, ...]
+    arguments: Mapping[str, str]  # the attribute that keeps each argument of `home` which they read
+    unsaved: tuple[str, ...]  # those for which that attribute has yet to be added
+
+
+def _name(node: ast.AST) -> str:
+    """`self.cache.rows` for `self.cache["rows"][0]`."""
+    return ".".join(syntax.keys_of(node))
+
+
+def names_written(statement: Statement) -> set[str]:
+    """In a compound statement, by any line of it."""
+    return {_name(store) for line in (statement, *statement.inner) for store in line.stores} - {""}
+
+
+def names_read(statement: Statement) -> set[str]:
+    names = set()
+    for line in (statement, *statement.inner):
+        names |= {
+            _name(node) for node in line.expressions if isinstance(getattr(node, "ctx", None), ast.Load)
+        }
+        if isinstance(line.node, ast.AugAssign):
+            names.add(_name(line.node.target))
+    return names - {""}
+
+
+def renamed(statement: Statement, names: Mapping[str, str]) -> str:
+    """Its code at the left margin, with variables replaced."""
+    source = statement.source
+    line = source.python_lines[statement.node.lineno - 1]
+    margin = line[: len(line) - len(line.lstrip())]
+    node: ast.stmt | ast.expr = statement.node
+    prefix = ""
+    match statement.calls_to("register_buffer"):
+        case [ast.Call(args=[ast.Constant(value=str(name)), node, *_])]:
+            prefix = f"{names.get('self', 'self')}.{name} = "
+    variables = (n for n in ast.walk(node) if isinstance(n, ast.Name) and n.id in names)
+    code = code_with(statement, node, {variable: names[variable.id] for variable in variables})
+    return textwrap.dedent(margin + prefix + code.replace("\r\n", "\n"))
+
+
+def places_in(statements: Iterable[Statement]) -> frozenset[Place]:
+    return frozenset(line.place for statement in statements for line in (statement, *statement.inner))
+
+
+def derivation_of(cause: Cause, trace: Trace) -> Derivation | None:
+    stores = [store for store in cause.stores if not origins.fills_cache(store)] or list(cause.stores)
+    if maker := _caller_that_passes_it(stores[0], cause, trace):
+        stores = [maker]
+    store = stores[0]
+    keys = {key for line in stores for key in line.stored_keys}
+    last = _outermost(_caller_in_init(store) or max(stores, key=lambda line: line.serial), cause, trace)
+    home = last.function
+    stays = any(call.function is home for moment in cause.uses for call in moment.calls)
+    wanted = {name for line in stores for name in names_written(line) if name.rpartition(".")[2] in keys}
+    statements: list[Statement] = []
+    for statement in _leading_up_to(last, trace):
+        helpers = _helpers(statement) if store.function is not home else []
+        written = names_written(statement).union(*(names_written(helper) & wanted for helper in helpers))
+        if statement.name or not written & wanted:
+            continue
+        if _makes_leaves(statement, trace):
+            return None
+        statements.insert(0, statement)
+        if isinstance(statement.node, ast.Assign) or statement.calls_to("register_buffer"):
+            wanted -= {
+                _name(target) for target in statement.stores if syntax.without_indices(target) is target
+            }
+        own = {ast.unparse(t) for line in (statement, *statement.inner) if line.is_loop for t in line.targets}
+        lost_locals = {name for name in names_read(statement) if home and not stays and name.isidentifier()}
+        wanted |= (_attached_reads(statement, cause, trace) | lost_locals) - own
+    if not statements:
+        return None
+    read = [name for name in (home.parameters[1:] if home and not stays else []) if name in wanted]
+    kept = _kept_arguments(home) if home else {}
+    unsaved = tuple(name for name in read if name not in kept)
+    taken = {key for method in _methods(last) for line in method.inner for key in _attributes(line)}
+    arguments = {name: kept.get(name, f"_{name}" if name in taken else name) for name in read}
+    return Derivation(home, tuple(statements), arguments, unsaved)
+
+
+def _leading_up_to(last: Statement, trace: Trace) -> Iterator[Statement]:
+    """From it backwards through its block, and on through earlier cells. None of them trains."""
+    earlier = last.block[: last.block.index(last) + 1]
+    if last.parent is None and not last.source.module:
+        cells = trace.program.sources[: trace.program.sources.index(last.source)]
+        earlier[:0] = [s for cell in cells if not cell.module for s in cell.statements if s.parent is None]
+    return (s for s in reversed(earlier) if s.name or not (goes_backward(s, trace) or may_update(s, trace)))
+
+
+def _makes_leaves(statement: Statement, trace: Trace) -> bool:
+    """By itself, or by making a model. To repeat it would be to start learning anew."""
+    lines = (statement, *statement.inner)
+    held = (
+        item for scan in trace.scans[:2] for item in scan.held if item.leaf and item.leaf.name == item.name
+    )
+    owners = {item.keys[0] for item in held if item.scope is statement.function}
+    bound = {target.id for line in lines for target in line.targets if isinstance(target, ast.Name)}
+    return not owners.isdisjoint(bound) or any(
+        syntax.makes_leaf(call) for line in lines for call in line.calls
+    )
+
+
+def _attached_reads(statement: Statement, cause: Cause, trace: Trace) -> set[str]:
+    """The names by which it takes up part of the graph: as the flow saw, or else as they stand now."""
+    lines = (statement, *statement.inner)
+    if statement in trace.executed:
+        births = {operation.birth for operation in beneath(cause.operations)}
+        references = (node for line in lines for part in line.expressions for node in syntax.references(part))
+        growing = (
+            store for line in lines for store in line.stores if line.writes_in_place or not line.targets
+        )
+        return {*(_name(node) for node in references if trace.flow.gave(node, births)), *map(_name, growing)}
+    attached = [held for scan in cause.scans for held in scan.held if held.node is not None]
+    keys = {held.keys[-1] for held in attached}
+    keys |= {held.keys[0] for held in attached if not any(step.is_network for step in held.path)}
+    return {name for name in names_read(statement) if name.rpartition(".")[2] in keys}
+
+
+def _caller_that_passes_it(store: Statement, cause: Cause, trace: Trace) -> Statement | None:
+    """For `self.factor = factor`, the line that makes the object: the value is derived there."""
+    function = store.function
+    values = store.values_for({held.keys[-1] for held in cause.held})
+    if not function or not any(isinstance(v, ast.Name) and v.id in function.parameters for v in values):
+        return None
+    if any(value.id in function.assigned_names for value in values if isinstance(value, ast.Name)):
+        return None
+    if seen := trace.flow.of(values[0]):
+        return seen[-1].moment.calls[-2]
+    binders = (
+        s
+        for held in cause.held
+        for s in trace.program.storing(held.keys[0])
+        if s.calls_to(store.class_name or "")
+    )
+    return max(binders, key=lambda binder: binder.serial, default=None)
+
+
+def _attributes(statement: Statement) -> set[str]:
+    return {node.attr for node in statement.expressions if isinstance(node, ast.Attribute)}
+
+
+def _outermost(statement: Statement, cause: Cause, trace: Trace) -> Statement:
+    """Out of any loop or `if` that the use is not in as well, unless it trains."""
+    around_use = {outer for moment in cause.uses for call in moment.calls for outer in call.enclosing}
+    for outer in statement.enclosing:
+        if outer in around_use or goes_backward(outer, trace):
+            break
+        statement = outer
+    return statement
+
+
+def _methods(statement: Statement) -> list[Statement]:
+    return statement.function.block if statement.function and statement.class_name else []
+
+
+def _helpers(statement: Statement) -> list[Statement]:
+    """The methods of its own class that it calls."""
+    called = {syntax.called_name(call) for line in (statement, *statement.inner) for call in line.calls}
+    return [method for method in _methods(statement) if method.is_function and method.name in called]
+
+
+def _caller_in_init(store: Statement) -> Statement | None:
+    """A helper that adds to a value is only part of its derivation; `__init__` has the whole."""
+    if not store.function or store.function.name == "__init__" or not store.stored_keys & store.read_keys:
+        return None
+    init = next((method for method in _methods(store) if method.name == "__init__"), None)
+    callers = [line for line in (init.inner if init else []) if line.calls_to(store.function.name)]
+    return callers[-1] if callers else None
+
+
+def _kept_arguments(function: Statement) -> dict[str, str]:
+    """From lines such as `self.width, self.depth = width, depth`."""
+    kept = {}
+    for line in function.inner:
+        values = (
+            list(syntax.flattened(line.value)) if line.value and isinstance(line.node, ast.Assign) else []
+        )
+        for target, value in zip(line.targets, values, strict=False):
+            if (
+                isinstance(target, ast.Attribute)
+                and isinstance(value, ast.Name)
+                and len(values) == len(line.targets)
+            ):
+                kept[value.id] = target.attr
+    return kept

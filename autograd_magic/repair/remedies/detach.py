@@ -1,0 +1,210 @@
+"""Cut a graph where it is read, and keep its values."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from autograd_magic.diagnose import origins
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.meanings import Leaf, Meaning
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.edit.changes import Change, Insert, Remove, call_on, operand, rewrite
+from autograd_magic.repair.remedies import carriers, helpers, positions
+from autograd_magic.repair.remedies.candidate import Candidate, constant, sites_of, subject, truncated
+from autograd_magic.repair.remedies.slots import Slot, healing, slots_of
+from autograd_magic.trace import paths
+from autograd_magic.trace.records import Trace
+
+CARRY = "the values should carry over from one update to the next"
+
+
+def between_updates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
+    """For carried state and buffers: after each update's backward pass, and before the next use."""
+    slots = slots_of(cause)
+    if not slots or cause.at is None:
+        return
+    effect = f"Gradients will no longer reach earlier iterations through {subject(cause)}"
+    effect += " (truncated backpropagation through time)." if cause.finding.kind == "carried-state" else "."
+    effect += " The cut comes once for each update: more often, it would cut gradients within one."
+    tidy = tuple(
+        Remove(_whole(statement)) for statement in cause.idle_detaches if statement in trace.executed
+    )
+
+    def candidate(title: str, changes: Sequence[Change], *, heals: bool) -> Candidate:
+        title, meaning = f"detaching {subject(cause)} {title}", truncated(cause)
+        return Candidate(
+            title,
+            "detach",
+            (*changes, *tidy),
+            effect,
+            meaning,
+            healing(cause, trace),
+            heals=heals,
+            intent=CARRY,
+        )
+
+    for idle in map(_whole, cause.idle_detaches):
+        if code := assignments(slots, [_spelled_near(slot, idle) for slot in slots]):
+            yield candidate(positions.where(idle), [Insert(idle, code)], heals=False)
+    if changes := _where_zeroed(cause, trace):
+        yield candidate("where it is zeroed", changes, heals=True)
+    unset = [value for slot in slots for value in _unset_values(slot, trace)]
+    is_none = all(isinstance(value, ast.Constant) and value.value is None for value in unset)
+    guard = "" if not unset else "{} is not None" if is_none else "torch.is_tensor({})"
+    # The live value may be a tensor already, but from scratch the first update can come before the store.
+    is_set_by_update = trace.executed.issuperset(cause.stores) and not (
+        cause.earlier and cause.earlier.iteration > 1
+    )
+    if not unset and (changes := _at_own_reads(cause, slots)):
+        yield candidate("where it is read", changes, heals=True)
+
+    before = [(place, False) for place in positions.before_use(cause)]
+    after = [(place, True) for place in positions.after_update(cause.earlier or cause.at, trace)]
+    first = before[:1] + after if not (unset and is_set_by_update) else after + before[:1]
+    # State deep inside a model is best cut by the layer that owns it, however many of those there are.
+    is_deep = not unset and any(len(paths.variable_of(slot.path)) > 2 for slot in slots)
+    at_home = [item for item in before if is_deep and item[0].function is cause.stores[0].function]
+    for place, is_after in dict.fromkeys(at_home + first + before[1:]):
+        spellings = [slot.spelled_at(place, cause) for slot in slots]
+        needed_guard = "" if is_after and is_set_by_update else guard
+        can_help = None not in spellings and not needed_guard
+        own = helpers.cutting(slots, list(filter(None, spellings)), cause, trace) if can_help else ()
+        for code in filter(None, [*own, assignments(slots, spellings, needed_guard)]):
+            title = "after the update" if is_after else f"before its use {positions.where(place)}"
+            yield candidate(title, [Insert(place, code, is_after)], heals=not is_after)
+
+
+def _whole(idle: Statement) -> Statement:
+    """`for t in state: t.detach()` goes as a whole."""
+    return idle.parent if idle.parent and idle.parent.is_loop and len(idle.parent.inner) == 1 else idle
+
+
+def _spelled_near(slot: Slot, idle: Statement) -> str | None:
+    """As the useless detach itself refers to it."""
+    for node in (node for statement in (idle, *idle.inner) for node in statement.expressions):
+        if isinstance(node, syntax.REFERENCES) and syntax.key_of(node) == slot.key:
+            return ast.unparse(syntax.without_indices(node))
+    return slot.spelled_in(idle.function)
+
+
+def assignments(slots: Sequence[Slot], spellings: Sequence[str | None], guard: str = "") -> str | None:
+    lines = []
+    for slot, code in zip(slots, spellings, strict=True):
+        if code is None or (new := slot.detached(code)) is None:
+            return None
+        lines.append(f"if {guard.format(code)}:\n    {code} = {new}" if guard else f"{code} = {new}")
+    return "\n".join(dict.fromkeys(lines))
+
+
+def _unset_values(slot: Slot, trace: Trace) -> list[ast.expr]:
+    """The Nones and numbers that it may start as, which cannot be detached."""
+    stores = origins.all_stores(slot.members[0], trace)
+    values = (
+        value
+        for store in stores
+        if isinstance(store.node, (ast.Assign, ast.AnnAssign)) and not store.writes_in_place
+        for value in store.values_for({slot.key})
+    )
+    parts = (part for value in values for part in syntax.flattened(value))
+    return [
+        part
+        for part in parts
+        if isinstance(part, (ast.Constant, ast.UnaryOp)) or syntax.called_name(part) == "float"
+    ]
+
+
+def _where_zeroed(cause: Cause, trace: Trace) -> list[Change]:
+    """`state.zero_()` empties the values and keeps the graph; `state.detach_().zero_()` drops both."""
+    births = {operation.birth for operation in cause.operations} | {
+        held.node for held in cause.held if held.node
+    }
+    storages = {held.storage for held in cause.held}
+    return [
+        call_on(statement, node, "detach_")
+        for node, statement in trace.flow.statements.items()
+        if any(syntax.receiver(call) is node for call in statement.calls_to("zero_", "fill_"))
+        if trace.flow.has_history(node)
+        and (trace.flow.gave(node, births) or any(t.storage in storages for t in trace.flow.tensors(node)))
+    ]
+
+
+def _at_own_reads(cause: Cause, slots: Sequence[Slot]) -> list[Change]:
+    """`x = x + y` becomes `x = x.detach() + y`."""
+    changes: list[Change] = []
+    for slot in slots:
+        stores = [s for s in cause.stores if slot.key in s.stored_keys and isinstance(s.node, ast.Assign)]
+        if not slot.is_tensor or len(stores) != 1 or not isinstance(stores[0].value, ast.BinOp):
+            return []
+        reads = [node for node in syntax.references(stores[0].value) if syntax.key_of(node) == slot.key]
+        if len(reads) != 1 or cause.finding.kind == "reused-buffer":
+            return []
+        changes.append(call_on(stores[0], reads[0], "detach"))
+    return changes
+
+
+def as_new_leaf(cause: Cause, trace: Trace) -> Iterator[Candidate]:
+    """For a tensor whose own gradient is wanted: a weight that is updated by hand, say."""
+    slots = slots_of(cause)
+    if not slots or not all(slot.is_tensor for slot in slots) or not _gradient_is_wanted(slots, trace):
+        return
+    changes: list[Change] = []
+    for store in cause.stores:
+        if not isinstance(store.node, ast.Assign) or len(store.targets) != 1:
+            return
+        changes.append(
+            rewrite(store, store.node.value, f"{operand(store, store.node.value)}.detach().requires_grad_()")
+        )
+        retains = (s for s in store.block if s.calls_to("retain_grad") and isinstance(s.node, ast.Expr))
+        changes += [Remove(s) for s in retains if s.read_keys & store.stored_keys]
+    effect = (
+        f"{subject(cause)} becomes a leaf: it gets a `.grad` of its own, and passes "
+        "none back to what it was made from."
+    )
+    meaning = Leaf(sites_of(cause)) if cause.operations else Meaning()
+    preparations = healing(cause, trace, ".requires_grad_()")
+    yield Candidate(
+        f"making {subject(cause)} a leaf", "detach", tuple(changes), effect, meaning, preparations
+    )
+
+
+def _gradient_is_wanted(slots: Sequence[Slot], trace: Trace) -> bool:
+    keys = {slot.key for slot in slots}
+    for statement in trace.program.mentioning("grad"):
+        inputs = (
+            node
+            for call in statement.calls_to("grad")
+            for part in call.args[1:2]
+            for node in syntax.references(part)
+        )
+        if any(syntax.key_of(node) in keys for node in (*statement.gradients_read, *inputs)):
+            return True
+    return any(member.retains_grad for slot in slots for member in slot.members)
+
+
+def at_one_use(cause: Cause, trace: Trace, *, first: bool) -> Iterator[Candidate]:
+    """Where two losses reach one graph, let only the other one reach it."""
+    victim, moments = cause.at, list(cause.uses)
+    births = {operation.birth for operation in cause.operations}
+    if first:
+        victim = cause.earlier
+        operations = (op for op in (victim and victim.operations) or () if op.birth not in births)
+        moments = [op.made for op in operations if op.made and any(i.birth in births for i in op.inputs)]
+    if victim is None or victim.is_grad or not moments:
+        return
+    by_frame = [
+        [
+            found
+            for call in moment.calls
+            if (found := carriers.reading(call, moment, lambda t: t.node in births, trace.flow))
+        ]
+        for moment in dict.fromkeys(moments)
+    ]
+    effect = f"`{victim.statement.place.text}` will no longer reach what lies behind {subject(cause)}."
+    for end in (0, -1) if all(by_frame) else ():
+        found = [carrier for frames in by_frame for carrier in frames[end]]
+        title = f"detaching {subject(cause)} at {found[0].statement.place}"
+        yield Candidate(
+            title, "detach", carriers.calling("detach", found, trace.flow), effect, constant(cause, moments)
+        )

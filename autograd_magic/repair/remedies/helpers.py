@@ -1,0 +1,74 @@
+"""The user's own ways to cut or reset a variable. Each is a guess, until it matches the reference run."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.remedies.slots import Slot
+from autograd_magic.trace.records import Scope, Trace
+
+
+def cutting(slots: list[Slot], spellings: list[str], cause: Cause, trace: Trace) -> Iterator[str]:
+    """Code such as `h = repackage(h)` or `net.detach_state()`."""
+    yield from _method_calls(slots, spellings, [m for m in _methods(slots, cause, trace) if _detaches(m)])
+    functions = (s for s in trace.program.mentioning("detach", ".data") if s.is_function and not s.parent)
+    for function in {f.name: f for f in functions if _required(f) == 1 and _detaches(f)}.values():
+        returns = (line for line in function.inner if isinstance(line.node, ast.Return) and line.value)
+        if any(returns) and not _computes(function):
+            yield "\n".join(dict.fromkeys(f"{code} = {function.name}({code})" for code in spellings))
+
+
+def resetting(
+    slots: list[Slot], spellings: list[str], scope: Scope, cause: Cause, trace: Trace
+) -> Iterator[str]:
+    """Code such as `net.reset()`, also as the code nearby already has it."""
+    methods = [method for method in _methods(slots, cause, trace) if not _detaches(method)]
+    keys = {slot.key for slot in slots}
+    for line in scope.inner if scope else trace.program.cell.statements:
+        if line.function is scope and isinstance(line.node, ast.Expr) and line.value:
+            clears = syntax.called_name(line.value) == "clear" and keys <= line.read_keys
+            if clears or syntax.called_name(line.value) in {method.name for method in methods}:
+                yield line.code
+    yield from _method_calls(slots, spellings, methods)
+
+
+def _method_calls(slots: list[Slot], spellings: list[str], methods: list[Statement]) -> Iterator[str]:
+    owners = dict.fromkeys(code.rpartition(".")[0] for code in spellings)
+    for method in methods:
+        if all(owners) and _required(method) == 1:
+            yield "\n".join(f"{owner}.{method.name}()" for owner in owners)
+
+
+def _methods(slots: list[Slot], cause: Cause, trace: Trace) -> list[Statement]:
+    """Of the holder's class, those that set every one of the slots and have no part in making the graph."""
+    classes = {
+        kind.__name__ for slot in slots for step in slot.path[-2:-1] for kind in step.object_type.__mro__
+    }
+    keys = {slot.key for slot in slots}
+    makers = {store.function for store in cause.stores}
+
+    def sets_all(method: Statement) -> bool:
+        cleared = (line.read_keys for line in method.inner if line.calls_to("clear"))
+        return keys <= frozenset().union(*cleared, *(line.stored_keys for line in method.inner))
+
+    found = (s for s in trace.program.mentioning(*keys) if s.is_function and s.class_name in classes)
+    return [m for m in found if m not in makers and not syntax.is_dunder(m.name) and sets_all(m)]
+
+
+def _required(function: Statement) -> int:
+    arguments: ast.arguments = function.node.args  # type: ignore[attr-defined]
+    return len(arguments.posonlyargs) + len(arguments.args) - len(arguments.defaults)
+
+
+def _detaches(function: Statement) -> bool:
+    return any(line.read_keys & {"detach", "detach_", "data"} for line in function.inner)
+
+
+def _computes(function: Statement) -> bool:
+    """Arithmetic, or a way out of torch, shows that it is for something else."""
+    arithmetic = (isinstance(node, ast.BinOp) for line in function.inner for node in line.expressions)
+    return any(arithmetic) or any(line.calls_to("numpy", "item", "tolist") for line in function.inner)

@@ -1,0 +1,222 @@
+"""Start afresh: reset state, empty a list, allocate a buffer anew, or make a real parameter."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+
+from autograd_magic.diagnose import origins
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.meanings import Leaf, Restarted
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.edit.changes import Change, Insert, Remove, code_with, operand, rewrite
+from autograd_magic.repair.remedies import helpers, positions
+from autograd_magic.repair.remedies.candidate import Candidate, period_of, sites_of, subject
+from autograd_magic.repair.remedies.slots import Slot, existing_slots, healing, slots_of
+from autograd_magic.trace import paths
+from autograd_magic.trace.records import Scope, Trace
+
+RESTART = "each update should start afresh, as with unrelated sequences or batches"
+
+
+def reset(cause: Cause, trace: Trace, intent: str = RESTART) -> Iterator[Candidate]:
+    """Give it its starting value again, once for each update."""
+    slots = slots_of(cause)
+    if not slots or cause.at is None:
+        return
+    places = list(positions.before_use(cause))
+    before = [(place, False) for place in dict.fromkeys(places[:1] + places[-1:])]
+    keys = {slot.key for slot in slots}
+    after = [
+        (_last_reader(place, keys), True)
+        for place in positions.after_update(cause.earlier or cause.at, trace)
+    ]
+    after.sort(
+        key=lambda item: not any(s.is_blank_store for s in item[0].block[item[0].block.index(item[0]) :])
+    )
+    effect = (
+        f"{subject(cause)} will be made anew for each update: neither its values nor its graph carry over."
+    )
+    tidy = [Remove(idle) for idle in cause.idle_detaches if len(idle.block) > 1 and idle in trace.executed]
+    preparations = starting_over(cause, trace) or healing(cause, trace)
+    users = frozenset(
+        {*(store.place for store in cause.stores), *(p for use in cause.uses for p in use.places)}
+    )
+    # A list is filled before the loss reads it, so "before its use" would empty it too late.
+    for place, is_after in after + before if cause.collects_terms else before + after:
+        scope = place.function
+        spellings = [slot.spelled_at(place, cause) for slot in slots]
+        assigning = _lines(
+            _resetting(slot, code, scope, cause, trace) for slot, code in zip(slots, spellings, strict=True)
+        )
+        # Other names for the same list or dict see it emptied, but not replaced.
+        clearing = _lines(
+            _clearing(slot, code, cause, trace) for slot, code in zip(slots, spellings, strict=True)
+        )
+        if not (plain := clearing or assigning):
+            continue
+        meaning = Restarted(
+            period_of(cause),
+            plain,
+            scope.place if scope else None,
+            users.difference(cause.at.moment.places[:-1]),
+        )
+        own = helpers.resetting(slots, [code or "" for code in spellings], scope, cause, trace)
+        for code in filter(None, [*own, assigning, clearing]):
+            changes: tuple[Change, ...] = (Insert(place, code, is_after), *tidy)
+            title = f"resetting {subject(cause)}"
+            yield Candidate(
+                title, "reallocate", changes, effect, meaning, preparations, heals=not is_after, intent=intent
+            )
+
+
+def starting_over(cause: Cause, trace: Trace) -> tuple[str, ...]:
+    """Statements that give the live variables the values that they have on a new kernel."""
+    store = cause.stores[0]
+    lines = []
+    for slot in existing_slots(cause, trace):
+        code = paths.code_of(slot.path)
+        if slot.path[-1].kind == "cache":
+            lines.append(f"{paths.code_of(slot.path[:-1])}.cache_clear()")
+        elif origins.is_cached_result(store) or (origins.fills_cache(store) and slot.path[-1].kind == "key"):
+            lines.append(f"del {code}")
+        else:
+            lines.append(_clearing(slot, None, cause, trace) or _resetting(slot, code, None, cause, trace))
+    return tuple(dict.fromkeys(lines)) if all(lines) else ()
+
+
+def _lines(lines: Iterable[str]) -> str:
+    """Nothing, if one is missing."""
+    unique = dict.fromkeys(lines)
+    return "\n".join(unique) if all(unique) else ""
+
+
+def _clearing(slot: Slot, code: str | None, cause: Cause, trace: Trace) -> str:
+    first = _first_value(slot, cause, trace)
+    starts_empty = first is None or first.value is None or syntax.is_empty(first.value)
+    code = code or (paths.code_of(slot.path) if slot.scope is None else None)
+    return (
+        f"{code}.clear()" if code and starts_empty and slot.path[-1].form in ("list", "deque", "dict") else ""
+    )
+
+
+def _last_reader(place: Statement, keys: set[str]) -> Statement:
+    """A line that logs the value has to come before the reset."""
+    later = place.block[place.block.index(place) + 1 :]
+    readers = [s for s in later if any(keys & line.read_keys for line in (s, *s.inner))]
+    return readers[-1] if readers and not isinstance(readers[-1].node, ast.Return) else place
+
+
+def _resetting(slot: Slot, code: str | None, scope: Scope, cause: Cause, trace: Trace) -> str:
+    first = _first_value(slot, cause, trace)
+    if code is None or first is None or first.value is None:
+        return ""
+    value = first.value
+    if len(first.targets) > 1 and isinstance(value, ast.Tuple) and len(value.elts) == len(first.targets):
+        value = value.elts[[syntax.key_of(target) for target in first.targets].index(slot.key)]
+    elif len(first.targets) > 1 and not isinstance(value, ast.Constant):
+        return ""
+    names = [node for node in ast.walk(value) if isinstance(node, ast.Name)]
+    local = first.function.assigned_names.union(first.function.parameters) if first.function else set()
+    if first.function is not scope and any(name.id in local - {"self"} for name in names):
+        return f"{code} = {zeros}" if syntax.is_blank(value) and (zeros := _zeros(slot, code)) else ""
+    selves = [name for name in names if name.id == "self" and first.function is not scope]
+    owner = code.rpartition(".")[0]
+    return f"{code} = {code_with(first, value, dict.fromkeys(selves, owner))}"
+
+
+def _first_value(slot: Slot, cause: Cause, trace: Trace) -> Statement | None:
+    """The assignment that it starts from."""
+    stores = [store for store in origins.all_stores(slot.members[0], trace) if store not in cause.stores]
+    assigns = [
+        store
+        for store in stores
+        if isinstance(store.node, (ast.Assign, ast.AnnAssign))
+        and slot.key not in store.read_keys
+        and (store.is_blank_store or not origins.fills_cache(store))
+        and any(syntax.key_of(t) == slot.key and syntax.without_indices(t) is t for t in store.targets)
+    ]
+    return assigns[-1] if assigns else None
+
+
+def _zeros(slot: Slot, code: str) -> str | None:
+    if slot.is_tensor:
+        return f"torch.zeros_like({code})"
+    detached = slot.detached(code)
+    return (
+        detached.replace("t.detach() for", "torch.zeros_like(t) for")
+        if detached and "t.detach() for" in detached
+        else None
+    )
+
+
+def fresh_buffer(cause: Cause, trace: Trace, instead_of: Candidate) -> Candidate | None:
+    """The same edit as a detach, with a new tensor. Right only if nothing reads the old values."""
+    slots = slots_of(cause)
+    firsts = [_first_value(slot, cause, trace) for slot in slots]
+    if not all(slot.is_tensor for slot in slots) or not all(
+        first and first.is_blank_store for first in firsts
+    ):
+        return None
+    match instead_of.changes:
+        case [Insert(code=code) as insert] if all(line.endswith(".detach()") for line in code.splitlines()):
+            names = (line.partition(" = ")[0] for line in code.splitlines())
+            change = Insert(
+                insert.statement, "\n".join(f"{n} = torch.zeros_like({n})" for n in names), insert.after
+            )
+            effect = f"Each update gets a new {subject(cause)}; none of its old values was read."
+            return dataclasses.replace(
+                instead_of,
+                title="allocating it anew",
+                remedy="reallocate",
+                changes=(change,),
+                effect=effect,
+                intent="",
+                needs_whole_run=True,
+            )
+    return None
+
+
+def leaf_last(cause: Cause, trace: Trace) -> Iterator[Candidate]:
+    """`nn.Parameter(x) * 0.1` is no parameter: whatever makes a leaf has to come last."""
+    store, slots = cause.stores[0], slots_of(cause)
+    makers = [call for call in store.calls if syntax.makes_leaf(call)]
+    value = store.value
+    if len(makers) != 1 or len(store.targets) != 1 or value is None or makers[0] is value:
+        return
+    maker = makers[0]
+    inner = code_with(store, value, {maker: _without_grad(store, maker)})
+    is_parameter = syntax.called_name(maker) == "Parameter"
+    if is_parameter:
+        new = f"{store.source.code(maker.func)}({inner})"
+    else:
+        new = f"{inner}.requires_grad_()" if isinstance(value, ast.Call) else f"({inner}).requires_grad_()"
+    wrap = "__import__('torch').nn.Parameter({}.detach())" if is_parameter else "{}.detach().requires_grad_()"
+    codes = [paths.code_of(slot.path) for slot in existing_slots(cause, trace) if slot.is_tensor]
+    effect = f"{subject(cause)} becomes a leaf, with a `.grad` of its own."
+    if is_parameter:
+        effect = f"{subject(cause)} becomes a real parameter, which optimizers made from now on will train."
+    if all(slot.is_tensor for slot in slots):
+        yield Candidate(
+            f"making {subject(cause)} a leaf",
+            "reallocate" if is_parameter else "detach",
+            (rewrite(store, value, new),),
+            effect,
+            Leaf(sites_of(cause), is_parameter),
+            tuple(f"{code} = {wrap.format(code)}" for code in codes),
+        )
+
+
+def _without_grad(store: Statement, maker: ast.Call) -> str:
+    name, receiver = syntax.called_name(maker), syntax.receiver(maker)
+    if name == "requires_grad_" and receiver:
+        return operand(store, receiver)
+    if name in ("Parameter", "Variable") and maker.args:
+        return operand(store, maker.args[0])
+    kept: Sequence[ast.expr | ast.keyword] = [
+        *maker.args,
+        *(k for k in maker.keywords if k.arg != "requires_grad"),
+    ]
+    return f"{store.source.code(maker.func)}({', '.join(map(store.source.code, kept))})"

@@ -1,0 +1,98 @@
+"""Keep the numbers of a sum, list or log, and let go of their graphs."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from autograd_magic.diagnose import origins
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.meanings import Meaning
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.edit.changes import Change, Insert, rewrite
+from autograd_magic.repair.remedies import carriers, positions
+from autograd_magic.repair.remedies.candidate import Candidate, subject
+from autograd_magic.repair.remedies.slots import Slot, healing, slots_of
+from autograd_magic.repair.remedies.stored import detach_stored, under_no_grad
+from autograd_magic.trace.records import Trace
+
+
+def candidates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
+    effect = f"{subject(cause)} will hold the same numbers with no graph. This cell trains as before."
+    preparations = healing(cause, trace)
+    for title, changes in _edits(cause, trace):
+        yield Candidate(title, "detach", tuple(changes), effect, Meaning(), preparations, heals=True)
+
+
+def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]:
+    flow = trace.flow
+    holdings = [holding for scan in cause.scans if (holding := scan.holdings.get(cause.held[-1].pattern))]
+    if not any(holding.spent for holding in holdings):
+        has_layers = any(holding.has_layers for holding in holdings)
+        yield "computing it under `torch.no_grad()`", _without_grad(cause, trace, has_layers=has_layers)
+
+    stores = origins.sibling_stores(cause, trace)
+    found = carriers.into_holder(cause, stores, flow)
+    if _is_log_of_numbers(cause, stores, trace):
+        yield "storing `.item()`", carriers.calling("item", found, flow)
+    # A branch that did not run is left alone. What the caller passes is detached for that branch too.
+    given = list(carriers.from_callers(found, flow))
+    for each in (found, *given) if trace.executed.issuperset(stores) else (*given, found):
+        yield "detaching it as it is stored", carriers.calling("detach", each, flow)
+    yield "detaching it where it is made", carriers.calling("detach", carriers.at_birth(found, flow), flow)
+    guarded = [
+        rewrite(store, part, f"{part.id}.detach() if torch.is_tensor({part.id}) else {part.id}")
+        for store, part in found
+        if part is store.payload and isinstance(part, ast.Name)
+    ]
+    yield "detaching it if it is a tensor", guarded
+    yield (
+        "detaching it as it is stored",
+        [c for store in cause.stores for c in detach_stored(store, cause, trace)],
+    )
+
+    # The newest entry may still be needed by the loss.
+    for place in positions.after_update(trace.passes[-1], trace):
+        lines = [_detaching_newest(slot, place) for slot in slots_of(cause)]
+        if lines and all(lines):
+            yield "detaching it after the update", [Insert(place.block[-1], "\n".join(lines), after=True)]
+
+
+def _is_log_of_numbers(cause: Cause, stores: list[Statement], trace: Trace) -> bool:
+    """A list of scalars that is only printed or plotted. Elsewhere `.detach()` is safer, keeping the type."""
+    keys = {held.keys[-1] for held in cause.held}
+    readers = [s for s in trace.program.mentioning(*keys) if keys & s.read_keys and s not in stores]
+    is_list = all(store.calls_to("append") and not store.function for store in stores)
+    return (
+        is_list
+        and bool(readers)
+        and all(not held.shape for held in cause.held)
+        and all(s.calls_to("print", "plot") for s in readers)
+    )
+
+
+def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> list[Change]:
+    """No backward pass wants these graphs, so they need not be built."""
+    store = cause.stores[0]
+    calls = [call for moment in cause.births[-1:] for call in moment.calls if call.function is store.function]
+    maker = calls[-1] if calls else store
+    training = {turn.loop for p in trace.passes for turn in p.moment.turns}
+    loops = [
+        outer
+        for outer in maker.enclosing
+        if outer.is_loop and outer not in training and outer in trace.executed
+    ]
+    computes = has_layers and any(syntax.called_name(c) not in syntax.ADDING_METHODS for c in maker.calls)
+    return under_no_grad(loops[-1] if loops else maker, cause, trace) if loops or computes else []
+
+
+def _detaching_newest(slot: Slot, place: Statement) -> str:
+    code, form = slot.spelled_in(place.function), slot.path[-1].form
+    depth = len(slot.members[0].path) - len(slot.path)
+    if code and depth == 1 and form in ("list", "deque"):
+        return f"{code}[-1] = {code}[-1].detach()"
+    if code and depth == 2:
+        lists = f"{code}.values()" if form == "dict" else code
+        return f"for entries in {lists}:\n    entries[-1] = entries[-1].detach()"
+    return ""

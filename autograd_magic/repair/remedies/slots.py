@@ -1,0 +1,190 @@
+"""The variables that hold a faulty graph, and the code that detaches them whatever their nesting."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from autograd_magic.diagnose import origins
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.trace import paths
+from autograd_magic.trace.paths import Path
+from autograd_magic.trace.records import Held, Scan, Scope, Trace
+from autograd_magic.trace.scanner import MOST_ITEMS
+
+_ITEM_NAMES = ("t", "u", "v", "w")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Something that can be assigned to, with the tensors inside it."""
+
+    path: Path
+    scope: Scope
+    members: tuple[Held, ...]
+    scans: tuple[Scan, ...]
+
+    @property
+    def key(self) -> str:
+        return paths.keys_in(self.path)[-1]
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.path[-1].form == "tensor"
+
+    def detached(self, code: str) -> str | None:
+        """An expression for a copy of `code` with no graph. None if its form is out of reach."""
+        return _detached(code, len(self.path), self.members, 0)
+
+    def spelled_in(self, scope: Scope) -> str | None:
+        """How code in that function, or at the top of a cell, assigns to it."""
+        if paths.text_of(self.path) != paths.code_of(self.path) and len(self.path) > 1:
+            if owner := owner_in(self.path, scope, self.scans):
+                return owner
+            return (
+                self.key
+                if scope and any(self.key in scan.locals.get(scope, {}).values() for scan in self.scans)
+                else None
+            )
+        if scope is self.scope:
+            return paths.text_of(self.path)
+        if owner := owner_in(self.path, scope, self.scans):
+            return owner
+        if self.scope is None and scope and not scope.source.module:
+            is_assignable = len(self.path) > 1 or origins.declares_global(scope, self.key)
+            return paths.text_of(self.path) if is_assignable else None
+        return None
+
+    def spelled_at(self, place: Statement, cause: Cause) -> str | None:
+        is_home = any(store.function is place.function for store in cause.stores)
+        return self.spelled_by(place) if is_home and len(self.path) > 1 else self.spelled_in(place.function)
+
+    def spelled_by(self, statement: Statement) -> str | None:
+        """As a statement that stores to it, or another in its function, writes it."""
+        neighbours = statement.function.inner if statement.function else []
+        for store in (store for other in (statement, *neighbours) for store in other.stores):
+            while isinstance(store, ast.Subscript) and (
+                syntax.key_of(store) != self.key or syntax.without_indices(store) is not store
+            ):
+                store = store.value
+            if syntax.key_of(store) == self.key:
+                return ast.unparse(store)
+        return self.spelled_in(statement.function)
+
+
+def owner_in(path: Path, scope: Scope, scans: Iterable[Scan]) -> str | None:
+    """The path, starting from a local variable of `scope` that lies on it."""
+    for scan in scans:
+        names = scan.locals.get(scope, {}) if scope else {}
+        for end in range(len(path) - 1, 0, -1):
+            if name := names.get(path[end - 1].object_id):
+                return name + paths.text_of(path[end:])
+    return None
+
+
+def slots_of(cause: Cause) -> list[Slot]:
+    for scan in cause.scans:
+        if slots := _slots_in(scan, cause):
+            return slots
+    return []
+
+
+def _slots_in(scan: Scan, cause: Cause, *, aliases: bool = False) -> list[Slot]:
+    patterns = {held.pattern for held in cause.held}
+    if aliases:
+        tensors = {held.identity for held in scan.held if held.pattern in patterns}
+        patterns |= {held.pattern for held in scan.held if held.identity in tensors}
+    guilty = [held for held in scan.held if held.pattern in patterns]
+    slots: dict[str, Slot] = {}
+    for held in guilty:
+        variable = paths.variable_of(held.path)
+        if paths.text_of(variable) not in slots:
+            for path, members in _assignable(variable, _under(variable, held.scope, scan.held), patterns):
+                slots[paths.text_of(path)] = Slot(path, held.scope, tuple(members), cause.scans)
+    return list(slots.values())
+
+
+def _under(path: Path, scope: Scope, held: Iterable[Held]) -> list[Held]:
+    prefix = paths.text_of(path)
+    return [item for item in held if item.scope is scope and paths.text_of(item.path[: len(path)]) == prefix]
+
+
+def _assignable(path: Path, members: list[Held], patterns: set[str]) -> Iterator[tuple[Path, list[Held]]]:
+    """A dict or list with other things in it too is left as it is, and its guilty entries are assigned."""
+    children = _children(len(path), members) if path[-1].form in ("dict", "list") else {}
+    is_all_guilty = all(member.pattern in patterns for member in members) and _is_full(path, children)
+    is_shared = path[-1].kind == "hidden" and path[-1].form == "dict"  # rebinding a default does not last
+    if not children or (is_all_guilty and not is_shared):
+        yield path, members
+        return
+    for own in children.values():
+        if any(member.pattern in patterns for member in own):
+            yield from _assignable(own[0].path[: len(path) + 1], own, patterns)
+
+
+def _children(depth: int, members: Iterable[Held]) -> dict[str, list[Held]]:
+    children: dict[str, list[Held]] = {}
+    for member in members:
+        children.setdefault(member.path[depth].text, []).append(member)
+    return children
+
+
+def _is_full(path: Path, children: dict[str, list[Held]]) -> bool:
+    return len(children) >= min(path[-1].size, MOST_ITEMS)
+
+
+def _detached(code: str, depth: int, members: Sequence[Held], nesting: int) -> str | None:
+    path = members[0].path[:depth]
+    form = path[-1].form
+    if form == "tensor":
+        return code if members[0].leaf else f"{code}.detach()"
+    if form == "object" or nesting == len(_ITEM_NAMES):
+        return None
+    item, children = _ITEM_NAMES[nesting], _children(depth, members)
+    each = {_detached(item, depth + 1, own, nesting + 1) for own in children.values()}
+    if len(each) == 1 and (same := each.pop()) and _is_full(path, children):
+        return {
+            "tuple": f"tuple({same} for {item} in {code})",
+            "list": f"[{same} for {item} in {code}]",
+            "namedtuple": f"{code}._make({same} for {item} in {code})",
+            "deque": f"type({code})(({same} for {item} in {code}), {code}.maxlen)",
+            "dict": f"{{key: {same} for key, {item} in {code}.items()}}",
+            "frozen": f"type({code})(**{{key: {same} for key, {item} in vars({code}).items()}})",
+        }[form]
+    parts = {step: _detached(code + step, depth + 1, own, nesting + 1) for step, own in children.items()}
+    if None in parts.values():
+        return None
+    if form in ("tuple", "list"):
+        items = ", ".join(parts.get(f"[{i}]") or f"{code}[{i}]" for i in range(path[-1].size))
+        return f"({items})" if form == "tuple" else f"[{items}]"
+    if form == "namedtuple":
+        return f"{code}._replace({', '.join(f'{step[1:]}={part}' for step, part in parts.items())})"
+    entries = ", ".join(
+        f"{step[1:-1] if form == 'dict' else repr(step[1:])}: {part}" for step, part in parts.items()
+    )
+    return {
+        "dict": f"{{**{code}, {entries}}}",
+        "frozen": f"type({code})(**{{**vars({code}), {entries}}})",
+    }.get(form)
+
+
+def existing_slots(cause: Cause, trace: Trace, *, aliases: bool = False) -> list[Slot]:
+    """Those that held a graph before the check began."""
+    slots = _slots_in(trace.start, cause, aliases=aliases)
+    return [slot for slot in slots if any(member.node is not None for member in slot.members)]
+
+
+def healing(cause: Cause, trace: Trace, suffix: str = "") -> tuple[str, ...]:
+    """Statements that rid the live variables of the graphs that earlier runs left in them."""
+    codes = ((slot, paths.code_of(slot.path)) for slot in existing_slots(cause, trace, aliases=not suffix))
+    return tuple(
+        f"{code} = {new}{suffix}" for slot, code in codes if (new := slot.detached(code)) and _is_code(code)
+    )
+
+
+def _is_code(code: str) -> bool:
+    """A cache's entry has no name that can be assigned to."""
+    return "[...]" not in code

@@ -1,0 +1,127 @@
+"""Store a value with no graph in the first place.
+
+The storing statement may belong to an earlier cell, which is never run again. Edits there must be
+right by construction: `.detach()` goes only on what a scan has shown to be a tensor.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.edit.changes import Change, Insert, Wrap, call_on
+from autograd_magic.repair.remedies import carriers
+from autograd_magic.repair.remedies.candidate import Candidate, constant, subject, truncated
+from autograd_magic.repair.remedies.detach import assignments
+from autograd_magic.repair.remedies.slots import healing, slots_of
+from autograd_magic.trace.records import Held, Trace
+
+CONSTANT = "it is meant as a fixed target or constant"
+
+
+def as_constant(cause: Cause, trace: Trace, intent: str = CONSTANT) -> Iterator[Candidate]:
+    """No reader gets its graph; or else none of those that it was stored for."""
+    effect = f"No gradient will flow back through {subject(cause)}: it becomes a constant."
+    preparations = healing(cause, trace)
+    for changes in edits(cause, trace):
+        for meaning in (constant(cause), constant(cause, list(cause.uses))):
+            yield Candidate(
+                f"detaching {subject(cause)}", "detach", changes, effect, meaning, preparations, intent=intent
+            )
+
+
+def for_later_iterations(cause: Cause, trace: Trace, intent: str = "") -> Iterator[Candidate]:
+    """What this iteration computes keeps its graph, and only what is put aside loses it."""
+    title, effect = (
+        f"detaching what goes into {subject(cause)}",
+        f"No gradient will flow back through {subject(cause)}.",
+    )
+    for changes in edits(cause, trace):
+        yield Candidate(
+            title, "detach", changes, effect, truncated(cause), healing(cause, trace), intent=intent
+        )
+
+
+def edits(cause: Cause, trace: Trace) -> Iterator[tuple[Change, ...]]:
+    """In the storing statements, at their callers, or just after them."""
+    flow = trace.flow
+    found = carriers.into_holder(cause, cause.stores, flow) if trace.executed.issuperset(cause.stores) else []
+    on_flow = [found, *carriers.from_callers(found, flow)]
+    if changes := next(filter(None, (carriers.calling("detach", each, flow) for each in on_flow)), ()):
+        yield changes
+    by_scan = [detach_stored(store, cause, trace) for store in cause.stores]
+    if all(by_scan):
+        yield tuple(change for own in by_scan for change in own)
+
+
+def detach_stored(store: Statement, cause: Cause, trace: Trace) -> list[Change]:
+    """Detach within the statement if its tensors can be pointed at; else just after it."""
+    own = [held for held in cause.held if store.stored_keys.intersection(held.keys)]
+    if store.payload is not None and len(store.targets) <= 1:
+        attached = _attached_names(cause)
+        found = [_tensors_in(store.payload, _route(store, held), attached) for held in own]
+        if not own and trace.flow.is_tensor(store.payload):
+            found = [[store.payload]]
+        if found and all(found):
+            return [
+                call_on(store, part, "detach") for part in dict.fromkeys(p for parts in found for p in parts)
+            ]
+    slots = [slot for slot in slots_of(cause) if slot.key in store.stored_keys]
+    if slots and (code := assignments(slots, [slot.spelled_by(store) for slot in slots])) and store.targets:
+        return [Insert(store, code, after=True)]
+    return under_no_grad(store, cause, trace)
+
+
+def _attached_names(cause: Cause) -> set[str]:
+    return {held.keys[-1] for scan in cause.scans for held in scan.held if held.node is not None}
+
+
+def _route(store: Statement, held: Held) -> list[str]:
+    """The steps from the value that is stored to the tensor inside it."""
+    depth = max(depth for depth, step in enumerate(held.path) if step.key in store.stored_keys)
+    steps = [step.text for step in held.path[depth + 1 :] if step.kind != "cache"]
+    target: ast.expr | None = store.stores[0] if store.stores else None
+    while isinstance(target, ast.Subscript) and syntax.without_indices(target) is not target:
+        steps, target = steps[1:], target.value
+    return steps[1:] if store.calls_to("append", "appendleft", "insert", "add", "put") else steps
+
+
+def _tensors_in(value: ast.expr, route: list[str], attached: set[str]) -> list[ast.expr]:
+    """The expressions at the end of the route. Empty if the statement does not spell it out."""
+    match value, route:
+        case ast.IfExp(body=one, orelse=other), _:
+            sides = (side for side in (one, other) if syntax.key_of(side) in (None, *attached))
+            return [part for side in sides for part in _tensors_in(side, route, attached)]
+        case ast.Constant(), _:
+            return []
+        case _, []:
+            return [value]
+        case ast.ListComp(elt=item) | ast.DictComp(value=item), [_, *rest]:
+            return _tensors_in(item, rest, attached)
+        case ast.List(elts=items) | ast.Tuple(elts=items), [step, *rest]:
+            by_step = {f"[{position}]": item for position, item in enumerate(items)}
+        case ast.Dict(keys=keys, values=items), [step, *rest]:
+            by_step = {f"[{ast.unparse(key)}]": item for key, item in zip(keys, items, strict=True) if key}
+        case _:
+            return []
+    is_plain = step in by_step and not any(isinstance(item, ast.Starred) for item in by_step.values())
+    return _tensors_in(by_step[step], rest, attached) if is_plain else []
+
+
+def under_no_grad(statement: Statement, cause: Cause, trace: Trace) -> list[Change]:
+    """Where no trial can tell, only a statement that computes its tensors itself, from none with a graph."""
+    sources = [statement.source] if statement.source.module else trace.program.sources
+    if not any(re.search(r"import torch\b(?! as|[.\w]* as)", source.text) for source in sources):
+        return []
+    if statement not in trace.executed:
+        function = statement.function
+        local = function.assigned_names.union(function.parameters[1:]) if function else set()
+        unknown = local | _attached_names(cause)
+        unknown |= {held.keys[0] for held in trace.start.held if held.node is not None} - {"self"}
+        if not statement.calls or unknown & statement.read_keys - statement.stored_keys:
+            return []
+    return [Wrap(statement, "with torch.no_grad()")]

@@ -1,0 +1,100 @@
+"""Say how far a trace can be trusted: the report's status, summary and notes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.ignores import unknown_kinds
+from autograd_magic.diagnose.wording import count
+from autograd_magic.kinds import all_causes
+from autograd_magic.program.ipython_syntax import shell_call
+from autograd_magic.program.source import Statement
+from autograd_magic.report import Status
+from autograd_magic.trace.records import Cut, Trace
+from autograd_magic.trace.shortening import LEAST_UPDATES
+
+_MOST_LINES = 5
+
+
+def status(trace: Trace, causes: Sequence[Cause]) -> Status:
+    return "findings" if causes else "partial" if doubts(trace) else "clean"
+
+
+def summary(trace: Trace, causes: Sequence[Cause]) -> str:
+    checked = f"{count(trace.runs, 'run')}, {count(len(trace.passes), 'backward pass')}"
+    if causes:
+        return f"{count(len(causes), 'finding')} in {checked}."
+    if not trace.passes and not trace.failure and not trace.unrun:
+        if trace.skipped:
+            return "This cell ran no backward pass, but some of its lines were skipped."
+        return "This cell ran no backward pass: put the magic on the cell that trains."
+    if doubts(trace):
+        return f"Nothing found in {checked}, but the check is incomplete."
+    return f"No graph is reused after it is freed or out of date, and none piles up ({checked})."
+
+
+def doubts(trace: Trace) -> list[str]:
+    """Why finding nothing would not show that there is nothing."""
+    found = []
+    if failure := trace.failure:
+        where = f" at {failure.statement.place}" if failure.statement else ""
+        reason = f"{type(failure.error).__name__}: {str(failure.error).strip().partition(chr(10))[0][:200]}"
+        excuse = " Shortening a loop may have caused this; `--no-shorten` will tell." if trace.cuts else ""
+        found.append(
+            f"Run {failure.run} failed{where}, for a reason other than its graphs ({reason}).{excuse}"
+        )
+    elif trace.fault and all_causes(trace):
+        found.append("The trace ends at a fault whose finding is ignored, so later ones may be hidden.")
+    elif trace.fault:
+        found.append(
+            "A graph error followed a shortened loop, and may be due to it; `--no-shorten` will tell."
+        )
+    else:
+        trained = {p.moment.run for p in trace.passes}
+        found += [
+            f"Run {run} had no backward pass." for run in range(1, trace.runs + 1) if run not in trained
+        ][:1]
+    if trace.unrun:
+        places = list(dict.fromkeys(str(statement.place) for statement in trace.unrun))
+        lines = "; ".join(places[:_MOST_LINES])
+        more = f"; and {len(places) - _MOST_LINES} more" if len(places) > _MOST_LINES else ""
+        found.append(f"Never reached in the shortened loops: {lines}{more}. Raise `--budget` to go further.")
+    starved = {cut.statement for cut in trace.cuts if cut.updates is not None and cut.updates < LEAST_UPDATES}
+    # Weights that have converged by the second run change no more.
+    starved -= {cut.statement for cut in trace.cuts if (cut.updates or 0) >= LEAST_UPDATES}
+    found += [
+        f"The loop at {loop.place} made fewer than {LEAST_UPDATES} updates in the time it had."
+        for loop in starved
+    ]
+    if not all(scan.complete for scan in trace.scans):
+        found.append("The notebook holds too many objects to search them all for leaking graphs.")
+    return found
+
+
+def notes(trace: Trace, causes: Sequence[Cause]) -> list[str]:
+    first_cuts = {cut.statement: cut for cut in reversed(trace.cuts)}
+    found = [_shortened(cut) for cut in reversed(first_cuts.values())]
+    found += [_skipped(statement) for statement in trace.skipped]
+    found += [
+        f"`autograd: ignore[{kind}]` names no kind of finding, and silences nothing."
+        for kind in unknown_kinds(source.text for source in trace.program.sources)
+    ]
+    has_doubts = not (causes and trace.fault) if trace.passes else trace.failure or trace.unrun
+    return found + doubts(trace) if has_doubts else found
+
+
+def _skipped(statement: Statement) -> str:
+    is_timed = ("run_line_magic", "timeit") in map(shell_call, statement.calls)
+    reason = "its repeats could outlast the budget" if is_timed else "it could not be undone"
+    return f"Skipped {statement.place} (`{statement.place.text}`): {reason}. `--allow-side-effects` runs it."
+
+
+def _shortened(cut: Cut) -> str:
+    if cut.key[2] == 0:
+        return (
+            f"Stopped {cut.statement.place} (`{cut.statement.place.text}`) after "
+            f"{count(cut.iterations, 'backward pass')}."
+        )
+    length = f" of {cut.length:,}" if cut.length else ""
+    return f"Shortened the loop at {cut.statement.place} to {cut.iterations:,}{length} iterations."

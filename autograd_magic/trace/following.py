@@ -1,0 +1,116 @@
+"""Record the flow of a trace. It slows every expression, so it is for the second look at a fault."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
+
+import torch
+
+from autograd_magic.program.source import Statement
+from autograd_magic.torch_api import graph
+from autograd_magic.trace.flow import Flow, SeenTensor, Value
+from autograd_magic.trace.holders import dict_of
+from autograd_magic.trace.scanner import grad_fn_of
+from autograd_magic.trace.timeline import Link, Loop, Timeline
+
+T = TypeVar("T")
+
+_ENDS = 8  # values kept from each end of the stretch between two passes, and items from each of a container
+_MOST_KEPT = 16 * _ENDS  # from the start of a trace, and from its end
+_MOST_PER_STRETCH = 500
+_MOST_TENSORS = 64  # in one value
+_MOST_DEPTH = 3
+_OPAQUE = (torch.nn.Module, torch.optim.Optimizer, ModuleType, FunctionType, type, str, int, float)
+
+_Sight = tuple[Link, int, int, bool, tuple[SeenTensor, ...]]  # a `Value` whose moment is still a link and run
+
+
+@dataclass(slots=True)
+class _Sights:
+    stretch: int = -1
+    count: int = 0  # in this stretch
+    early: list[_Sight] = field(default_factory=list)
+    late: deque[_Sight] = field(default_factory=lambda: deque(maxlen=_MOST_KEPT))
+    newest: deque[_Sight] = field(default_factory=lambda: deque(maxlen=_ENDS))
+
+    def keep(self, sight: _Sight) -> None:
+        (self.early if len(self.early) < _MOST_KEPT else self.late).append(sight)
+
+    def end_stretch(self) -> None:
+        while self.newest:
+            self.keep(self.newest.popleft())
+        self.count = 0
+
+
+class FollowingTimeline(Timeline):
+    """A timeline that also hears of each expression's value, and can pass on each statement's start."""
+
+    def __init__(self, may_continue: Callable[[Loop], bool], allow_shell: bool) -> None:
+        super().__init__(may_continue, allow_shell)
+        self.on_statement: Callable[[Statement], None] | None = None
+        self._sights: dict[tuple[int, int], _Sights] = {}
+
+    def at(self, serial: int) -> None:
+        super().at(serial)
+        if self.on_statement and self.on_thread:
+            self.on_statement(self.statements[serial])
+
+    def saw(self, serial: int, index: int, value: T) -> T:
+        if not self.on_thread or not self.run or graph.inside_transform():
+            return value
+        sights = self._sights.get((serial, index)) or self._sights.setdefault((serial, index), _Sights())
+        if sights.stretch != self._passes:
+            sights.end_stretch()
+            sights.stretch = self._passes
+        sights.count += 1
+        if sights.count <= _MOST_PER_STRETCH:
+            with graph.unobserved():
+                tensors = tuple(map(_seen, itertools.islice(_tensors_in(value, _MOST_DEPTH), _MOST_TENSORS)))
+            sight = self.link, self.run, id(value), issubclass(type(value), torch.Tensor), tensors
+            (sights.keep if sights.count <= _ENDS else sights.newest.append)(sight)
+        return value
+
+    def flow(self) -> Flow:
+        flow = Flow()
+        moments = {}
+        for (serial, index), sights in self._sights.items():
+            sights.end_stretch()
+            statement = self.statements[serial]
+            expression = statement.expressions[index]
+            flow.statements[expression] = statement
+            for link, run, *rest in (*sights.early, *sights.late):
+                if id(link) not in moments:
+                    moments[id(link)] = self.moment(link, run)
+                flow.values.setdefault(expression, []).append(Value(moments[id(link)], *rest))  # type: ignore[arg-type]
+        return flow
+
+
+def _tensors_in(value: Any, depth: int) -> Iterator[torch.Tensor]:
+    """Runs none of the value's own code."""
+    kind = type(value)
+    if issubclass(kind, torch.Tensor):
+        yield value
+    elif depth and not issubclass(kind, _OPAQUE):
+        base: Any = next((base for base in (list, tuple, deque) if issubclass(kind, base)), None)
+        if base:
+            size = base.__len__(value)
+            ends = range(size) if size <= 2 * _ENDS else (*range(_ENDS), *range(size - _ENDS, size))
+            items = [base.__getitem__(value, position) for position in ends]
+        else:
+            entries: Any = value if issubclass(kind, dict) else dict_of(value)
+            items = list(itertools.islice(reversed(dict.values(entries)), 2 * _ENDS))
+        for item in items:
+            yield from _tensors_in(item, depth - 1)
+
+
+def _seen(tensor: torch.Tensor) -> SeenTensor:
+    node = grad_fn_of(tensor)
+    if node is not None:
+        graph.edges(node)  # lest a long chain of touched nodes overflow the stack when it is freed
+    birth = None if node is None else graph.birth(node)
+    return SeenTensor(birth, graph.storage_id(tensor), tensor.requires_grad)

@@ -1,0 +1,1 @@
+"""Decide whether an edit does what its remedy means, and whether that remedy is right."""

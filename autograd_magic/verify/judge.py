@@ -1,0 +1,178 @@
+"""Run one more edit, and give a verdict on the whole chain of edits so far."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.kinds import diagnose
+from autograd_magic.meanings import Constant, Copied, Meaning, Replayed
+from autograd_magic.program.program import Program
+from autograd_magic.repair.edit.apply import apply
+from autograd_magic.repair.remedies.candidate import Candidate
+from autograd_magic.repair.remedies.slots import healing
+from autograd_magic.trace.backward import Focus
+from autograd_magic.trace.records import Trace
+from autograd_magic.trials import Outcome, Trials
+from autograd_magic.verify import fit, routes
+from autograd_magic.verify.reference import References
+from autograd_magic.verify.steering.guide import Steering
+from autograd_magic.verify.verdict import Failed, Passed, Unknown
+
+_FIRST_PASSES = 12  # that show what a program trains
+
+
+@dataclass(frozen=True)
+class Step:
+    cause: Cause
+    candidate: Candidate
+    programs: tuple[Program, Program] | None  # before and after; None once a later step has made it needless
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A program with some edits made, and how it ran."""
+
+    outcome: Outcome
+    steps: tuple[Step, ...] = ()
+    preparations: tuple[str, ...] = ()  # for it and for its reference run
+    verdict: Passed | Unknown = dataclasses.field(default=Unknown("nothing was edited"))
+
+    @property
+    def trace(self) -> Trace:
+        return self.outcome.trace
+
+    @property
+    def edits(self) -> list[Step]:
+        """The steps that are still in the text."""
+        return [step for step in self.steps if step.programs]
+
+    @property
+    def meanings(self) -> list[Meaning]:
+        return [step.candidate.meaning for step in self.steps]
+
+    @property
+    def set_up(self) -> tuple[str, ...]:
+        """All that has to run before the edited cell."""
+        return (*self.preparations, *(code for step in self.edits for code in step.candidate.stand_ins))
+
+
+class Judge:
+    def __init__(self, original: Trace, trials: Trials) -> None:
+        self.trained = routes.trained_in(original)
+        self._original = original
+        self._trials = trials
+        self._references = References(original.program, trials)
+        self._forgiving: dict[object, Trace] = {}
+        self._edited: dict[object, Trace] = {}
+
+    def look_past(self, cause: Cause, attempt: Attempt) -> Trace:
+        """A fault may strike before any step. Only a run that gets past it shows what is trained."""
+        trace = self._forgiven(attempt.trace.program, attempt.set_up + healing(cause, attempt.trace))
+        if cause.finding.kind == "computed-once" and not trace.updates and not self.trained:
+            self.trained |= routes.sources_of(cause)
+        return trace
+
+    def _forgiven(self, program: Program, set_up: tuple[str, ...], *meanings: Meaning) -> Trace:
+        """The first iterations as written, with no graph freed and no saved value overwritten."""
+        key = program, set_up, meanings
+        if key not in self._forgiving:
+            focus = Focus(retain_all=True, enough_passes=_FIRST_PASSES, guide=Steering([Copied(), *meanings]))
+            self._forgiving[key] = self._trials.trace(program, set_up, focus)
+            self.trained |= routes.trained_in(self._forgiving[key])
+        return self._forgiving[key]
+
+    def attempt(self, parent: Attempt, cause: Cause, candidate: Candidate) -> Attempt | Failed:
+        if isinstance(candidate.meaning, Constant) and (
+            lost := self._lost_route(parent, cause, candidate.meaning)
+        ):
+            return lost
+        if rival := candidate.unless_term_of:
+            runs = [self._forgiven(parent.trace.program, parent.set_up, *way) for way in ([], [rival])]
+            if routes.count_terms(runs[0]) < routes.count_terms(runs[1]):
+                return Failed("a term of the loss would train nothing")
+        try:
+            program = apply(parent.trace.program, candidate.changes)
+        except SyntaxError:
+            return Failed("it does not parse")
+        steps = (*parent.steps, Step(cause, candidate, (parent.trace.program, program)))
+        preparations = tuple(dict.fromkeys(parent.preparations + candidate.preparations))
+        attempt = self._run(program, Attempt(parent.outcome, steps, preparations))
+        trace = attempt.trace
+        # After a merge the same state may still cross from one update to the next.
+        if candidate.remedy != "merge" and any(
+            _is_same_fault(found, cause) for found in attempt.outcome.causes
+        ):
+            return Failed("the fault remains")
+        if candidate.needs_whole_run and (trace.cuts or trace.fault):
+            return Failed("only a whole run could show that no old value is read")
+        objection = fit.misfit(candidate.changes, parent.trace, trace) if not trace.failure else None
+        if isinstance(candidate.meaning, Replayed) and candidate.meaning.period:
+            objection = objection or routes.misderived(cause, trace)
+        return objection or self._judged(attempt)
+
+    def reduced(self, attempt: Attempt, program: Program, step: Step) -> Attempt | Failed:
+        """`program` lacks that step's edit, and has to mean the same all the same."""
+        steps = tuple(
+            dataclasses.replace(own, programs=None) if own is step else own for own in attempt.steps
+        )
+        return self._judged(self._run(program, dataclasses.replace(attempt, steps=steps)))
+
+    def _lost_route(self, parent: Attempt, cause: Cause, cut: Constant) -> Failed | None:
+        stepping = self.look_past(cause, parent)
+        uncut = self._forgiven(parent.trace.program, parent.set_up)
+        may_scale = cause.finding.kind != "shared-graph"
+        # A fault that strikes late is beyond the first passes.
+        found = (
+            routes.lost_route(cut, t, stepping, self.trained, may_scale=may_scale)
+            for t in (uncut, parent.trace)
+        )
+        return next(filter(None, found), None)
+
+    def _run(self, program: Program, attempt: Attempt) -> Attempt:
+        key = tuple(source.text for source in program.sources), attempt.set_up
+        if key not in self._edited:
+            self._edited[key] = self._trials.trace(
+                program, attempt.set_up, Focus(stop_at_fault=True, readings=True)
+            )
+            self.trained |= routes.trained_in(self._edited[key])
+        return dataclasses.replace(attempt, outcome=Outcome(self._edited[key], diagnose(self._edited[key])))
+
+    def _judged(self, attempt: Attempt) -> Attempt | Failed:
+        trace, causes = attempt.trace, [step.cause for step in attempt.steps]
+        objection = _does_not_run(trace, {held.keys[-1] for cause in causes for held in cause.held})
+        if objection := objection or routes.starved(causes, self._original, trace, self.trained):
+            return objection
+        if trace.fault and not attempt.outcome.causes:
+            return Failed("the fault remains")
+        verdict = self._references.verdict(trace, attempt.meanings, attempt.preparations)
+        return verdict if isinstance(verdict, Failed) else dataclasses.replace(attempt, verdict=verdict)
+
+
+def _does_not_run(trace: Trace, keys: set[str]) -> Failed | None:
+    """`keys` are the names that the edits concern."""
+    failure = trace.failure
+    if failure is None:
+        return None if trace.passes or trace.fault else Failed("no backward pass is left")
+    if "does not require grad" in str(failure.error):
+        return Failed("nothing is left to learn", is_tempting=True)
+    # A used-up schedule, a folder that exists by now or a typo further down is not the edit's doing.
+    # The reference run then has to stop at the same line.
+    statement = failure.statement
+    has_trained = failure.run > 1 or len(trace.passes) > len(routes.first_iteration(trace))
+    is_about_tensors = isinstance(failure.error, (RuntimeError, TypeError)) or "NoneType" in str(
+        failure.error
+    )
+    if statement and has_trained and not is_about_tensors and keys.isdisjoint(statement.read_keys):
+        is_as_written = (
+            statement.place.text == statement.source.python_lines[statement.node.lineno - 1].strip()
+        )
+        if is_as_written:
+            return None
+    return Failed(f"it fails with {type(failure.error).__name__}")
+
+
+def _is_same_fault(found: Cause, cause: Cause) -> bool:
+    """Writes to one tensor can be told apart only by a closer look, which the next step takes."""
+    return not found.identity.isdisjoint(cause.identity) and not found.needs_writes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 from typing import Any
 
@@ -41,7 +42,8 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
     __tracebackhide__ = True
     program = program_of(cell, namespace, host)
     workspace = workspace_of(program, namespace, options, host)
-    dry_run = DryRun(namespace, workspace.modules, host.hidden_names, options.allow_side_effects)
+    code = compile(cell.python, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    dry_run = DryRun(namespace, workspace.modules, host.hidden_names, options.allow_side_effects, code)
 
     report = None
     try:

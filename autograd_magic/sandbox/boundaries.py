@@ -34,6 +34,14 @@ _INFRASTRUCTURE = frozenset(
 )
 
 
+_CHANNELS = frozenset(
+    """
+    multiprocessing.queues multiprocessing.connection multiprocessing.managers multiprocessing.sharedctypes
+    sqlalchemy.engine.base _gdbm _dbm
+    """.split()  # noqa: SIM905
+)
+
+
 def holds_no_state(values: Sequence[Any]) -> bool:
     """Are these all atoms, or all tuples of atoms? Quick enough for a million."""
     kinds = set(map(id, map(type, values)))
@@ -56,6 +64,15 @@ def is_infrastructure(kind: type) -> bool:
 def is_infrastructure_module(name: str) -> bool:
     parts = name.split(".")
     return any(".".join(parts[:length]) in _INFRASTRUCTURE for length in (1, 2, 3))
+
+
+def is_channel(kind: type) -> bool:
+    """Does it lead to a database or another process, where a change can be neither seen nor undone?"""
+    bases = objects.ancestors(kind)
+    if any(objects.module_of(base) == "sqlite3" for base in bases):  # it counts its changes
+        return False
+    methods = {name for base in bases for name in objects.class_attributes(base)}
+    return methods >= {"commit", "rollback"} or any(objects.module_of(base) in _CHANNELS for base in bases)
 
 
 def is_service(attributes: dict[str, Any]) -> bool:

@@ -16,23 +16,25 @@ from autograd_magic.sandbox.record import Name
 from autograd_magic.sandbox.tensors import is_trainable
 
 MODELS = (torch.nn.Module, torch.optim.Optimizer)
+_SCHEDULES = (torch.optim.lr_scheduler.LRScheduler, torch.GradScaler)
 
 
 class Census:
-    """Every module, optimizer, trainable leaf and SQLite connection in the process."""
+    """Every module, optimizer, scheduler, trainable leaf and SQLite connection in the process."""
 
     def __init__(self) -> None:
         connection, history = (
             loaded("sqlite3", "Connection"),
             loaded("IPython.core.history", "HistoryAccessor"),
         )
-        found = _instances((*MODELS, torch.Tensor, mmap.mmap, memoryview, connection, history))
+        found = _instances((*MODELS, *_SCHEDULES, torch.Tensor, mmap.mmap, memoryview, connection, history))
 
         def only(kind: Any) -> list[Any]:
             return [value for value in found if issubclass(type(value), kind)]
 
         self.modules, self.optimizers = map(only, MODELS)
         self.distributed = only(torch.nn.parallel.DistributedDataParallel)
+        self.schedules = only(_SCHEDULES)
         self.leaves = list(filter(is_trainable, only(torch.Tensor)))
         shells_own = {id(vars(owner).get("_trait_values", {}).get("db")) for owner in only(history)}
         self.connections = [value for value in only(connection) if id(value) not in shells_own]
@@ -45,8 +47,8 @@ class Census:
             yield from _module_parts(unnamed(module), module)
         for optimizer in self.optimizers:
             yield from _optimizer_parts(unnamed(optimizer), optimizer)
-        for leaf in self.leaves:
-            yield unnamed(leaf), leaf
+        for value in (*self.schedules, *self.leaves):
+            yield unnamed(value), value
 
 
 def unnamed(value: object) -> Name:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Collection, Iterable, Iterator
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from autograd_magic.report import NotRestored
@@ -31,11 +31,12 @@ class DryRun:
         modules: Iterable[ModuleType] = (),
         hidden: Collection[str] = (),
         allow_side_effects: bool = False,
+        code: CodeType | None = None,
     ) -> None:
         modules = list(modules)
         self._roots = [namespace, *map(vars, modules)]
         self._namespaces: list[dict[str, Any]] = []  # where names for patched functions may be
-        self._snapshot = Snapshot(namespace, modules, hidden)
+        self._snapshot = Snapshot(namespace, modules, hidden, code)
         self._threads = TrialThreads(self._snapshot.own_modules, self._snapshot.guarding_this_thread)
         applies = self._threads.includes
         self._files = FileSandbox(self._namespaces, applies)

@@ -20,6 +20,7 @@ from autograd_magic.sandbox import agenda, iterators, objects
 from autograd_magic.sandbox.agenda import Agenda
 from autograd_magic.sandbox.blocks import ArrayRecord
 from autograd_magic.sandbox.boundaries import (
+    is_channel,
     is_infrastructure,
     is_module_namespace,
     is_service,
@@ -71,6 +72,7 @@ class Scanner:
         self.records: list[Record] = []
         self.memory = Memory()
         self.streams: list[tuple[Name, Any]] = []
+        self.channels: list[tuple[Name, object]] = []
         self.function_holders: list[dict[Any, Any]] = []
         self.skipped: list[NotRestored] = []
         self.unsaved: dict[int, tuple[object, CannotSave]] = {}  # with why a trial must not change it
@@ -150,6 +152,8 @@ class Scanner:
         if iterators.is_native_iterator(kind) or loaders.is_iterator(kind):
             return [Scanner._iterator]
         plan = [_record(recorder) for recorder in native_recorders(kind)]
+        if is_channel(kind):
+            plan.append(lambda self, name, channel: self.channels.append((name, channel)))
         if is_infrastructure(kind):
             return plan
         visits: list[tuple[type | tuple[type, ...], Visit]] = [

@@ -7,7 +7,7 @@ import copy
 import gc
 import itertools
 from collections.abc import Collection, Iterable, Iterator
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from autograd_magic.sandbox.iterators import IteratorWatch, resumptions_noticed
 from autograd_magic.sandbox.memory import Memory
 from autograd_magic.sandbox.patching import Patch, Patcher
 from autograd_magic.sandbox.process import process_records, switch_records
+from autograd_magic.sandbox.reach import Reach
 from autograd_magic.sandbox.record import CannotRestore, CannotSave, LeftAlone, Name, Record
 from autograd_magic.sandbox.scan import Scanner
 from autograd_magic.sandbox.sharing import Shared, shared_with_threads
@@ -32,13 +33,18 @@ class Snapshot:
 
     `modules` are the user's own, whose globals count as state. Of the `hidden` names only the
     bindings are saved. Every model in the process is saved too, and nothing that another thread works on.
-    What was not copied up front is safe only inside `guarded()`.
+    What was not copied up front is safe only inside `guarded()`. Of the connections whose use leaves no
+    trace, those that `code` can reach are named; without it, all are.
     """
 
     def __init__(
-        self, namespace: dict[str, Any], modules: Iterable[ModuleType] = (), hidden: Collection[str] = ()
+        self,
+        namespace: dict[str, Any],
+        modules: Iterable[ModuleType] = (),
+        hidden: Collection[str] = (),
+        code: CodeType | None = None,
     ) -> None:
-        self._namespace, self._modules, self._hidden = namespace, list(modules), hidden
+        self._namespace, self._modules, self._hidden, self._code = namespace, list(modules), hidden, code
         self.own_modules = {namespace.get("__name__", "__main__"), *(m.__name__ for m in self._modules)}
         self.model_readers: list[str] = []  # older threads
         self.refusal: CannotSave | None = None  # the latest block's, which the cell may have swallowed
@@ -94,9 +100,21 @@ class Snapshot:
             hidden = () if title else self._hidden
             scanner.add_namespace(Name.of(title), namespace, hidden, shared.variables.get(id(namespace), {}))
         scanner.run()
+        scanner.skipped += self._channels_in_reach(scanner.channels, namespaces)
         connections = [(unnamed(c), c) for c in census.connections if id(c) not in shared.objects]
         scanner.add_strays(itertools.chain(census.training_state(), connections))
         return scanner, shared
+
+    def _channels_in_reach(
+        self, channels: list[tuple[Name, object]], namespaces: list[dict[str, Any]]
+    ) -> list[NotRestored]:
+        if channels and self._code:
+            reach = Reach(self.own_modules, namespaces)
+            reach.read([(self._code, self._namespace)])
+            found = dict(reach.found)
+            channels = [(name, channel) for name, channel in channels if id(channel) in found]
+        reason = "it leads outside this process, so anything that the cell wrote to it is real"
+        return [NotRestored(str(name), reason) for name, _ in channels]
 
     def __exit__(self, *error: object) -> None:
         with interrupts_deferred():

@@ -20,7 +20,11 @@ from autograd_magic.sandbox.patching import Patch, Patcher
 Applies = Callable[[], bool]  # asked on the thread in question
 
 _PATIENCE = 1.0  # seconds to wait for threads to finish, and again for them to stop
-_PLUMBING = ("autograd_magic.", "threading.", "concurrent.", "multiprocessing.", "queue.")
+# These start a thread, or fill a queue, on their caller's behalf.
+_PLUMBING = (
+    *("autograd_magic.", "threading.", "queue.", "multiprocessing.pool.", "multiprocessing.dummy."),
+    *("concurrent.futures.thread.", "concurrent.futures._base."),
+)
 
 
 def everywhere() -> bool:
@@ -51,7 +55,7 @@ class TrialThreads:
         self._stragglers: dict[threading.Thread, str] = {}
         self._handoffs = Handoffs(self.includes, self._is_called_by_user)
         self._patcher = Patcher([Patch("threading", "Thread.start", self._start), *self._handoffs.patches])
-        self._patience = _PATIENCE
+        self._in_vain: set[str] = set()
 
     def includes(self) -> bool:
         """Is the calling thread at work for the trial?"""
@@ -105,12 +109,12 @@ class TrialThreads:
 
     def end(self) -> None:
         """Give the trial's threads a moment to finish, then stop those that run the user's code."""
-        self._wait_until(lambda: not any(self._is_busy(thread) for thread in self._alive()))
+        self._wait("finish", lambda: not any(self._is_busy(thread) for thread in self._alive()))
         if doomed := [thread for thread in self._alive() if self._is_users(thread)]:
             self.stopped |= dict.fromkeys(thread.name for thread in doomed)
             for thread in doomed:
                 stopping.stop(thread)
-            self._wait_until(lambda: not any(map(stopping.is_running, doomed)), _PATIENCE / 10)
+            self._wait("stop", lambda: not any(map(stopping.is_running, doomed)))
         for thread in self._alive():
             if thread in doomed:
                 stopping.bar(thread, self._own_modules)
@@ -119,16 +123,16 @@ class TrialThreads:
                 self._stragglers[thread] = "the dry run started it, and it is still running"
         self._started.clear()
         self._handoffs.withdraw()
-        self._wait_until(self._handoffs.is_settled, _PATIENCE / 10)
+        self._wait("come back", self._handoffs.is_settled)
         for thread in self._handoffs.close():
             self._stragglers[thread] = "it had not come back from what the cell put in its queue"
 
-    def _wait_until(self, condition: Callable[[], bool], least: float = 0) -> None:
-        """Waits in full only until that has once been in vain: a check makes many trials."""
-        deadline = time.monotonic() + max(self._patience, least)
-        while not condition():
+    def _wait(self, event: str, has_happened: Callable[[], bool]) -> None:
+        """Only briefly if that has been in vain before: a check makes many trials."""
+        deadline = time.monotonic() + _PATIENCE / (10 if event in self._in_vain else 1)
+        while not has_happened():
             if time.monotonic() >= deadline:
-                self._patience = _PATIENCE if least == 0 and not self.stopped else 0
+                self._in_vain.add(event)
                 return
             time.sleep(0.002)
 

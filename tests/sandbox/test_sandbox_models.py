@@ -60,6 +60,13 @@ def test_a_model_that_the_search_misses_is_put_back(notebook, monkeypatch, setup
     assert trained_state(parts) == before
 
 
+def test_a_hidden_schedule_is_put_back(notebook):
+    library = notebook["library"] = types.ModuleType("library")
+    library.schedule = torch.optim.lr_scheduler.StepLR(torch.optim.SGD([torch.ones(1)], lr=1), 1)
+    notebook.dry_run("library.schedule.optimizer.step(); library.schedule.step()")
+    assert (library.schedule.last_epoch, library.schedule.get_last_lr()) == (0, [1])
+
+
 def test_a_nested_data_set_is_searched_last_and_named_once(notebook, monkeypatch):
     monkeypatch.setattr(agenda, "MOST_RECORDS", 1000)
     notebook.run("docs = [[dict(tokens=[1]) for _ in range(60)] for _ in range(60)]; far = [[[[[[[0]]]]]]]")

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from autograd_magic import check
 from autograd_magic.sandbox import DryRun
 
 pytestmark = [
@@ -60,6 +61,27 @@ def test_a_process_that_trains_shared_weights_is_ended_before_they_are_put_back(
         notebook.run("process = fork.Process(target=train); process.start()\nwhile not w: time.sleep(0.001)")
         process = notebook["process"]
     assert (process.is_alive(), notebook["w"].item()) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    ("channel", "use"),
+    [
+        ("fork.Queue()", "channel.put(1)"),
+        ("fork.Value('i', 0)", "channel.value += 1"),
+        ("type('Connection', (), dict(commit=int, rollback=int))()", "channel.commit()"),
+    ],
+)
+def test_a_way_out_of_the_process_is_named_if_the_cell_can_reach_it(notebook, channel, use):
+    notebook.run(f"channel = {channel}\ndef send(): {use}")
+    assert check("x = 1", notebook).not_restored == ()
+    assert [entry.name for entry in check("send()", notebook).not_restored] == ["channel"]
+
+
+def test_a_queue_between_processes_works_on_after_a_trial_has_started_its_thread(notebook):
+    notebook.run("channel = fork.Queue()")
+    notebook.dry_run("channel.put(1)", trials=1)
+    notebook.run("channel.put(2)")
+    assert [notebook["channel"].get(timeout=30) for _ in range(2)] == [1, 2]
 
 
 def test_a_spawned_process_is_refused(notebook, disk):

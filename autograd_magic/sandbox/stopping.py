@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Collection
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -22,7 +23,7 @@ class Stopped(BaseException):
 
     def __init__(self) -> None:
         # A profile hook can only be set by its own thread, and that is where an exception is made.
-        sys.setprofile(_gate)
+        _arm()
 
 
 def is_running(thread: threading.Thread) -> bool:
@@ -48,14 +49,19 @@ def is_barred(thread: threading.Thread) -> bool:
     return thread in _barred
 
 
-def _gate(frame: FrameType, event: str, function: Any) -> None:
+def _arm() -> None:
+    """The hook outlasts `threading`'s record of the thread, so it cannot ask which one it is on."""
+    sys.setprofile(partial(_gate, threading.current_thread()))
+
+
+def _gate(thread: threading.Thread, frame: FrameType, event: str, function: Any) -> None:
     if event == "call":
         caller, name = frame.f_back, frame.f_code.co_name
     elif event == "c_call":
         caller, name = frame, function.__name__
     else:
         return
-    modules = _barred.get(threading.current_thread(), ())
+    modules = _barred.get(thread, ())
     if caller and caller.f_globals.get("__name__") in modules and name not in _RELEASES:
         time.sleep(0.05)  # a loop around a bare `except` never ends, but need not spin
         # Python drops a hook that raises. A trace hook hears of the exception, and puts this one back.
@@ -65,4 +71,4 @@ def _gate(frame: FrameType, event: str, function: Any) -> None:
 
 
 def _rearm(frame: FrameType, event: str, argument: object) -> None:
-    sys.setprofile(_gate)
+    _arm()

@@ -32,7 +32,6 @@ def test_two_gigabytes_that_are_only_read_are_not_copied(notebook, data):
 
 
 def test_operators_are_watched_only_while_something_is_uncopied(notebook, monkeypatch):
-    gc.collect()  # other tests' models
     notebook.run("X = torch.ones(2**22)")
     with DryRun(notebook) as dry, dry.trial():
         assert _get_current_dispatch_mode() is None

@@ -89,7 +89,7 @@ def _diagnosis(outcome: Outcome) -> Report:
     return Report(
         status=status.status(trace, causes),
         summary=status.summary(trace, causes),
-        findings=tuple(cause.finding for cause in causes),
+        findings=status.findings(trace, causes),
         crossings=find_crossings(trace, causes, builder.lanes_of),
         notes=tuple(status.notes(trace, causes)),
         graph=builder.build(kinds.draw),
@@ -110,7 +110,7 @@ def _with_repair(report: Report, outcome: Outcome, trials: Trials, host: Host) -
     return dataclasses.replace(
         report,
         summary=status.summary(outcome.trace, causes),
-        findings=tuple(cause.finding for cause in causes),
+        findings=status.findings(outcome.trace, causes),
         repair=found.repair,
         advice=(*found.advice, *report.advice),
         notes=(*report.notes, *found.notes),

@@ -81,6 +81,7 @@ class Finding:
     message: str
     annotations: tuple[Annotation, ...] = ()  # in reading order
     explanation: tuple[str, ...] = ()  # short paragraphs
+    only_on_rerun: bool = False  # the cell's first run is sound
 
 
 @dataclass(frozen=True)

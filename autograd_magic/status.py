@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.ignores import unknown_kinds
@@ -10,15 +11,35 @@ from autograd_magic.diagnose.wording import count
 from autograd_magic.kinds import all_causes
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Status
-from autograd_magic.trace.records import Cut, Trace
+from autograd_magic.report import Finding, Status
+from autograd_magic.trace.records import BackwardFault, Cut, Trace
 from autograd_magic.trace.shortening import LEAST_UPDATES
 
 _MOST_LINES = 5
+_SOONER = "For the check, make that happen in the first iterations, or pass `--no-shorten` to run them all."
 
 
 def status(trace: Trace, causes: Sequence[Cause]) -> Status:
     return "findings" if causes else "partial" if doubts(trace) else "clean"
+
+
+def findings(trace: Trace, causes: Sequence[Cause]) -> tuple[Finding, ...]:
+    """With a word on those that take a second run. A first run that was shortened may have met them too."""
+    if not isinstance(trace.fault, BackwardFault) or trace.fault.at.moment.run == 1 or trace.cuts:
+        return tuple(cause.finding for cause in causes)
+    trains = bool(trace.updates) or any(scan.updates for scan in trace.scans)
+    outcome = "fails" if trace.fault.raised else "goes wrong"
+    return tuple(
+        replace(
+            cause.finding,
+            message=f"{cause.finding.message}; the cell only {outcome} when it is run again",
+            severity=cause.finding.severity if trains else "warning",
+            only_on_rerun=True,
+        )
+        if cause.at and cause.at.moment.run > 1
+        else cause.finding
+        for cause in causes
+    )
 
 
 def summary(trace: Trace, causes: Sequence[Cause]) -> str:
@@ -56,10 +77,12 @@ def doubts(trace: Trace) -> list[str]:
             f"Run {run} had no backward pass." for run in range(1, trace.runs + 1) if run not in trained
         ][:1]
     if trace.unrun:
-        places = list(dict.fromkeys(str(statement.place) for statement in trace.unrun))
-        lines = "; ".join(places[:_MOST_LINES])
-        more = f"; and {len(places) - _MOST_LINES} more" if len(places) > _MOST_LINES else ""
-        found.append(f"Never reached in the shortened loops: {lines}{more}. Raise `--budget` to go further.")
+        found.append(_never_reached(trace))
+    if trace.ran_once:
+        found.append(
+            "Ran only once in the shortened loops, too seldom to show a carried graph: "
+            f"{_quoted(trace.ran_once)}. {_SOONER}"
+        )
     starved = {cut.statement for cut in trace.cuts if cut.updates is not None and cut.updates < LEAST_UPDATES}
     # Weights that have converged by the second run change no more.
     starved -= {cut.statement for cut in trace.cuts if (cut.updates or 0) >= LEAST_UPDATES}
@@ -72,9 +95,31 @@ def doubts(trace: Trace) -> list[str]:
     return found
 
 
+def _quoted(lines: Sequence[Statement]) -> str:
+    places = list(dict.fromkeys(f"{line.place} (`{line.place.text}`)" for line in lines))
+    more = f"; and {len(places) - _MOST_LINES} more" if len(places) > _MOST_LINES else ""
+    return "; ".join(places[:_MOST_LINES]) + more
+
+
+def _never_reached(trace: Trace) -> str:
+    lines = _quoted(trace.unrun)
+    if not trace.cuts:
+        return (
+            f"Never reached, because the cell caught an error that the dry run may have caused: {lines}. "
+            "Let the error through to see it."
+        )
+    return f"Never reached in the shortened loops: {lines}. {_SOONER}"
+
+
 def notes(trace: Trace, causes: Sequence[Cause]) -> list[str]:
     first_cuts = {cut.statement: cut for cut in reversed(trace.cuts)}
     found = [_shortened(cut) for cut in reversed(first_cuts.values())]
+    found += dict.fromkeys(
+        f"Passed over {failure.statement.place} (`{failure.statement.place.text}`): "
+        "it needs a result that the shortened training did not get to."
+        for failure in trace.excused
+        if failure.statement
+    )
     found += [_skipped(statement) for statement in trace.skipped]
     found += [
         f"`autograd: ignore[{kind}]` names no kind of finding, and silences nothing."

@@ -82,6 +82,9 @@ class Trials:
         while True:
             with self._host.silenced(), self._dry_run.trial(), repeatable(self._seed):
                 trace = Tracer(program, self._workspace, pace, focus).run(self._options.runs, preparations)
+            refused, trace.refused_writes = trace.refused_writes, []
+            if any(map(self._dry_run.unlock, refused)):
+                continue
             if trace.failure is None:
                 return trace
             error = trace.failure.error

@@ -26,18 +26,21 @@ def may_follow_from(edit: Edit, error: BaseException) -> bool:
 def describe_failure(error: BaseException, cell: Source) -> str:
     if isinstance(error, SyntaxError) and not cell.statements:
         return f"{cell.place(error.lineno or 1)} is not valid Python ({error.msg})"
-    place, complaint = cell.origin.title, None
+    place, complaint = "", None
     for frame, line in traceback.walk_tb(error.__traceback__):
         filename = frame.f_code.co_filename
         if match := _CELL_FILE.fullmatch(filename):
             place = f"{match[1]}, line {line}"
-        elif is_user_file(filename):
+        elif is_user_file(filename) or filename == cell.origin.file:
             place = f"{os.path.basename(filename)}, line {line}"
         elif frame.f_globals.get("__name__") == "argparse" and frame.f_code.co_name == "error":
             complaint = frame.f_locals.get("message")  # it was printed, and is not in the exception
     if complaint:
-        return f"{place} rejected its arguments ({complaint}); give them after `--`"
+        return f"{place or cell.origin.title} rejected its arguments ({complaint}); give them after `--`"
     if isinstance(error, SystemExit):
-        return f"{place} exited with {error.code!r}"
+        return f"{place or cell.origin.title} exited with {error.code!r}"
     message = str(error).strip().partition("\n")[0][:_LONGEST_MESSAGE].rstrip(".")
-    return f"{place} raised {type(error).__name__}{': ' if message else ''}{message}"
+    reason = f"{type(error).__name__}{': ' if message else ''}{message}"
+    if not place and not isinstance(error, SyntaxError):  # none of the user's code was running
+        return f"autograd-check itself failed on {cell.origin.title} ({reason}); please report this"
+    return f"{place or cell.origin.title} raised {reason}"

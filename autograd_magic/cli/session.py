@@ -77,7 +77,13 @@ class Session:
         """A dry run. Raises the cell's own error."""
         options = dataclasses.replace(self._options, diagnose_only=True) if diagnose_only else self._options
         with self._counting_passes(stop=False):
-            return check_cell(cell, self.namespace, options, self._host())
+            report = check_cell(cell, self.namespace, options, self._host())
+            # No run of the file from the top meets these, and the cell has no training for them to spoil.
+            harmless = [f for f in report.findings if f.only_on_rerun and f.severity == "warning"]
+            if not harmless:
+                return report
+            report = check_cell(cell, self.namespace, dataclasses.replace(options, runs=1), self._host())
+        return dataclasses.replace(report, notes=(*report.notes, *(f"{f.message}." for f in harmless)))
 
     def run(self, cell: Source) -> Iterator[BaseException]:
         """Run each statement as it is, yielding its error if it has one. Raises Trains."""

@@ -21,6 +21,7 @@ from autograd_magic.kinds import (
 from autograd_magic.kinds.kind import KindOfFault
 from autograd_magic.program.source import Statement
 from autograd_magic.trace.records import BackwardFault, Trace, ViewFault
+from autograd_magic.trace.unrun import unreached
 
 _FILES = (carried_state, computed_once, graph_leak, modified_in_place, reused_buffer, shared_graph)
 KINDS: dict[str, KindOfFault] = {file.KIND.name: file.KIND for file in _FILES}
@@ -83,8 +84,11 @@ def follows_from_cut(cause: Cause, trace: Trace) -> bool:
     since = cause.earlier.index if cause.earlier else cause.at.index
     before = [cut for cut in trace.cuts if cut.passes <= cause.at.index]
     between = [cut for cut in before if cut.passes > since or cut.updates is None]
-    unrun = (s for cut in between for s in cut.statement.inner if s in trace.unrun)
-    return any(keys & (s.stored_keys | s.read_keys) or _calls_store(s, keys, trace) for s in unrun)
+    unrun = unreached(trace, between) if between else ()
+    return any(
+        keys & s.stored_keys or (keys & s.read_keys and s in trace.unrun) or _calls_store(s, keys, trace)
+        for s in unrun
+    )
 
 
 def _calls_store(statement: Statement, keys: set[str], trace: Trace) -> bool:

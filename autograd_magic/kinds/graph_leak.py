@@ -24,8 +24,10 @@ from autograd_magic.repair.remedies import detach, release
 from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.report import Annotation, Finding, Span
 from autograd_magic.trace.records import Held, Holding, Moment, Scan, Trace
+from autograd_magic.trace.unrun import unreached
 
 _LEAST_SIZES = 3  # that a holder must go through to count as growing
+_LEAST_PASSES_OUTLASTED = 2  # by a graph that none of them needs, to count as left behind
 _HEAP_POPS = ("heappop", "heappushpop", "heapreplace")
 _LEAST_IDLE_GRAPHS = 8  # in a collection left by an earlier cell
 
@@ -50,7 +52,8 @@ def find(trace: Trace) -> list[Cause]:
     if not trace.passes or any(statement.calls_to("backward", "grad") for statement in trace.unrun):
         return []  # a backward pass that did not run may be what consumes them
     patterns = dict.fromkeys(pattern for scan in trace.scans for pattern in scan.holdings)
-    leaks = [leak for pattern in patterns if (leak := _growing(trace, pattern) or _idle(trace, pattern))]
+    rules = (_growing, _idle, _staying)
+    leaks = [leak for p in patterns if (leak := next(filter(None, (rule(trace, p) for rule in rules)), None))]
     if not leaks:
         return []
     reachable = trace.program.reachable_functions(trace.entered)
@@ -70,7 +73,23 @@ def find(trace: Trace) -> list[Cause]:
 def _store_of(leak: _Leak, trace: Trace, reachable: Collection[Statement]) -> Statement | None:
     held = leak.held[-1]
     store = origins.find_store(held, trace.births.get(held.node or -1), trace, reachable)
-    return None if store and leak.scans[-1].occasion == "loop" and not _only_collects(store, leak) else store
+    if store is None or leak.scans[-1].occasion != "loop":
+        return store
+    return store if _only_collects(store, leak) or _outlasts_training(leak, trace) else None
+
+
+def _outlasts_training(leak: _Leak, trace: Trace) -> bool:
+    """Is a state that a validation loop chained still there, unspent, after later updates of that run?"""
+    last = leak.scans[-1]
+    later = (scan for scan in trace.scans if scan.occasion == "pass" and scan.moment.run == last.moment.run)
+    return any(
+        scan.passes >= last.passes + _LEAST_PASSES_OUTLASTED
+        and scan.updates > last.updates
+        and (holding := scan.holdings.get(leak.pattern))
+        and not holding.spent
+        and holding.lineage == leak.holding.lineage
+        for scan in later
+    )
 
 
 def _lineages(trace: Trace, pattern: str) -> Iterator[list[Scan]]:
@@ -172,6 +191,40 @@ def _idle(trace: Trace, pattern: str) -> _Leak | None:
     return None if any(p.oldest <= holding.newest for p in trace.passes) else leak
 
 
+def _staying(trace: Trace, pattern: str) -> _Leak | None:
+    """Whole graphs in a list that a shortened loop would go on adding to, too seldom to be seen growing."""
+    first_run = [scan for scan in trace.scans if scan.moment.run == 1 and scan.occasion == "pass"]
+    scans = [scan for scan in first_run if pattern in scan.holdings]
+    if not trace.cuts or not scans or not pattern.endswith("[*]") or scans[-1] is not first_run[-1]:
+        return None
+    leak = _Leak(pattern, tuple(scans))
+    born = trace.births.get(leak.holding.newest)
+    is_left_behind = (
+        leak.holding.has_layers
+        and not any(scan.holdings[pattern].spent for scan in trace.scans if pattern in scan.holdings)
+        and len({scan.holdings[pattern].lineage for scan in scans}) == 1
+        and len({scan.updates for scan in scans}) >= _LEAST_PASSES_OUTLASTED
+        and not _is_consumed(trace, pattern, scans)
+    )
+    if not is_left_behind or not born or not born.turns:
+        return None
+    key, loop = leak.held[-1].keys[-1], born.turns[0].loop
+    cut = [cut for cut in trace.cuts if cut.statement is loop]
+    lines = [*loop.inner, *(line for function in cut[0].functions for line in function.inner)] if cut else []
+    mentions = [line for line in lines if key in line.read_keys | line.stored_keys]
+    # Any other line that knows the list may empty it, or hand it to a backward pass.
+    return leak if mentions and all(line.calls_to("append") and _recurs(line) for line in mentions) else None
+
+
+def _recurs(line: Statement) -> bool:
+    """Does it run at a fixed period, as under `if step % 100 == 0`?"""
+    tests = [outer.node.test for outer in line.enclosing if isinstance(outer.node, ast.If)]
+    return bool(tests) and all(
+        isinstance(test, ast.Compare) and isinstance(getattr(test.left, "op", None), ast.Mod)
+        for test in tests
+    )
+
+
 def _is_trivial(leak: _Leak) -> bool:
     """Copies of leaves have next to no history, and a list of models is bigger than their last results."""
     path = leak.held[-1].path
@@ -184,11 +237,13 @@ def _is_trivial(leak: _Leak) -> bool:
 
 
 def _is_bounded(leak: _Leak, trace: Trace, reachable: Collection[Statement]) -> bool:
-    """Is it trimmed, or emptied by a line that a shortened loop never reached?"""
+    """Is it trimmed, or may it be emptied or consumed by a line that a shortened loop never reached?"""
     held = leak.held[-1]
     if any(step.bounded for step in held.path):
         return True
     key = held.keys[-1]
+    if not leak.holding.spent and any(key in line.read_keys - line.stored_keys for line in trace.unrun):
+        return True
     for statement in trace.program.mentioning(key):
         if (
             key in statement.read_keys
@@ -200,7 +255,7 @@ def _is_bounded(leak: _Leak, trace: Trace, reachable: Collection[Statement]) -> 
             empties = (key in statement.stored_keys and origins.is_cut(statement)) or statement.calls_to(
                 "clear"
             )
-            if empties and statement in trace.unrun:
+            if empties and statement in unreached(trace):
                 return True
     return False
 
@@ -226,6 +281,19 @@ def _trims(statement: Statement, key: str) -> bool:
     )
 
 
+def _bytes_each(leak: _Leak) -> int:
+    """From scans one iteration apart, or else from a list's first item. 0 if unknown."""
+    steps = (
+        later
+        for earlier, later in itertools.pairwise(leak.scans)
+        if later.passes - earlier.passes == (later.occasion != "loop") and later.occasion == earlier.occasion
+    )
+    sizes = [scan.holdings[leak.pattern].added_bytes for scan in steps]
+    if sum(held.pattern == leak.pattern for held in leak.scans[0].held) == 1:
+        sizes += [] if any(sizes) else [leak.scans[0].holdings[leak.pattern].added_bytes]
+    return min(filter(None, sizes), default=0)
+
+
 def _describe(trace: Trace, stores: list[Statement], leaks: list[_Leak]) -> Cause:
     held = [item for leak in leaks for item in leak.held]
     names = wording.collection_names(held)
@@ -233,7 +301,7 @@ def _describe(trace: Trace, stores: list[Statement], leaks: list[_Leak]) -> Caus
     first = leaks[0]
     sizes = [scan.holdings[first.pattern].nodes for scan in first.scans]
     spans: list[Span] = ["iterations"]
-    if len(sizes) == 1:
+    if first.scans[-1].occasion == "start":
         spans = ["cells"]
         message = (
             f"{subject} {wording.count(len(held), 'graph')} alive, of which this cell reads only the values"
@@ -243,6 +311,10 @@ def _describe(trace: Trace, stores: list[Statement], leaks: list[_Leak]) -> Caus
         spans += ["runs"] if len({scan.moment.run for scan in first.scans} - {0}) > 1 else []
         message = f"{subject} the graph of every iteration alive"
         growth = f"It grew from {sizes[0]:,} to {wording.count(sizes[-1], 'node')} while it was watched"
+        if sizes[0] == sizes[-1]:
+            growth = f"It holds {wording.count(sizes[0], 'node')}, and the loop goes on adding to it"
+        if cost := _bytes_each(first):
+            growth += f", at up to {cost:,} bytes of saved tensors for each iteration that stores one"
     weight = (
         "Backward has freed their saved tensors, but not the nodes."
         if first.holding.spent

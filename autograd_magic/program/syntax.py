@@ -12,6 +12,20 @@ ADDING_METHODS = frozenset({"append", "appendleft", "extend", "insert", "add", "
 _BLANK_MAKERS = frozenset(
     {"zeros", "zeros_like", "new_zeros", "empty", "empty_like", "new_empty", "list", "dict", "deque"}
 )
+ArmKey = tuple[int | None, ...]
+
+
+def arms(node: ast.AST) -> list[tuple[ArmKey, ast.expr]]:
+    """The parts that a conditional, `and` or `or` may leave out, with keys that every parse agrees on."""
+    match node:
+        case ast.IfExp():
+            parts = [node.body, node.orelse]
+        case ast.BoolOp():
+            parts = node.values[1:]
+        case _:
+            return []
+    span = (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+    return [((*span, index), part) for index, part in enumerate(parts)]
 
 
 def expressions_of(statement: ast.stmt) -> list[ast.expr]:

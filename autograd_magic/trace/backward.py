@@ -16,7 +16,7 @@ from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.readings import Readings
 from autograd_magic.trace.records import BackwardFault, Moment, Operation, Pass, Scan, Trace, Write
 from autograd_magic.trace.routine import Routine
-from autograd_magic.trace.timeline import Timeline
+from autograd_magic.trace.timeline import Stop, Timeline
 from autograd_magic.trace.walk import Mark, Walk, stale_nodes, walk
 from autograd_magic.trace.writes import WriteLog
 
@@ -27,7 +27,7 @@ _MOST_DRAWN_NODES = 5000
 _MOST_PASSES_TO_AN_UPDATE = 256
 
 
-class StopTrace(BaseException):
+class StopTrace(Stop):
     """The trace has shown what it was run for."""
 
 

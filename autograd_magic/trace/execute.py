@@ -19,9 +19,22 @@ from autograd_magic.program.source import Source
 from autograd_magic.trace.event_loop import wait_for
 
 MOST_OUTPUT = 20_000
+_DEEPEST = 10_000
 _AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
+@contextlib.contextmanager
+def room_to_recurse() -> Iterator[None]:
+    """Python compiles longer expressions from text than it can visit, or compile, as a tree."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _DEEPEST))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+@room_to_recurse()
 def compile_groups(source: Source, groups: list[list[ast.stmt]], future_flags: int = 0) -> list[CodeType]:
     """Each group apart for a cell, all as one for a module. Renumbers their lines as the user sees them.
 

@@ -18,6 +18,7 @@ from typing import Any
 from autograd_magic.program.modules import is_user_file, read_module
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
+from autograd_magic.trace.execute import room_to_recurse
 from autograd_magic.trace.probes import probed_code
 from autograd_magic.trace.timeline import Timeline
 
@@ -61,6 +62,7 @@ def _twins(source: Source, future_flags: int, behaviour: tuple[Any, ...]) -> lis
     return [source.statements[index] for index in by_flags[future_flags].get(behaviour, ())]
 
 
+@room_to_recurse()
 def _behaviours(source: Source, future_flags: int) -> _Behaviours:
     if not source.statements:
         return {}

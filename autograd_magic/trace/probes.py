@@ -6,15 +6,18 @@ The timeline is a constant of the compiled code, so probes need no name in the u
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
+import re
 import weakref
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 from autograd_magic.program import syntax
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Source, Statement, blocks_of
-from autograd_magic.trace.execute import compile_groups, is_future, register_lines
+from autograd_magic.trace.execute import compile_groups, is_future, register_lines, room_to_recurse
 
 _PLACEHOLDER = "\0autograd_magic timeline"
 # These read a function's bytecode, and would choke on a probe.
@@ -22,6 +25,8 @@ _COMPILING_DECORATORS = frozenset({"jit", "njit", "vectorize", "guvectorize", "c
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _VALUES = (*syntax.REFERENCES, ast.Call, ast.BinOp, ast.UnaryOp, ast.IfExp, ast.ListComp, ast.DictComp)
 _PLAIN_CALLS = frozenset({"int", "float", "str", "len", "abs", "item", "detach", "clone", "to", "numel"})
+_WORTH_A_VISIT = re.compile(r"\b(for|else|and|or|get_ipython)\b")
+_BRACKETED_DEPTHS = (100, 8, 4, 2, 1)
 _compiled: weakref.WeakKeyDictionary[Source, dict[tuple[int, bool], list[CodeType]]] = (
     weakref.WeakKeyDictionary()
 )
@@ -34,14 +39,19 @@ def probed_code(source: Source, timeline: object, future_flags: int, values: boo
     """
     by_flags, flags = _compiled.setdefault(source, {}), (future_flags, values)
     if flags not in by_flags:
-        try:
-            by_flags[flags] = compile_groups(source, _Prober(source, values).groups, future_flags)
-        except SyntaxError:  # probes add blocks, and Python limits their nesting
-            plain = [[node] for node in ast.parse(source.python).body]
-            by_flags[flags] = compile_groups(source, plain, future_flags)
+        with room_to_recurse():
+            by_flags[flags] = _compile(source, future_flags, values)
     else:
         register_lines(source)
     return [_bind(code, timeline) for code in by_flags[flags]]
+
+
+def _compile(source: Source, future_flags: int, values: bool) -> list[CodeType]:
+    """Probes add blocks, and Python limits their nesting. The innermost give way first."""
+    for depth in _BRACKETED_DEPTHS:
+        with contextlib.suppress(SyntaxError):
+            return compile_groups(source, _Prober(source, values, depth).groups, future_flags)
+    return compile_groups(source, _Prober(source, values, 0).groups, future_flags)
 
 
 def _bind(code: CodeType, timeline: object) -> CodeType:
@@ -94,8 +104,10 @@ def _bracketed(body: list[ast.stmt], enter: ast.stmt, at: ast.stmt) -> list[ast.
 
 
 class _Prober:
-    def __init__(self, source: Source, values: bool) -> None:
+    def __init__(self, source: Source, values: bool, depth: int) -> None:
+        """No block is added to a statement that is `depth` deep in its function."""
         self._values = values
+        self._depth = depth
         self._statements = iter(source.statements)
         self._is_generator = functools.cache(_is_generator)
         self.groups = [self._probed(node) for node in ast.parse(source.python).body]
@@ -112,6 +124,7 @@ class _Prober:
             block[:] = [new for child in block for new in self._probed(child)]
         if (
             isinstance(node, syntax.FUNCTIONS)
+            and self._depth
             and _takes_probes(statement)
             and not self._is_generator(statement)
         ):
@@ -120,15 +133,23 @@ class _Prober:
                 node.body = docstring + _bracketed(body, _announce("call", node, statement.serial), node)
         if not probed:
             return [node]
+        has_room = len(statement.enclosing) < self._depth
+        for handler in getattr(node, "handlers", ()):
+            handler.body.insert(0, _announce("caught", handler.body[0], statement.serial))
+        if isinstance(node, ast.With) and has_room and statement.calls_to("suppress"):
+            passing_on = ast.ExceptHandler(
+                None, None, [_announce("caught", node, statement.serial), ast.Raise()]
+            )
+            node.body = [ast.copy_location(ast.Try(node.body, [passing_on], [], []), node)]
         # A generator's frame interleaves with its consumer's, so it has no calls or loops to bracket.
         if self._is_generator(statement.function):
             if isinstance(node, ast.For):
                 node.iter = _call("drawn", node.iter, statement.serial, statement.inner[-1].serial, node.iter)
             return [_announce("at_in_generator", node, statement.serial), node]
         announce = _announce("at", node, statement.serial)
-        if isinstance(node, ast.For):
+        if isinstance(node, ast.For) and has_room:
             node.iter = _call("items", node.iter, node.iter)
-        elif isinstance(node, ast.While):
+        elif isinstance(node, ast.While) and has_room:
             node.test = ast.BoolOp(ast.And(), [_call("again", node.test), node.test])
         else:
             return [announce, node]
@@ -139,7 +160,7 @@ def _has_expression_to_probe(statement: Statement) -> bool:
     """By its text, which is far quicker than a visit."""
     node = statement.node
     lines = statement.source.python_lines[node.lineno - 1 : node.end_lineno]
-    return any("for" in line or "get_ipython" in line for line in lines)
+    return any(map(_WORTH_A_VISIT.search, lines))
 
 
 class _ValueProber(ast.NodeTransformer):
@@ -165,7 +186,10 @@ class _ValueProber(ast.NodeTransformer):
 
 
 class _ExpressionProber(ast.NodeTransformer):
-    """Lets the timeline decide whether a shell line or magic runs, and where a comprehension ends."""
+    """Lets the timeline decide whether a shell line or magic runs, and where a comprehension ends.
+
+    It also hears which arms of a conditional run.
+    """
 
     def __init__(self, statement: Statement) -> None:
         self._statement = statement
@@ -177,12 +201,21 @@ class _ExpressionProber(ast.NodeTransformer):
             allowed = _call("allows_shell", node, self._statement.serial)
             return ast.copy_location(ast.IfExp(allowed, node, ast.List([], ast.Load())), node)
         self.generic_visit(node)
+        if isinstance(node, ast.IfExp):
+            node.body, node.orelse = self._announced_arms(node)
+        elif isinstance(node, ast.BoolOp):
+            node.values[1:] = self._announced_arms(node)
         if isinstance(node, _COMPREHENSIONS) and _may_train(node):
             serial = self._statement.serial
             for clause in node.generators:
                 if not clause.is_async:
                     clause.iter = _call("drawn", clause.iter, serial, serial, clause.iter)
         return node
+
+    def _announced_arms(self, node: ast.expr) -> Iterator[ast.expr]:
+        for key, arm in syntax.arms(node):
+            takes = _call("takes", arm, ast.Constant((self._statement.serial, key)))  # type: ignore[arg-type]
+            yield ast.copy_location(ast.BoolOp(ast.Or(), [takes, arm]), arm)
 
 
 def _may_train(node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> bool:

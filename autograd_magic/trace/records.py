@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
+from autograd_magic.program.syntax import ArmKey
 from autograd_magic.report import Place
 from autograd_magic.trace import paths
 from autograd_magic.trace.flow import Flow
@@ -99,6 +100,7 @@ class Holding:
     spent: bool
     has_layers: bool  # it holds a model's activations, not just arithmetic on parameters
     includes: frozenset[str]  # patterns whose graphs are part of this one
+    added_bytes: int = 0  # saved by the nodes that it has gained since the last scan, unless it is spent
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,6 +254,7 @@ class Cut:
     length: int | None
     updates: int | None  # real ones that it had made; None if it does not train
     passes: int  # how many of the trace came before the cut
+    functions: tuple[Statement, ...] = ()  # that it had entered
 
 
 @dataclass(frozen=True)
@@ -277,7 +280,13 @@ class Trace:
     cuts: list[Cut] = field(default_factory=list)
     executed: set[Statement] = field(default_factory=set)
     entered: set[Statement] = field(default_factory=set)  # functions
-    unrun: list[Statement] = field(default_factory=list)  # because of the cuts
+    taken: set[tuple[int, ArmKey]] = field(default_factory=set)  # parts of expressions, by statement's serial
+    unrun: list[Statement] = field(default_factory=list)  # by our doing, and able to touch a graph
+    ran_once: list[Statement] = field(default_factory=list)  # too seldom to show what they carry
+    abandoned: list[tuple[Statement, ...]] = field(default_factory=list)  # calls that we broke off
+    excused: list[Failure] = field(default_factory=list)  # errors of a cut's making, that were passed over
+    swallowed: list[Statement] = field(default_factory=list)  # each `try` that caught what may be our error
+    refused_writes: list[BaseException] = field(default_factory=list)  # errors that the cell caught
     skipped: list[Statement] = field(default_factory=list)  # shell lines and magics
     births: dict[int, Moment] = field(default_factory=dict)  # of the nodes that scans met
     imported: tuple[Source, ...] = ()  # the user's modules that the cell was the first to import

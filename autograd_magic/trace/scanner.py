@@ -168,15 +168,18 @@ class Scanner:
             self._pattern_of_top[birth] for birth in reached - births if birth in self._pattern_of_top
         }
         has_layers = any(is_layer(type(node).__name__) for node in nodes)
+        spent, added = is_spent(tops), nodes if pattern.endswith("[*]") and len(tops) == 1 else []
         if before and {before.oldest, before.holding.newest} <= reached:
             old = before.holding
             lineage, count = old.lineage, old.nodes + sum(birth > old.newest for birth in reached)
+            added = [node for node in nodes if graph.birth(node) > old.newest]
             includes |= old.includes
             has_layers |= old.has_layers
         else:
             lineage, count = next(self._lineages), len(nodes)
+        added_bytes = 0 if spent else weigh(added)[1]
         holding = Holding(
-            lineage, count, max(births), is_spent(tops), has_layers, frozenset(includes - {pattern})
+            lineage, count, max(births), spent, has_layers, frozenset(includes - {pattern}), added_bytes
         )
         return _Previous(holding, min(births), births)
 

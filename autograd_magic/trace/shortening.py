@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -16,7 +16,7 @@ from autograd_magic.torch_api import graph
 from autograd_magic.trace import loop_roles
 from autograd_magic.trace.probes import is_probed
 from autograd_magic.trace.records import Cut, CutKey, Trace
-from autograd_magic.trace.timeline import Loop, Timeline
+from autograd_magic.trace.timeline import Loop, Stop, Timeline
 
 LEAST_UPDATES = 3
 LEAST_ITERATIONS = 3
@@ -24,7 +24,7 @@ _PATIENCE = 4  # times the allowance, for a line yet to run or an update yet to 
 _MOST_LATE_UPDATES = 100  # by one top-level statement, whatever its loops look like
 
 
-class StopStatement(BaseException):
+class StopStatement(Stop):
     """Ends a top-level statement whose loop is out of the probes' reach, as in `Trainer.fit`."""
 
 
@@ -50,6 +50,7 @@ class _Progress:
     passes: int  # at entry
     updates: int  # at entry
     planned: Cut | None
+    stamp: int  # at entry
     updates_seen: int | None = None  # at the last iteration's start
     passes_seen: int = 0
     evaluations: int | None = None
@@ -75,6 +76,7 @@ class Shortener:
         self._anchor: tuple[object, int] | None = None
         self._anchored = (0, 0)  # passes and updates when the anchor last moved
         self._late_since: int | None = None
+        self._first_stamp: int | None = None  # of the top-level statement's first pass
         self._passes_before_run = 0
 
     def begin_run(self, timeline: Timeline) -> None:
@@ -85,7 +87,7 @@ class Shortener:
         self._passes_before_run = len(self._trace.passes)
 
     def begin_statement(self) -> None:
-        self._anchor = self._late_since = None
+        self._anchor = self._late_since = self._first_stamp = None
 
     @property
     def is_late(self) -> bool:
@@ -96,11 +98,11 @@ class Shortener:
         if progress is None:
             planned = self._pace.plan.get(self._key(loop)) if self._pace.plan else None
             loop.progress = _Progress(
-                perf_counter(), len(self._trace.passes), self._count_updates(False), planned
+                perf_counter(), len(self._trace.passes), self._count_updates(False), planned, timeline.stamp
             )
             return True
         if progress.planned and loop.iterations >= progress.planned.iterations:
-            return self._cut(loop, progress.planned.updates)
+            return self._cut(loop, progress.planned.updates, timeline)
         if not self.is_late:
             return True
         if len(self._trace.passes) == progress.passes:
@@ -129,12 +131,12 @@ class Shortener:
             # An update may be many passes away: accumulation, warm-up, a scaler's skipped steps.
             out_of_time = perf_counter() > self._hard_deadline
             enough = (just_updated and made >= LEAST_UPDATES) or (out_of_time and just_ran_backward)
-            return not enough or self._cut(loop, made)
+            return not enough or self._cut(loop, made, timeline)
         if not just_updated or made < LEAST_UPDATES:
             return True
         if self._pace.patient and self._awaits_a_line(loop, timeline):
             return True
-        return self._cut(loop, made)
+        return self._cut(loop, made, timeline)
 
     def _awaits_a_line(self, loop: Loop, timeline: Timeline) -> bool:
         return any(matters(inner) and inner.serial not in timeline.executed for inner in loop.statement.inner)
@@ -154,7 +156,7 @@ class Shortener:
             is_over = (calls_model and has_trained) or (
                 not role.builds and (calls_model or not torch.is_grad_enabled())
             )
-        return not is_over or loop.iterations < LEAST_ITERATIONS or self._cut(loop, None)
+        return not is_over or loop.iterations < LEAST_ITERATIONS or self._cut(loop, None, timeline)
 
     def _role(self, loop: Loop, progress: _Progress, timeline: Timeline) -> _Role:
         statement, program = loop.statement, self._trace.program
@@ -170,16 +172,17 @@ class Shortener:
     def _key(self, loop: Loop) -> CutKey:
         return self._trace.runs, loop.statement.id, loop.entry
 
-    def _cut(self, loop: Loop, updates: int | None) -> bool:
-        passes = len(self._trace.passes)
+    def _cut(self, loop: Loop, updates: int | None, timeline: Timeline) -> bool:
+        passes, functions = len(self._trace.passes), timeline.entered_since(loop.progress.stamp)
         self._trace.cuts.append(
-            Cut(self._key(loop), loop.statement, loop.iterations, loop.length, updates, passes)
+            Cut(self._key(loop), loop.statement, loop.iterations, loop.length, updates, passes, functions)
         )
         return False
 
     def before_pass(self, statement: Statement, timeline: Timeline) -> None:
         """Raises StopStatement if many updates went by with no loop of the user's to cut."""
         passes = len(self._trace.passes)
+        self._first_stamp = self._first_stamp or timeline.stamp + 1
         anchor = (timeline.loops[0], timeline.loops[0].iterations) if timeline.loops else (statement, 0)
         if anchor != self._anchor:
             self._anchor, self._anchored = anchor, (passes, self._count_updates(False))
@@ -199,7 +202,9 @@ class Shortener:
             if not unreachable and not endless:
                 return
         made = self._count_updates(False) - (0 if timeline.loops else self._anchored[1])
-        self._trace.cuts.append(Cut(key, statement, in_run, None, made, passes))
+        functions = timeline.entered_since(self._first_stamp)
+        self._trace.cuts.append(Cut(key, statement, in_run, None, made, passes, functions))
+        self._trace.abandoned.append(timeline.now().calls)
         raise StopStatement
 
 
@@ -220,26 +225,3 @@ def matters(statement: Statement) -> bool:
 
 
 _CONTROL = (ast.Break, ast.Continue, ast.Pass, ast.Raise, ast.Assert, ast.Global, ast.Nonlocal)
-
-
-def unrun_statements(trace: Trace) -> list[Statement]:
-    """What never ran, and might have if no loop had been cut."""
-    if not trace.cuts:
-        return []
-    in_loops: Iterable[Statement] = (inner for cut in trace.cuts for inner in cut.statement.inner)
-    in_functions = (
-        inner
-        for function in trace.entered
-        for inner in function.inner
-        if inner.calls_to("backward", "grad", "step")
-    )
-    unrun = {
-        s
-        for s in (*in_loops, *in_functions)
-        if s not in trace.executed and matters(s) and not _in_unused_def(s, trace)
-    }
-    return sorted(unrun, key=lambda statement: statement.serial)
-
-
-def _in_unused_def(statement: Statement, trace: Trace) -> bool:
-    return statement.function is not None and statement.function not in trace.entered

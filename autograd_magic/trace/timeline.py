@@ -17,6 +17,7 @@ from typing import Any
 
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Source, Statement
+from autograd_magic.program.syntax import ArmKey
 from autograd_magic.torch_api.graph import clock
 from autograd_magic.torch_api.numbering import advance_clock
 from autograd_magic.trace.records import Moment, Turn
@@ -30,6 +31,10 @@ _HARMLESS_MAGICS = frozenset({"time", "prun", "run", "env", "set_env", "pwd", "c
 # Probes run for every statement, so they build bare linked tuples; `Timeline.moment` reads them.
 # (statement's serial, context), where a context is None, a caller's link or (loop, iteration, link).
 Link = tuple[Any, ...]
+
+
+class Stop(BaseException):
+    """Ends some of the user's code, and is not for its `except` to catch."""
 
 
 @dataclass(eq=False, slots=True)
@@ -59,7 +64,10 @@ class Timeline:
         self.deadline = math.inf
         self.statements: dict[int, Statement] = {}
         self.executed: set[int] = set()
-        self.entered: set[int] = set()
+        self.stamp = 0  # moves on at each loop and each pass
+        self.entered: dict[int, int] = {}  # the stamp of each function's last call
+        self.taken: set[tuple[int, ArmKey]] = set()
+        self.on_caught: Callable[[Statement, BaseException], None] | None = None
         self.skipped: list[Statement] = []
         self.loops: list[Loop] = []
         self.link: Link = (None, None)
@@ -106,7 +114,7 @@ class Timeline:
         self._run_starts.append(self.clock())
 
     def close(self) -> None:
-        self._thread = None
+        self._thread = self.on_caught = None
         self._raised = None, self.link
         self._may_continue = lambda loop: True
 
@@ -133,13 +141,25 @@ class Timeline:
             self.link = self._generated = (serial, self._consumer)
 
     def call(self, serial: int) -> None:
-        self.entered.add(serial)
+        self.entered[serial] = self.stamp
         if get_ident() == self._thread:
             self._returns.append((self.link, self._context, False))
             self._context = self.link
 
+    def entered_since(self, stamp: int) -> tuple[Statement, ...]:
+        return tuple(self.statements[serial] for serial, last in list(self.entered.items()) if last >= stamp)
+
+    def takes(self, arm: tuple[int, ArmKey]) -> None:
+        self.taken.add(arm)
+
+    def caught(self, serial: int) -> None:
+        """At the start of an `except`. May raise the error again."""
+        if self.on_thread and self.on_caught and (error := sys.exc_info()[1]):
+            self.on_caught(self.statements[serial], error)
+
     def loop(self, serial: int) -> None:
         if get_ident() == self._thread:
+            self.stamp += 1
             self._entries[serial] += 1
             self._returns.append((self.link, self._context, True))
             self.loops.append(Loop(self.statements[serial], self._entries[serial], self.link))
@@ -202,6 +222,7 @@ class Timeline:
 
     def note_pass(self) -> None:
         self._passes += 1
+        self.stamp += 1
         link: Link | None = self.link
         while link:
             if len(link) == 3:
@@ -282,6 +303,16 @@ class Timeline:
         if birth >= self._noted or not self._births:
             return self.link
         return self._links[bisect.bisect_right(self._births, birth) - 1]
+
+    def made_nodes_once(self, statement: Statement) -> bool:
+        """Did it make nodes, but in no run in more than one iteration?"""
+        contexts: dict[int, int] = {}
+        for birth, link in zip(self._births, self._links, strict=True):
+            if link[0] == statement.serial and contexts.setdefault(self.run_at(birth), id(link[1])) != id(
+                link[1]
+            ):
+                return False
+        return bool(contexts)
 
     def run_at(self, birth: int) -> int:
         return bisect.bisect_right(self._run_starts, birth)

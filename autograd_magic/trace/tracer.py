@@ -7,11 +7,12 @@ import contextlib
 import gc
 import itertools
 import os
+import re
 import traceback
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from types import FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, Literal
 
 import torch
@@ -21,6 +22,7 @@ from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError
+from autograd_magic.trace import unrun
 from autograd_magic.trace.backward import BackwardWatch, Focus, StopTrace
 from autograd_magic.trace.event_loop import tasks_cancelled
 from autograd_magic.trace.execute import captured_output, ends_script, execute
@@ -31,11 +33,13 @@ from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.readings import Readings
 from autograd_magic.trace.records import Failure, Scan, Trace, Update, ViewFault, Write
 from autograd_magic.trace.scanner import Scanner
-from autograd_magic.trace.shortening import Pace, Shortener, StopStatement, is_in_forward, unrun_statements
-from autograd_magic.trace.timeline import Loop, Timeline
+from autograd_magic.trace.shortening import Pace, Shortener, StopStatement, is_in_forward
+from autograd_magic.trace.timeline import Loop, Stop, Timeline
 from autograd_magic.trace.writes import WriteLog
 
 _DETAILED_UPDATES = 64
+_READ_ONLY = re.compile("read-?only|write?able")
+_MOST_REFUSED_WRITES = 8
 _SCANNED_ITERATIONS = 4  # of a loop with no backward pass
 
 
@@ -61,6 +65,7 @@ class Tracer:
         self._process = os.getpid()
         kind = FollowingTimeline if focus.flow or focus.guide else Timeline
         self._timeline = timeline = kind(self._may_continue, workspace.allow_shell)
+        timeline.on_caught = self._on_caught
         self._probed = ProbedProgram(program, timeline, workspace.future_flags, focus.flow)
         self._leaves = leaves = Leaves()
         self._scanner = Scanner(
@@ -150,8 +155,7 @@ class Tracer:
                 top_level = (statement for statement in cell.statements if statement.parent is None)
                 for self._statement, code in zip(top_level, codes, strict=True):
                     self._shortener.begin_statement()
-                    with contextlib.suppress(StopStatement):
-                        execute(code, self._workspace.namespace)
+                    self._execute(code)
             except (Exception, SystemExit) as error:
                 if not ends_script(error, cell):
                     self._record_error(error)
@@ -163,6 +167,43 @@ class Tracer:
         if self._readings:
             self._readings.note_state(end)
         return True
+
+    @property
+    def _has_cut(self) -> bool:
+        """In this run."""
+        return bool(self.trace.cuts) and self.trace.cuts[-1].key[0] == self.trace.runs
+
+    def _execute(self, code: CodeType) -> None:
+        """One top-level statement. An error that only a cut caused ends that statement alone."""
+        trace = self.trace
+        try:
+            execute(code, self._workspace.namespace)
+        except StopStatement:
+            pass
+        except Exception as error:
+            moment = self._timeline.raised_at(error)
+            if not self._has_cut or moment.turns or not moment.calls:
+                raise
+            self._note_what_ran()
+            if not unrun.follows_from_cut(error, moment.calls[-1], trace):
+                raise
+            trace.abandoned.append(moment.calls)
+            trace.excused.append(Failure(trace.runs, error.with_traceback(None), moment.calls[-1]))
+
+    def _on_caught(self, statement: Statement, error: BaseException) -> None:
+        """The cell's `except` must not hide what we did, nor keep the user from stopping the check."""
+        trace = self.trace
+        if isinstance(error, KeyboardInterrupt):
+            calls = self._timeline.raised_at(error).calls
+            if not (calls and isinstance(calls[-1].node, ast.Raise)):
+                raise error
+        if isinstance(error, Stop):
+            raise error
+        is_refused = isinstance(error, ValueError) and _READ_ONLY.search(str(error))
+        if is_refused and len(trace.refused_writes) < _MOST_REFUSED_WRITES:
+            trace.refused_writes.append(error)
+        if statement not in trace.swallowed and (is_refused or self._has_cut or _is_refusal(error)):
+            trace.swallowed.append(statement)
 
     def _record_error(self, error: BaseException) -> None:
         trace = self.trace
@@ -182,13 +223,19 @@ class Tracer:
         else:
             trace.failure = Failure(trace.runs, error, moment.calls[-1] if moment.calls else None)
 
+    def _note_what_ran(self) -> None:
+        trace, timeline = self.trace, self._timeline
+        trace.executed = {timeline.statements[serial] for serial in list(timeline.executed)}
+        trace.entered = {timeline.statements[serial] for serial in list(timeline.entered)}
+        trace.entered |= {statement.function for statement in trace.executed if statement.function}
+        trace.taken = timeline.taken
+
     def _finished(self) -> Trace:
         trace, timeline = self.trace, self._timeline
-        trace.executed = {timeline.statements[serial] for serial in timeline.executed}
-        trace.entered = {timeline.statements[serial] for serial in timeline.entered}
-        trace.entered |= {statement.function for statement in trace.executed if statement.function}
+        self._note_what_ran()
         trace.skipped = timeline.skipped
-        trace.unrun = unrun_statements(trace)
+        trace.unrun = unrun.doubtful(trace)
+        trace.ran_once = list(filter(timeline.made_nodes_once, unrun.feeding_themselves(trace)))
         if self._focus.flow and isinstance(timeline, FollowingTimeline):
             trace.flow = timeline.flow()
         trace.imported = tuple(self._probed.imported)
@@ -298,10 +345,21 @@ def _accumulates(statement: Statement) -> bool:
     )
 
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
+def _is_refusal(error: BaseException) -> bool:
+    """Is it, or does it come of, the dry run's refusal of a connection or a process?"""
+    refusals = (
+        e
+        for e in _causes(error, or_contexts=True)
+        if isinstance(e, (ConnectionRefusedError, PermissionError))
+    )
+    origins = (frame for e in refusals for frame, _ in list(traceback.walk_tb(e.__traceback__))[-1:])
+    return any(str(frame.f_globals.get("__name__")).startswith("autograd_magic.") for frame in origins)
+
+
+def _causes(error: BaseException, or_contexts: bool = False) -> Iterator[BaseException]:
     """Libraries and thread pools re-raise errors as their own."""
     current: BaseException | None = error
     for _ in itertools.repeat(None, 8):
         if current is not None:
             yield current
-            current = current.__cause__
+            current = current.__cause__ or (current.__context__ if or_contexts else None)

@@ -1,10 +1,14 @@
 """Going through a file: what is checked, what is run, and what is left alone."""
 
 import os
+import textwrap
 from pathlib import Path
 
 import nbformat
 
+from autograd_magic.cli.failures import describe_failure
+from autograd_magic.program.source import Source
+from autograd_magic.report import Origin
 from tests.cli.files import FAULTY, REPAIRED, SETUP, SOUND, notebook, script
 
 ENDLESS = "losses = []\n" + SOUND.replace("range(4)", "range(10**9)") + "    losses.append(0)\n"
@@ -146,3 +150,23 @@ class Rows(torch.utils.data.Dataset):
 loader = torch.utils.data.DataLoader(Rows(), num_workers=1, persistent_workers=True)
 """
     assert check(script(SETUP + data + SOUND.replace("range(4)", "loader"))).statuses == ["clean"]
+
+
+def test_a_cell_that_trains_nothing_and_only_fails_when_run_again_is_a_note(check):
+    path = notebook(SETUP, "loss = w.square().sum()", "loss.backward()")
+    before = path.read_bytes()
+    run = check("--fix", path)
+    assert (run.code, run.statuses, path.read_bytes()) == (0, ["clean"], before)
+    assert "only fails when it is run again" in run.reports[0]["notes"][0]
+
+
+def test_code_as_deep_as_python_takes_is_checked(check):
+    formula = "z = " + " + ".join(["1.5 * w[0].item()"] * 600) + " if w.ndim else 0\n"
+    nest = "".join(f"{' ' * depth}for _ in range(1):\n" for depth in range(18))
+    run = check("--diagnose-only", script(SETUP + formula + nest + textwrap.indent(FAULTY, " " * 18)))
+    assert run.reports[0]["findings"][0]["tensors"] == ["state"]
+
+
+def test_a_failure_outside_the_users_code_is_not_blamed_on_the_file():
+    cell = Source(Origin(None, None, "train.py"), SOUND)
+    assert describe_failure(RecursionError("too deep"), cell).startswith("autograd-check itself failed")

@@ -35,7 +35,11 @@ def test_carried_state_is_the_cause_whatever_the_symptom(diagnose, flag, update)
 def test_carried_state_across_runs_of_a_cell_with_no_loop(diagnose):
     report = diagnose("h = x", f"h = x + model(h)\nh.sum().backward()\n{UPDATE}")
     assert only_finding(report).spans == ("runs",)
-    assert only_finding(report).message == "`h` carries run 1's graph into run 2"
+    assert (
+        only_finding(report).message
+        == "`h` carries run 1's graph into run 2; the cell only fails when it is run again"
+    )
+    assert only_finding(report).severity == "error"
 
 
 def test_a_detach_that_is_thrown_away_is_pointed_out(diagnose):
@@ -239,3 +243,16 @@ def test_a_reentrant_checkpoints_inner_pass_is_no_iteration(diagnose):
     step = "h = checkpoint(lambda h: (h + model(h)).tanh(), h, use_reentrant=True)"
     setup = "from torch.utils.checkpoint import checkpoint\nh = x.clone().requires_grad_()"
     assert "into iteration 2" in only_finding(diagnose(setup, loop(step, "h.sum().backward()"))).message
+
+
+def test_a_backward_pass_in_a_cell_of_its_own_is_a_warning(diagnose):
+    finding = only_finding(diagnose("loss = model(x).square().mean()", "loss.backward()"))
+    assert (finding.severity, finding.only_on_rerun) == ("warning", True)
+    assert finding.message.endswith("the cell only fails when it is run again")
+
+
+@pytest.mark.parametrize(("afterwards", "leaks"), [("pass", [("h",)]), ("h = h.detach()", [])])
+def test_state_chained_through_validation_leaks_if_it_stays(diagnose, afterwards, leaks):
+    validate = ["if step == 0:", "    h = x", "    for _ in range(5): h = x + model(h)", f"    {afterwards}"]
+    report = diagnose(loop("model(x).sum().backward()", UPDATE, *validate))
+    assert [finding.tensors for finding in report.findings] == leaks

@@ -114,7 +114,7 @@ def test_lines_that_never_ran_are_named(session):
     )
     report = session.check(cell, options="--budget 1")
     assert report.status == "partial"
-    assert "Never reached in the shortened loops: In [5], line 6." in report.notes[-1]
+    assert "Never reached in the shortened loops: In [5], line 6 (`best = model(x)`)." in report.notes[-1]
 
 
 def test_an_error_caused_by_a_cut_is_not_raised(session):

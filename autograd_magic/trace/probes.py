@@ -193,6 +193,7 @@ class _ExpressionProber(ast.NodeTransformer):
 
     def __init__(self, statement: Statement) -> None:
         self._statement = statement
+        self._lambdas = 0  # around the node; two on one line could not be told apart to take probes out again
 
     def visit(self, node: ast.AST) -> ast.AST:
         if isinstance(node, ast.stmt):
@@ -200,10 +201,12 @@ class _ExpressionProber(ast.NodeTransformer):
         if isinstance(node, ast.Call) and shell_call(node):
             allowed = _call("allows_shell", node, self._statement.serial)
             return ast.copy_location(ast.IfExp(allowed, node, ast.List([], ast.Load())), node)
+        self._lambdas += isinstance(node, ast.Lambda)
         self.generic_visit(node)
-        if isinstance(node, ast.IfExp):
+        self._lambdas -= isinstance(node, ast.Lambda)
+        if isinstance(node, ast.IfExp) and not self._lambdas:
             node.body, node.orelse = self._announced_arms(node)
-        elif isinstance(node, ast.BoolOp):
+        elif isinstance(node, ast.BoolOp) and not self._lambdas:
             node.values[1:] = self._announced_arms(node)
         if isinstance(node, _COMPREHENSIONS) and _may_train(node):
             serial = self._statement.serial

@@ -84,10 +84,13 @@ class _Search:
 
     def _visit(self, block: Sequence[Statement]) -> bool:
         """Says whether the block always ends in a jump, so that nothing after it can run."""
+        has_jumped = False
         for line in block:
             if line.name or not is_probed(line):
                 continue
             if line not in self._trace.executed:
+                if has_jumped:
+                    break
                 self._leave_out(self._not_run(s for s in (line, *line.inner) if s.function is line.function))
                 continue
             self._note_arms(line)
@@ -97,21 +100,18 @@ class _Search:
             if is_settled:
                 branches = [branch for branch in branches if not self._trace.executed.isdisjoint(branch)]
             jumps = [self._visit(branch) for branch in branches]
-            always_jumps = is_settled and isinstance(line.node, ast.If) and bool(jumps) and all(jumps)
-            if always_jumps or isinstance(line.node, _JUMPS):
-                return True
-        return False
+            is_guard = is_settled and isinstance(line.node, ast.If) and bool(jumps) and all(jumps)
+            has_jumped = is_guard or isinstance(line.node, _JUMPS)
+        return has_jumped
 
     def _note_arms(self, line: Statement) -> None:
-        for node in line.expressions:
-            # An operand of `and` or `or` is a truth value, unless the line is there for its effects.
-            if isinstance(node, ast.IfExp) or isinstance(line.node, ast.Expr):
-                for key, arm in syntax.arms(node):
-                    condition = node.test if isinstance(node, ast.IfExp) else node
-                    if (line.serial, key) not in self._trace.taken and not self._settings.decide(
-                        condition, line
-                    ):
-                        self.arms.append((line, arm))
+        # An operand of `and` or `or` is a truth value, unless the line is there for its effects.
+        kinds = (ast.IfExp, ast.BoolOp) if isinstance(line.node, ast.Expr) else ast.IfExp
+        unprobed = {part for n in line.expressions if isinstance(n, ast.Lambda) for part in ast.walk(n)}
+        for node in (n for n in line.expressions if isinstance(n, kinds) and n not in unprobed):
+            left_out = [arm for key, arm in syntax.arms(node) if (line.serial, key) not in self._trace.taken]
+            if left_out and not self._settings.decide(getattr(node, "test", node), line):
+                self.arms += [(line, arm) for arm in left_out]
 
     def _called_by(self, lines: Iterable[Statement]) -> list[Statement]:
         """The lines of the functions that these name and that were never entered, at any depth."""

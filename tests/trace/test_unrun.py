@@ -69,6 +69,7 @@ def test_graphs_kept_for_an_update_that_has_not_come_round_are_no_leak(check, ca
         (f"def late(i):\n    if {LATE}: return model(x)", "late(i)"),
         ("def late(is_due):\n    if is_due: return model(x)", f"late({LATE})"),
         ("flag = False", f"if {LATE}: flag = True\n    if flag: kept = model(x)"),
+        (f"def late(i):\n    if i is None: return\n    if {LATE}: return model(x)", "late(None); late(i)"),
         ("on = True", f"if on and {LATE}: kept = model(x)"),
         (
             "plan = torch.optim.lr_scheduler.StepLR(opt, 5)",
@@ -90,6 +91,7 @@ def test_a_late_line_that_makes_a_graph_is_quoted(check, earlier, line):
         ("config = {'mode': 'a'}", "if config['mode'] == 'b': kept = model(x)"),
         ("def run(mask=None):\n    if mask is not None: return model(x)", "run()"),
         ("def run(plain):\n    if plain: return 0\n    return model(x)", "run(True)"),
+        ("pass", "(lambda a: model(a) if a.ndim > i else model(-a))(x)"),
         ("score = 0.0", f"score += 1\n    if {LATE}: print(score); score = 0.0"),
         ("pass", f"if {LATE}: torch.save(model.state_dict(), 'last.pt')"),
         ("seen = []", f"if {LATE}: seen.append(model(x).sum().item())"),

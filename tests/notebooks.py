@@ -146,7 +146,13 @@ class Outcome:
 
 def observed(session, labels):
     with contextlib.suppress(NameError):  # the cell died before it made them
-        return [torch.as_tensor(value).detach().clone() for value in session[labels["observe"]]]
+        return [_plain(value) for value in session[labels["observe"]]]
+
+
+def _plain(value):
+    """A subclass that a notebook defines could not be read back in another process."""
+    tensor = torch.as_tensor(value).detach().clone()
+    return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor).clone()
 
 
 def outcome_in(session, notebook, labels):

@@ -7,6 +7,7 @@ import dataclasses
 from typing import Any
 
 from autograd_magic import kinds, preflight, status
+from autograd_magic.diagnose import untraced
 from autograd_magic.diagnose.crossings import find_crossings
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.routes import routes_of
@@ -20,7 +21,7 @@ from autograd_magic.repair.search import find_repair
 from autograd_magic.repair.write_up import own_failure
 from autograd_magic.report import Report
 from autograd_magic.sandbox import CannotSave, DryRun
-from autograd_magic.trace.functions import find_definitions
+from autograd_magic.trace.functions import find_definitions, users_functions
 from autograd_magic.trace.tracer import Workspace
 from autograd_magic.trials import Outcome, Trials
 
@@ -32,9 +33,17 @@ def program_of(cell: Source, namespace: dict[str, Any], host: Host) -> Program:
 
 def workspace_of(program: Program, namespace: dict[str, Any], options: Options, host: Host) -> Workspace:
     modules = user_modules(namespace, program.cell.text)
-    definitions = find_definitions(program, [namespace, *map(vars, modules)])
+    functions = users_functions([namespace, *map(vars, modules)])
+    definitions = find_definitions(program, functions)
+    lost = {f.__qualname__ for f in functions} - {f.__qualname__ for f in definitions}
     return Workspace(
-        namespace, host.hidden_names, modules, definitions, options.allow_side_effects, host.future_flags
+        namespace,
+        host.hidden_names,
+        modules,
+        definitions,
+        options.allow_side_effects,
+        host.future_flags,
+        lost,
     )
 
 
@@ -54,6 +63,9 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
             _surface_own_error(first)
             outcome, leftovers = discounted(first, trials)
             report = dataclasses.replace(_diagnosis(outcome), advice=(leftovers,) if leftovers else ())
+            report = dataclasses.replace(
+                report, notes=(*report.notes, *untraced.notes(workspace.untraced, outcome.trace))
+            )
             is_sound = leftovers and not outcome.preparations
             if outcome.causes and not options.diagnose_only and not is_sound:
                 report = _with_repair(report, outcome, trials, host)

@@ -14,11 +14,11 @@ from collections.abc import Iterator, Set
 
 from autograd_magic.diagnose import old_graph, origins, routes, wording
 from autograd_magic.diagnose.cause import Cause
-from autograd_magic.diagnose.frontier import Entry, consumers_in
+from autograd_magic.diagnose.frontier import Entry, beneath, consumers_in
 from autograd_magic.diagnose.reach import above
-from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.repair.remedies import detach, reallocate, retain, stored
-from autograd_magic.repair.remedies.candidate import Candidate, constant
+from autograd_magic.repair.remedies.candidate import constant
 from autograd_magic.trace.operations import is_layer
 from autograd_magic.trace.records import Trace
 
@@ -70,22 +70,35 @@ def describe(entry: Entry) -> Cause:
     return old_graph.cause(entry, "carried-state", message, "made here", explanation)
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
-    yield from detach.as_new_leaf(cause, trace)
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield detach.as_new_leaf(cause, trace)
     if cause.collects_terms:
         # The terms of a past update have no place in the next one, so there is no choice to offer.
-        yield from reallocate.reset(cause, trace, intent="")
+        yield reallocate.reset(cause, trace, intent="")
+    elif _links_unrelated_batches(cause, trace):
+        yield reallocate.reset(cause, trace)
     elif _only_weighs_the_loss(cause):
-        yield from stored.as_constant(
-            cause, trace, "it is only a scale or a baseline, and should not be trained"
-        )
-    yield from retain.after_loop(cause, trace)
+        yield stored.as_constant(cause, trace, "it is only a scale or a baseline, and should not be trained")
+    yield retain.after_loop(cause, trace)
     # A line that only puts a tensor aside for next time is the natural place to cut.
     if all(store.calls_to("append") or isinstance(store.payload, ast.Name) for store in cause.stores):
-        yield from stored.for_later_iterations(cause, trace, detach.CARRY)
-    yield from detach.between_updates(cause, trace)
-    yield from stored.for_later_iterations(cause, trace, detach.CARRY)
-    yield from reallocate.reset(cause, trace)
+        yield stored.for_later_iterations(cause, trace, detach.CARRY)
+    yield detach.between_updates(cause, trace)
+    yield stored.for_later_iterations(cause, trace, detach.CARRY)
+    yield reallocate.reset(cause, trace)
+
+
+def _links_unrelated_batches(cause: Cause, trace: Trace) -> bool:
+    """Is it a recurrent layer's state, in a loop over shuffled batches?"""
+    at = cause.at
+    if at is None or not at.moment.turns or at.moment.turns[-1].loop not in trace.flow.shuffled:
+        return False
+    consumers = consumers_in(at)
+    return (
+        any(is_layer(user.name) for op in cause.operations for user in consumers.get(op, ()))
+        and any(is_layer(op.name) for op in beneath(cause.operations))
+        and not any(store.calls_to("append") for store in cause.stores)
+    )
 
 
 def _only_weighs_the_loss(cause: Cause) -> bool:

@@ -13,10 +13,9 @@ from collections.abc import Iterator, Set
 from autograd_magic.diagnose import old_graph, origins, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import Entry, beneath, leaves_beneath
-from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.repair.remedies import detach, reallocate, recompute, stored
-from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.trace.operations import is_layer
 from autograd_magic.trace.records import Trace
 
@@ -58,24 +57,24 @@ def describe(entry: Entry) -> Cause:
     return old_graph.cause(entry, "computed-once", message, "made here, once", explanation)
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
     source_is_trained = any(leaf.name in trained for leaf in leaves_beneath(cause.operations))
-    yield from reallocate.leaf_last(cause, trace)
+    yield reallocate.leaf_last(cause, trace)
     if not source_is_trained:
-        yield from detach.as_new_leaf(cause, trace)
-        yield from stored.as_constant(cause, trace, intent="")
+        yield detach.as_new_leaf(cause, trace)
+        yield stored.as_constant(cause, trace, intent="")
     # A model's earlier output is a target; a function of the weights alone is part of the model.
     is_output = any(is_layer(operation.name) for operation in beneath(cause.operations))
     in_constructor = cause.stores[0].function is not None and cause.stores[0].function.name == "__init__"
     is_per_batch = any(moment.turns for moment in cause.births)
     if source_is_trained and (cause.is_target or ((is_per_batch or is_output) and not in_constructor)):
-        yield from stored.as_constant(cause, trace)
-    yield from recompute.at_use(cause, trace)
+        yield stored.as_constant(cause, trace)
+    yield recompute.at_use(cause, trace)
     if origins.can_be_emptied(cause, trace):
-        yield from reallocate.reset(cause, trace, recompute.LIVE)
+        yield reallocate.reset(cause, trace, recompute.LIVE)
     if source_is_trained:
-        yield from stored.as_constant(cause, trace)
-    yield from detach.at_one_use(cause, trace, first=False)
+        yield stored.as_constant(cause, trace)
+    yield detach.at_one_use(cause, trace, first=False)
 
 
 KIND = KindOfFault(

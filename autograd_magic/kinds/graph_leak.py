@@ -17,11 +17,10 @@ from autograd_magic.diagnose import origins, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.sketch import LAST, Box
-from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.remedies import detach, release
-from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.report import Annotation, Finding, Span
 from autograd_magic.trace.records import Held, Holding, Moment, Scan, Trace
 from autograd_magic.trace.unrun import unreached
@@ -342,9 +341,9 @@ def _describe(trace: Trace, stores: list[Statement], leaks: list[_Leak]) -> Caus
     return Cause(finding, tuple(held), tuple(reversed(trace.scans)), all_stores, tuple(births))
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
-    yield from detach.as_new_leaf(cause, trace)
-    yield from release.candidates(cause, trace)
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield detach.as_new_leaf(cause, trace)
+    yield release.candidates(cause, trace)
 
 
 def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
 
 from autograd_magic.diagnose.cause import Cause
@@ -11,12 +11,14 @@ from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.report import Kind
 from autograd_magic.trace.records import Trace
 
+Candidates = Iterable[Candidate]  # of one remedy, made as they are asked for
+
 
 @dataclass(frozen=True)
 class KindOfFault:
     name: Kind
     remedies: Callable[
-        [Cause, Trace, Set[str]], Iterator[Candidate]
+        [Cause, Trace, Set[str]], Iterator[Candidates]
     ]  # likeliest first; takes the trained leaves
     in_words: str  # the remedies, for when no edit is verified; `{}` is the tensor
     goes_first: bool = False  # its repair may make a value new that other findings take for old

@@ -14,11 +14,10 @@ from collections.abc import Iterator, Sequence, Set
 from autograd_magic.diagnose import naming, origins, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
-from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.remedies import detach, out_of_place, reorder
-from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.report import Annotation, Finding, Span
 from autograd_magic.trace.records import BackwardFault, Held, Operation, Scan, Trace, ViewFault, Write
 
@@ -174,14 +173,14 @@ def _binds_view(statement: Statement) -> bool:
     return binds and all(syntax.without_indices(target) is target for target in statement.targets)
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
     for shared in cause.shared[:2]:
-        yield from detach.at_one_use(shared, trace, first=False)
+        yield detach.at_one_use(shared, trace, first=False)
     by_optimizer = cause.write is not None and cause.write.by_optimizer
     if by_optimizer or any(held.leaf for held in cause.held):
-        yield from reorder.candidates(cause, trace)
+        yield reorder.candidates(cause, trace)
     if not by_optimizer:
-        yield from out_of_place.candidates(cause, trace)
+        yield out_of_place.candidates(cause, trace)
 
 
 def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:

@@ -14,11 +14,10 @@ from autograd_magic.diagnose import old_graph, origins
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import Entry
 from autograd_magic.kinds import carried_state
-from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.remedies import detach, reallocate, stored
-from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.trace.records import Trace
 
 
@@ -59,10 +58,10 @@ def describe(entry: Entry) -> Cause:
     return old_graph.cause(entry, "reused-buffer", message, "written here", [why])
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
-    yield from stored.for_later_iterations(cause, trace)
-    for cut in detach.between_updates(cause, trace):
-        yield from filter(None, [reallocate.fresh_buffer(cause, trace, cut), cut])
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield stored.for_later_iterations(cause, trace)
+    cuts = detach.between_updates(cause, trace)
+    yield (edit for cut in cuts for edit in (reallocate.fresh_buffer(cause, trace, cut), cut) if edit)
 
 
 KIND = KindOfFault(

@@ -16,9 +16,9 @@ from autograd_magic.diagnose import old_graph
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import Entry, beneath, roots_of
 from autograd_magic.diagnose.updates import may_update
-from autograd_magic.kinds.kind import KindOfFault
+from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.repair.remedies import detach, retain, stored
-from autograd_magic.repair.remedies.candidate import Candidate, constant
+from autograd_magic.repair.remedies.candidate import constant
 from autograd_magic.trace.records import Trace
 
 
@@ -62,14 +62,14 @@ def describe(entry: Entry) -> Cause:
     return old_graph.cause(entry, "shared-graph", message, "made here", [f"{why} {choice}"])
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidate]:
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
     for_all = (cut for cut in stored.as_constant(cause, trace, "") if cut.meaning == constant(cause))
-    yield from (dataclasses.replace(cut, is_obvious=False) for cut in for_all)
-    yield from detach.at_one_use(cause, trace, first=True)
-    yield from detach.at_one_use(cause, trace, first=False)
-    yield from retain.merged(cause, trace)
-    yield from retain.after_loop(cause, trace, intent="")
-    yield from retain.retained(cause, trained)
+    yield (dataclasses.replace(cut, is_obvious=False) for cut in for_all)
+    yield detach.at_one_use(cause, trace, first=True)
+    yield detach.at_one_use(cause, trace, first=False)
+    yield retain.merged(cause, trace)
+    yield retain.after_loop(cause, trace, intent="")
+    yield retain.retained(cause, trained)
 
 
 KIND = KindOfFault(

@@ -26,9 +26,9 @@ def past_broken_step(outcome: Outcome, trials: Trials) -> Outcome:
         or trace.failure.statement not in trace.updates[-1].moment.calls[-1:]
     ):
         return outcome
-    held = (item.path for item in trace.start.held if item.leaf in trace.updates[-1].leaves)
-    owners = (path[:end] for path in held for end, step in enumerate(path) if step.key == "param_groups")
-    clearing = tuple(dict.fromkeys(f"{paths.code_of(owner)}.state.clear()" for owner in owners))
+    steps = ((held.path, end) for held in trace.start.held for end in range(1, len(held.path)))
+    owners = (path[:end] for path, end in steps if path[end - 1].object_id == trace.updates[-1].optimizer)
+    clearing = tuple({f"{paths.code_of(owner)}.state.clear()" for owner in owners})
     again = trials.first(trace.program, clearing) if clearing and not trace.fault else outcome
     return again if again.trace.fault and again.causes else outcome
 

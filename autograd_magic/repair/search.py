@@ -134,13 +134,11 @@ class _Search:
             return
         if cause.operations and not cause.needs_writes:
             self._judge.look_past(cause, attempt)
-        try:
-            # Remedies are lazy, so that one which fails costs only those after it.
-            yield from (
-                c for c in kind_of(cause).remedies(cause, attempt.trace, self._judge.trained) if c.changes
-            )
-        except Exception as error:
-            self._note_failure(f"a remedy for {subject(cause)}", error)
+        for remedy in kind_of(cause).remedies(cause, attempt.trace, self._judge.trained):
+            try:
+                yield from (candidate for candidate in remedy if candidate.changes)
+            except Exception as error:
+                self._note_failure(f"a remedy for {subject(cause)}", error)
 
     def _try(self, parent: Attempt, cause: Cause, candidate: Candidate) -> Attempt | Failed:
         key = parent.trace, candidate.changes, (*parent.meanings, candidate.meaning), candidate.unless_term_of

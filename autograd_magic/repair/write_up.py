@@ -14,7 +14,7 @@ from autograd_magic.repair.rerun import cells_to_rerun
 from autograd_magic.report import NOT_RUN_AGAIN, RELOAD, Edit, Remedy, Repair
 from autograd_magic.trace.records import BackwardFault, Trace
 from autograd_magic.verify import routes
-from autograd_magic.verify.judge import Attempt
+from autograd_magic.verify.judge import Attempt, Step
 from autograd_magic.verify.verdict import Passed, Unknown
 
 _LONGEST_ERROR = 120
@@ -30,7 +30,12 @@ def repair_of(attempt: Attempt, original: Trace, trained: Set[str]) -> Repair:
         if not step.candidate.heals
         for slot in existing_slots(step.cause, original)
     }
-    effects = list(dict.fromkeys(step.candidate.effect for step in attempt.edits))
+    essential = _essential(attempt)
+    marked = (
+        ("Optional: " if essential and _only_saves_memory(s) else "") + s.candidate.effect
+        for s in attempt.edits
+    )
+    effects = list(dict.fromkeys(marked))
     if any(source.module for source in edited):
         effects.append(RELOAD)
     return Repair(
@@ -41,7 +46,7 @@ def repair_of(attempt: Attempt, original: Trace, trained: Set[str]) -> Repair:
         effects=tuple(effects),
         rerun=tuple(cell.origin for cell in cells_to_rerun(original.program, edited, spent)),
         graph=GraphBuilder(trace, ()).build(),
-        essential=_essential(attempt),
+        essential=essential,
     )
 
 
@@ -63,18 +68,16 @@ def edits_of(program: Program) -> tuple[Edit, ...]:
     )
 
 
+def _only_saves_memory(step: Step) -> bool:
+    return step.cause.finding.severity == "warning" and step.candidate.remedy != "drop-retain"
+
+
 def _essential(attempt: Attempt) -> tuple[Edit, ...]:
     """The edits that stop an error, if there are others too, which only stop a leak."""
-    optional = [
-        s
-        for s in attempt.edits
-        if s.cause.finding.severity == "warning" and s.candidate.remedy != "drop-retain"
-    ]
-    if (
-        not optional
-        or not any(step.cause.finding.severity == "error" for step in attempt.edits)
-        or attempt.edits != list(attempt.steps)
-    ):
+    optional = list(filter(_only_saves_memory, attempt.edits))
+    if not optional or not any(step.cause.finding.severity == "error" for step in attempt.edits):
+        return ()
+    if attempt.edits != list(attempt.steps):  # the edit against a leak has turned out to stop the error too
         return ()
     program: Program | None = attempt.trace.program
     for step in reversed(optional):

@@ -36,6 +36,7 @@ class Flow:
 
     values: dict[ast.expr, list[Value]] = field(default_factory=dict)
     statements: dict[ast.expr, Statement] = field(default_factory=dict)
+    shuffled: set[Statement] = field(default_factory=set)  # that named a `DataLoader` which shuffles
 
     def of(self, expression: ast.expr) -> list[Value]:
         """Empty if it was never evaluated."""

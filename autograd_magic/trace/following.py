@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import torch
+from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
@@ -25,6 +26,7 @@ _MOST_KEPT = 16 * _ENDS  # from the start of a trace, and from its end
 _MOST_PER_STRETCH = 500
 _MOST_TENSORS = 64  # in one value
 _MOST_DEPTH = 3
+_SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 _OPAQUE = (torch.nn.Module, torch.optim.Optimizer, ModuleType, FunctionType, type, str, int, float)
 
 _Sight = tuple[Link, int, int, bool, tuple[SeenTensor, ...]]  # a `Value` whose moment is still a link and run
@@ -53,6 +55,7 @@ class FollowingTimeline(Timeline):
     def __init__(self, may_continue: Callable[[Loop], bool], allow_shell: bool) -> None:
         super().__init__(may_continue, allow_shell)
         self.on_statement: Callable[[Statement], None] | None = None
+        self._shuffled: set[Statement] = set()
         self._sights: dict[tuple[int, int], _Sights] = {}
 
     def at(self, serial: int) -> None:
@@ -68,6 +71,8 @@ class FollowingTimeline(Timeline):
             sights.end_stretch()
             sights.stretch = self._passes
         sights.count += 1
+        if issubclass(type(value), DataLoader) and isinstance(dict_of(value).get("sampler"), _SHUFFLING):
+            self._shuffled.add(self.statements[serial])
         if sights.count <= _MOST_PER_STRETCH:
             with graph.unobserved():
                 tensors = tuple(map(_seen, itertools.islice(_tensors_in(value, _MOST_DEPTH), _MOST_TENSORS)))
@@ -76,7 +81,7 @@ class FollowingTimeline(Timeline):
         return value
 
     def flow(self) -> Flow:
-        flow = Flow()
+        flow = Flow(shuffled=self._shuffled)
         moments = {}
         for (serial, index), sights in self._sights.items():
             sights.end_stretch()

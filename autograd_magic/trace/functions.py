@@ -78,12 +78,13 @@ def _behaviours(source: Source, future_flags: int) -> _Behaviours:
     return found
 
 
-def find_definitions(program: Program, namespaces: Sequence[dict[str, Any]]) -> dict[FunctionType, Statement]:
-    """The `def` behind each live function. One whose text has changed since it ran has none."""
+def users_functions(namespaces: Sequence[dict[str, Any]]) -> list[FunctionType]:
     own = set(map(id, namespaces))
-    functions = [
-        f for f in gc.get_referrers(*namespaces) if type(f) is FunctionType and id(f.__globals__) in own
-    ]
+    return [f for f in gc.get_referrers(*namespaces) if type(f) is FunctionType and id(f.__globals__) in own]
+
+
+def find_definitions(program: Program, functions: Iterable[FunctionType]) -> dict[FunctionType, Statement]:
+    """The `def` behind each live function. One whose text has changed since it ran has none."""
     files = {source.origin.file for source in program.sources}
     definitions = {}
     for function in functions:

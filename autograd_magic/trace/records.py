@@ -215,6 +215,7 @@ class Update:
     moment: Moment
     passes: int  # how many came before it
     leaves: frozenset[Leaf]
+    optimizer: int  # its id
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ class Workspace:
     definitions: dict[FunctionType, Statement]
     allow_shell: bool
     future_flags: int = 0
+    untraced: Collection[str] = ()  # qualified names of the user's functions that have no definition
 
 
 class Tracer:
@@ -280,7 +281,7 @@ class Tracer:
                 self._readings.note_update(tensors)
         for leaf in leaves:
             leaf.optimized = True
-        updates.append(Update(self._timeline.now(), len(self.trace.passes), leaves))
+        updates.append(Update(self._timeline.now(), len(self.trace.passes), leaves, id(optimizer)))
         self._optimizers[id(optimizer)] = updates[-1]
 
     def _after_step(self, *_: Any) -> None:

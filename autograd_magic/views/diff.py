@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import difflib
 import textwrap
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from autograd_magic.report import Edit
+from autograd_magic.report import Edit, Repair
 
 
 class DiffLine(NamedTuple):
@@ -29,6 +30,13 @@ def hunks(edit: Edit) -> list[list[DiffLine]]:
         found.append(hunk)
     dedented = iter(textwrap.dedent("\n".join(line.text for hunk in found for line in hunk)).split("\n"))
     return [[DiffLine(line.sign, next(dedented)) for line in hunk] for hunk in found]
+
+
+def optional_edits(repair: Repair) -> list[Edit]:
+    """What its edits add to the essential ones."""
+    essential = {edit.before: edit.after for edit in repair.essential}
+    further = (replace(edit, before=essential.get(edit.before, edit.before)) for edit in repair.edits)
+    return [edit for edit in further if edit.before != edit.after]
 
 
 def _lines(source: str) -> list[str]:

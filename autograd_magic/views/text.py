@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from autograd_magic.report import Annotation, Edit, Finding, Repair, Report
 from autograd_magic.sightings import Note
 from autograd_magic.views import wording
-from autograd_magic.views.diff import hunks
+from autograd_magic.views.diff import hunks, optional_edits
 from autograd_magic.views.wording import one_line, printable
 
 WIDTH = 100
@@ -80,7 +80,11 @@ class _Writer:
         return lines
 
     def repair(self, repair: Repair) -> Iterator[Block]:
-        yield self.wrap(f"{wording.repair_heading(repair)}:", "bold") + self.edits(repair.edits)
+        yield self.wrap(f"{wording.repair_heading(repair)}:", "bold") + self.edits(
+            repair.essential or repair.edits
+        )
+        if repair.essential:
+            yield self.wrap(wording.OPTIONAL_HEADING) + self.edits(optional_edits(repair))
         verdict, evidence = wording.verdict(repair)
         proof = self.wrap(f"{verdict}: {evidence}" if evidence else f"{verdict}.")
         proof[0] = proof[0].replace(verdict, self.paint(verdict, "ok" if repair.verified else "warning"), 1)

@@ -15,6 +15,7 @@ _NAMES_SHOWN = 4
 _OUTPUT_SHOWN = 4000
 
 LIFETIME_ROWS = 40
+OPTIONAL_HEADING = "That stops the error. To save memory too:"
 STATUS_LABELS = {"clean": "clean", "partial": "partly checked", "could-not-check": "could not check"}
 
 

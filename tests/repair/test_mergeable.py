@@ -1,0 +1,192 @@
+"""Edits that a maintainer would merge as they stand."""
+
+import pytest
+
+from autograd_magic.repair.remedies import detach
+from autograd_magic.views.text import render_text
+from tests.shells import LINEAR_MODEL, added_lines, only_finding
+
+UPDATE = "opt.step(); opt.zero_grad()"
+CARRY = f"for _ in range(3):\n    h = (x + model(h)).tanh()\n    h.sum().backward()\n    {UPDATE}"
+
+
+@pytest.fixture
+def check(session):
+    session.run(LINEAR_MODEL)
+    return lambda *cells: session.check(*cells, options="--budget 100")
+
+
+def test_comments_survive_a_move_and_a_merge(check):
+    moved = f"out = model(x)  # eq. 3\nfor _ in range(3):\n    out.sum().backward()\n    {UPDATE}"
+    assert added_lines(check(moved).repair) == ["out = model(x)  # eq. 3"]
+    merged = "out = model(x)\nout.sum().backward()  # size\nout.mean().backward()  # level\nopt.step()"
+    after = check(merged).repair.edits[0].after
+    assert (after.count("# size"), after.count("# level"), after.count(".backward()")) == (1, 1, 1)
+
+
+def test_the_users_own_function_cuts_the_state(check):
+    setup = "def as_array(t):\n    return t.detach().numpy()\ndef loosen(t):\n    return t.detach()\nh = x"
+    assert added_lines(check(setup, CARRY).repair) == ["h = loosen(h)"]
+
+
+def test_a_helper_that_does_something_else_is_passed_over(check):
+    assert added_lines(check("def flat(t):\n    return t.detach().abs()\nh = x", CARRY).repair) == [
+        "h = h.detach()"
+    ]
+
+
+RECURRENT = """
+class Cell(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.Linear(3, 3)
+        self.wipe()
+    def wipe(self):
+        self.h = torch.zeros(5, 3)
+    def forward(self, x):
+        self.h = (x + self.mix(self.h)).tanh()
+        return self.h
+cell = Cell()
+fit = torch.optim.SGD(cell.parameters(), lr=0.1)
+"""
+
+
+@pytest.mark.parametrize(("shuffle", "first"), [(True, "cell.wipe()"), (False, "cell.h = cell.h.detach()")])
+def test_shuffled_batches_speak_for_the_users_own_reset(check, shuffle, first):
+    loader = f"loader = torch.utils.data.DataLoader(torch.randn(15, 3), batch_size=5, shuffle={shuffle})"
+    cell = "for batch in loader:\n    cell(batch).sum().backward()\n    fit.step(); fit.zero_grad()"
+    repair = check(RECURRENT, loader, cell).repair
+    assert added_lines(repair) == [first]
+    assert {first, *added_lines(repair.alternatives[0])} == {"cell.wipe()", "cell.h = cell.h.detach()"}
+
+
+def test_the_cut_stays_in_the_branch_that_ran(check):
+    cell = f"""
+    recurrent = True
+    if recurrent:
+        h = x
+    for _ in range(3):
+        if recurrent:
+            out = h = (x + model(h)).tanh()
+        else:
+            out = model(x)
+        out.sum().backward()
+        {UPDATE}
+    """
+    assert "    if recurrent:\n        h = h.detach()\n" in check(cell).repair.edits[0].after
+
+
+def test_a_line_that_never_ran_is_left_alone(check):
+    cell = f"""
+    log = []
+    for i in range(5):
+        loss = model(x).sum(); loss.backward(); {UPDATE}
+        if i >= 0:
+            log.append(loss)
+        else:
+            log.append(placeholder)
+    """
+    assert added_lines(check("placeholder = None", cell).repair) == ["log.append(loss.detach())"]
+
+
+def test_no_name_that_a_finished_loop_left_behind(check):
+    setup = "cells = [Cell(), Cell()]\nfor last in cells:\n    last.train()\ndel cell, fit"
+    cell = "for _ in range(3):\n    cells[1](cells[0](x)).sum().backward()"
+    report = check(RECURRENT, setup, cell)
+    assert report.repair.verified
+    assert not any("last" in text for text in (*only_finding(report).tensors, *added_lines(report.repair)))
+
+
+def test_an_edit_that_a_later_one_makes_needless_is_dropped(check):
+    cell = f"""
+    old = torch.zeros(8, 5, 1)
+    for t in range(8):
+        old[t] = model(x + t)
+    level = old.mean(0)
+    for _ in range(3):
+        (model(x) - level).square().mean().backward()
+        {UPDATE}
+    """
+    repair = check(cell).repair
+    assert repair.verified
+    assert repair.edits[0].after.count("detach") + repair.edits[0].after.count("no_grad") == 1
+
+
+def test_the_edit_that_stops_the_error_stands_apart(check):
+    report = check(f"h, total = x, 0\n{CARRY}\n    total += h.sum()\n    total = total * 1")
+    (essential,), (whole,) = report.repair.essential, report.repair.edits
+    assert (essential.after.count("detach"), whole.after.count("detach")) == (1, 2)
+    assert [effect.startswith("Optional") for effect in report.repair.effects] == [False, True]
+    error, _, memory = render_text(report).partition("To save memory too")
+    assert "+     h = h.detach()" in error
+    assert "+     total += h.sum().detach()" in memory
+
+
+@pytest.mark.parametrize("name", ["step", "zero_grad", "grad", "k"])
+def test_no_decision_hangs_on_a_variables_name(check, name):
+    cell = f"""
+    for {name} in range(3):
+        out = model(x)
+        a = out.sum()
+        a.backward()
+        b = out.square().mean() * {name}
+        b.backward()
+        {UPDATE}
+    """
+    assert added_lines(check(cell).repair) == ["(a + b).backward()"]
+
+
+def test_a_step_of_something_else_is_no_update(check):
+    setup = "class World:\n    def step(self):\n        return 2.0\nworld = World()"
+    cell = "out = model(x)\nout.sum().backward()\nreward = world.step()\n(out * reward).mean().backward()"
+    assert check(setup, f"{cell}\n{UPDATE}").repair.remedies == ("merge",)
+
+
+STORES = {
+    "add_": ("kept = torch.zeros(())", "kept.add_(loss * 2)", "kept.add_(loss.detach() * 2)"),
+    "update": ("kept = {}", "kept.update({len(kept): loss})", "kept.update({len(kept): loss.detach()})"),
+    "constructor": (
+        "import types; kept = []",
+        "kept.append(types.SimpleNamespace(size=1, loss=loss))",
+        "kept.append(types.SimpleNamespace(size=1, loss=loss.detach()))",
+    ),
+    "field": (
+        "import types; box = types.SimpleNamespace(sum=0)",
+        "box.sum += loss",
+        "box.sum += loss.detach()",
+    ),
+}
+
+
+@pytest.mark.parametrize(("setup", "store", "expected"), STORES.values(), ids=STORES)
+def test_a_value_stored_by_any_means(check, setup, store, expected):
+    cell = f"for _ in range(5):\n    loss = model(x).sum()\n    loss.backward()\n    {UPDATE}\n    {store}"
+    assert added_lines(check(setup, cell).repair) == [expected]
+
+
+def test_a_remedy_that_raises_is_skipped_and_noted(check, monkeypatch):
+    def broken(*_):
+        yield 1 / 0
+
+    monkeypatch.setattr(detach, "as_new_leaf", broken)
+    report = check(f"h = x\n{CARRY}")
+    assert added_lines(report.repair) == ["h = h.detach()"]
+    assert "Skipped a remedy for `h`: autograd-magic itself failed (ZeroDivisionError" in report.notes[0]
+
+
+def test_an_optimizer_that_a_failed_run_left_halfway_does_not_hide_the_fault(session, check):
+    cell = """
+    out = model(x)
+    def closure():
+        search.zero_grad()
+        loss = (out - y).square().mean()
+        loss.backward()
+        return loss
+    search.step(closure)
+    """
+    session.run("search = torch.optim.LBFGS(model.parameters(), max_iter=3)")
+    with pytest.raises(RuntimeError):
+        session.run(cell)
+    report = check(cell)
+    assert (only_finding(report).tensors, report.repair.verified) == (("out",), True)
+    assert "Run `search.state.clear()` once" in report.advice[-1]

@@ -21,8 +21,11 @@ class Site(NamedTuple):
 class Period(NamedTuple):
     """What separates one iteration from the next. A new run of the cell always does."""
 
-    loops: int  # a turn of any of this many outermost loops
-    closed_by: Place | None = None  # a pass at this line, where the loop is a library's
+    passes: frozenset[
+        frozenset[Place]
+    ]  # it follows a pass during which one of these sets of lines is running
+    loops: int  # and is a turn of any of this many outermost loops
+    in_library: bool = False  # or that pass itself, where the loop is a library's
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,11 @@ def find_store(
     """`born` is where its graph's last node was made, if during the trace."""
     if born:
         closest = max(reversed(born.calls), key=lambda call: closeness(call, held), default=None)
-        if closest and closeness(closest, held):
+        # `agent.update(batch)` may look like a store to `agent`, where a line inside it is the real one.
+        least = 1 + any(
+            closeness(s, held) > 2 for s in all_stores(held, trace) if s in trace.executed and not is_cut(s)
+        )
+        if closest and closeness(closest, held) >= least:
             return closest
     made_names = {key for call in born.calls for key in call.stored_keys} if born else set()
 
@@ -172,6 +176,18 @@ def can_be_emptied(cause: Cause, trace: Trace) -> bool:
     return any(
         store.is_blank_store and store.function and store.function.name != "__init__" for store in stores
     )
+
+
+def is_only_added_to(cause: Cause, trace: Trace) -> bool:
+    """Is it a sum that no line of the run ever empties?"""
+    stores = [s for held in cause.held[:1] for s in all_stores(held, trace) if s in trace.executed]
+    in_loop = {call for at in trace.passes for op in at.operations or () if op.made for call in op.made.calls}
+
+    def adds(store: Statement) -> bool:
+        is_sum = isinstance(store.node, ast.AugAssign) and isinstance(store.node.op, ast.Add)
+        return is_sum or bool(store.calls_to("add_", "index_add_", "scatter_add_"))
+
+    return all(map(adds, cause.stores)) and all(adds(store) for store in stores if store in in_loop)
 
 
 def is_cached_result(statement: Statement) -> bool:

@@ -22,6 +22,8 @@ from autograd_magic.repair.remedies.candidate import constant
 from autograd_magic.trace.operations import is_layer
 from autograd_magic.trace.records import Trace
 
+_UNTRAINED = "it is only a scale, a baseline or a first guess, and should not be trained at all"
+
 
 def applies(entry: Entry) -> bool:
     """Is the value made anew as training goes on?"""
@@ -78,7 +80,7 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
     elif _links_unrelated_batches(cause, trace):
         yield reallocate.reset(cause, trace)
     elif _only_weighs_the_loss(cause):
-        yield stored.as_constant(cause, trace, "it is only a scale or a baseline, and should not be trained")
+        yield stored.as_constant(cause, trace, _UNTRAINED)
     yield retain.after_loop(cause, trace)
     # A line that only puts a tensor aside for next time is the natural place to cut.
     if all(store.calls_to("append") or isinstance(store.payload, ast.Name) for store in cause.stores):
@@ -86,6 +88,7 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
     yield detach.between_updates(cause, trace)
     yield stored.for_later_iterations(cause, trace, detach.CARRY)
     yield reallocate.reset(cause, trace)
+    yield stored.as_constant(cause, trace, _UNTRAINED)
 
 
 def _links_unrelated_batches(cause: Cause, trace: Trace) -> bool:

@@ -9,18 +9,22 @@ Backward needs the value that the forward pass saw.
 from __future__ import annotations
 
 import ast
+import dataclasses
 from collections.abc import Iterator, Sequence, Set
 
 from autograd_magic.diagnose import naming, origins, wording
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.frontier import beneath, consumers_in, leaves_beneath
 from autograd_magic.diagnose.graph import GraphBuilder
+from autograd_magic.diagnose.reach import above
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.remedies import detach, out_of_place, reorder
+from autograd_magic.repair.remedies import detach, out_of_place, reorder, stored
 from autograd_magic.report import Annotation, Finding, Span
 from autograd_magic.trace.records import BackwardFault, Held, Operation, Scan, Trace, ViewFault, Write
 
+_UNNAMED = "a saved tensor"
 _BY_USER = (
     "Backward needs the values that the forward pass saw, and keeps them by reference, not as copies. "
     "Views of one tensor share a version, so a write to any part of it counts."
@@ -151,6 +155,8 @@ def _names(held: Sequence[Held], write: Write | None, fallback: Statement, scan:
             [origins.name_in(writer)] if writer and is_renamed and not any(item.leaf for item in held) else []
         )
         return tuple(own) or wording.tensor_names(held)
+    if write is None and fallback.calls_to("backward", "grad"):
+        return (_UNNAMED,)
     statement = write.moment.calls[-1] if write else fallback
     flagged = [call.args[0] for call in statement.calls if syntax.keyword(call, "inplace") and call.args]
     if write and write.layer and not statement.writes_in_place and not flagged:
@@ -177,10 +183,32 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
     for shared in cause.shared[:2]:
         yield detach.at_one_use(shared, trace, first=False)
     by_optimizer = cause.write is not None and cause.write.by_optimizer
+    if by_optimizer:
+        yield (
+            edit
+            for target in _targets(cause, trace, trained)
+            for edit in stored.as_constant(target, trace, "")
+        )
     if by_optimizer or any(held.leaf for held in cause.held):
         yield reorder.candidates(cause, trace)
     if not by_optimizer:
         yield out_of_place.candidates(cause, trace)
+
+
+def _targets(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Cause]:
+    """A named result that only another optimizer's weights went into, and that holds all that was spoiled."""
+    stepped = {
+        leaf for u in trace.updates if cause.write and u.moment == cause.write.moment for leaf in u.leaves
+    }
+    spoiled = set(cause.operations)
+    for top in sorted(above(spoiled, consumers_in(cause.at)) if cause.at else (), key=lambda op: -op.birth):
+        makers = (s for s, node in trace.flow.giving({top.birth}) if s.targets and node is s.value)
+        if not (maker := next(makers, None)) or not spoiled <= beneath([top]):
+            continue
+        if all(leaf in stepped or leaf.name not in trained for leaf in leaves_beneath([top])):
+            finding = dataclasses.replace(cause.finding, tensors=(origins.name_in(maker),))
+            yield dataclasses.replace(cause, finding=finding, held=(), stores=(maker,), operations=(top,))
+            return
 
 
 def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:

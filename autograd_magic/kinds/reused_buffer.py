@@ -60,8 +60,11 @@ def describe(entry: Entry) -> Cause:
 
 def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
     yield stored.for_later_iterations(cause, trace)
+    if origins.is_only_added_to(cause, trace):
+        yield reallocate.reset(cause, trace)
     cuts = detach.between_updates(cause, trace)
     yield (edit for cut in cuts for edit in (reallocate.fresh_buffer(cause, trace, cut), cut) if edit)
+    yield reallocate.reset(cause, trace)
 
 
 KIND = KindOfFault(

@@ -132,7 +132,7 @@ class _Search:
     def _candidates(self, attempt: Attempt, cause: Cause) -> Iterator[Candidate]:
         if cause.advice:
             return
-        if cause.operations and not cause.needs_writes:
+        if cause.operations and not (cause.write and not cause.write.by_optimizer):
             self._judge.look_past(cause, attempt)
         for remedy in kind_of(cause).remedies(cause, attempt.trace, self._judge.trained):
             try:
@@ -179,26 +179,27 @@ class _Search:
 
     def _alternatives(self, best: Attempt) -> Iterator[Alternative]:
         """For each choice that only intent can decide, the best repair that makes the other."""
-        choices = [step for step in best.edits if step.candidate.intent]
         known = [best]
-        for chosen in choices[:_MOST_ALTERNATIVES]:
-            other = (
-                self._best(functools.partial(_chooses_otherwise, chosen))
-                if self._trials.seconds_left > 0
-                else None
-            )
-            if other is None or not write_up.is_verified(other := self._tidied(other)):
-                continue
-            intents = (
-                s.candidate.intent for s in other.edits if _is_same_choice(chosen, s.cause, s.candidate)
-            )
-            if (intent := next(intents, "")) and not any(
-                computes_the_same(k.trace, other.trace) for k in known
-            ):
-                known.append(other)
-                yield Alternative(
-                    write_up.remedies_of(other), write_up.edits_of(other.trace.program), f"If {intent}."
+        for chosen in [step for step in best.edits if step.candidate.intent]:
+            taken = {"", chosen.candidate.intent}
+            while len(known) <= _MOST_ALTERNATIVES and self._trials.seconds_left > 0:
+                # Tensors that got the same remedy, such as the parts of one state, get the other together.
+                ways = (
+                    functools.partial(_chooses_otherwise, chosen, frozenset(taken), a) for a in (True, False)
                 )
+                other = next(filter(None, map(self._best, ways)), None)
+                steps = other.edits if other else []
+                intents = [s.candidate.intent for s in steps if _is_same_choice(chosen, s.cause, s.candidate)]
+                if other is None or not intents:
+                    break
+                taken.update(intents)
+                other = self._tidied(other)
+                if write_up.is_verified(other) and not any(
+                    computes_the_same(k.trace, other.trace) for k in known
+                ):
+                    known.append(other)
+                    edits = write_up.edits_of(other.trace.program)
+                    yield Alternative(write_up.remedies_of(other), edits, f"If {intents[0]}.")
 
     def _explained(self, best: Attempt | None = None) -> list[str]:
         """Tempting edits that lost, unless the same remedy won in another place."""
@@ -246,11 +247,12 @@ def _is_same_choice(chosen: Step, cause: Cause, candidate: Candidate) -> bool:
     return is_same_tensor or chosen.candidate.remedy == candidate.remedy == "retain"
 
 
-def _chooses_otherwise(chosen: Step, cause: Cause, candidate: Candidate) -> bool:
-    return not _is_same_choice(chosen, cause, candidate) or candidate.intent not in (
-        "",
-        chosen.candidate.intent,
-    )
+def _chooses_otherwise(
+    chosen: Step, taken: frozenset[str], for_all_alike: bool, cause: Cause, candidate: Candidate
+) -> bool:
+    if _is_same_choice(chosen, cause, candidate):
+        return candidate.intent not in taken
+    return not for_all_alike or candidate.intent != chosen.candidate.intent
 
 
 def _progress_made(attempt: Attempt) -> tuple[bool, int]:

@@ -10,6 +10,8 @@ _CALLS = (
     "autograd._engine_run_backward",
     "autograd._get_sequence_nr",
     "compiler.set_stance",
+    "overrides._get_current_function_mode_stack",
+    "overrides._pop_mode_temporarily",
     "_C.DisableTorchFunction",
     "_C._DisableTorchDispatch",
     "_C._autograd.SavedTensor.data",

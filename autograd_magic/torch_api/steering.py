@@ -78,8 +78,35 @@ class Intercepted(TorchFunctionMode):
 
 
 @contextlib.contextmanager
+def custom_functions(handler: Callable[[Call], Any]) -> Iterator[None]:
+    """Hand over each `Function.apply` as one call, which a mode would see only the insides of."""
+    original, owner = vars(torch.autograd.Function)["apply"], threading.get_ident()
+    is_open = True
+
+    def apply(kind: type, *args: Any, **kwargs: Any) -> Any:
+        call = Call(original.__get__(None, kind), args, kwargs)
+        modes = torch.overrides._get_current_function_mode_stack()
+        if (
+            not is_open
+            or threading.get_ident() != owner
+            or not modes
+            or not isinstance(modes[-1], Intercepted)
+        ):
+            return call.run()
+        with torch.overrides._pop_mode_temporarily():
+            return handler(call)
+
+    torch.autograd.Function.apply = classmethod(apply)  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        is_open = False
+        torch.autograd.Function.apply = original  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
 def custom_function_inputs(change: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
-    """`Function.apply` tells no mode of its inputs, but passes them through this helper."""
+    """For an `apply` that was looked up before the check: it passes its inputs through this helper."""
     unwrap, owner = functorch_utils.unwrap_dead_wrappers, threading.get_ident()
 
     def changed(args: tuple[Any, ...]) -> Any:

@@ -24,6 +24,10 @@ class Step(NamedTuple):
     bounded: bool  # a deque with a `maxlen`, or a size-limited cache
 
     @property
+    def is_parameter(self) -> bool:
+        return any(kind.__module__ == "torch.nn.parameter" for kind in self.object_type.__mro__)
+
+    @property
     def is_network(self) -> bool:
         return any(kind.__module__ == "torch.nn.modules.module" for kind in self.object_type.__mro__)
 

@@ -41,7 +41,7 @@ class Readings:
 
     def note_state(self, scan: Scan) -> None:
         values: dict[Hashable, Any] = {held.name: held.value for held in scan.held if held.value}
-        self._trace.readings.append(Reading("state", len(self._trace.passes), len(self._trace.cuts), values))
+        self._append("state", values)
 
     def note_precision(self, nodes: Iterable[Node]) -> None:
         """Under autocast only what the nodes saved shows it."""
@@ -53,4 +53,9 @@ class Readings:
         with graph.unobserved():
             prints = ((key, self._leaves.fingerprint(t)) for key, t in tensors if isinstance(t, torch.Tensor))
             values = {key: value for key, value in prints if value}
-        self._trace.readings.append(Reading(kind, len(self._trace.passes), len(self._trace.cuts), values))
+        self._append(kind, values)
+
+    def _append(self, kind: ReadingKind, values: dict[Hashable, Any]) -> None:
+        passes, cuts = self._trace.passes, self._trace.cuts
+        is_derivative = kind in ("loss", "gradient") and passes[-1].is_grad
+        self._trace.readings.append(Reading(kind, len(passes), len(cuts), is_derivative, values))

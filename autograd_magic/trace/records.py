@@ -225,6 +225,7 @@ class Reading:
     kind: ReadingKind
     passes: int  # that had begun
     cuts: int  # that came before it
+    is_derivative: bool  # it is of a call of `grad`
     values: Mapping[Hashable, Fingerprint]  # by name or position
     leaves: dict[Hashable, Leaf] = field(default_factory=dict)  # at the positions of an update
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from autograd_magic.meanings import Meaning, Summed
+from autograd_magic.meanings import Meaning, Replayed, Summed
 from autograd_magic.trace.records import BackwardFault, Fingerprint, Reading, Trace
 
 _LEAST_TOLERANCE = 1e-4
@@ -44,6 +44,9 @@ def differences(
     ours, theirs = reference.readings, [reading for reading in other.readings if reading.passes <= end]
     if any(isinstance(meaning, Summed) for meaning in chain):
         ours, theirs = list(_summed(ours)), list(_summed(theirs))
+    if any(isinstance(meaning, Replayed) for meaning in chain) and not all(at.is_grad for at in other.passes):
+        # A derivative may be part of the value, and a replay then takes it at another time.
+        ours, theirs = ([reading for reading in own if not reading.is_derivative] for own in (ours, theirs))
     compared = _comparable_state(reference, chain)
     for one, two in zip(ours, theirs, strict=False):
         if max(one.cuts, two.cuts) > shared_cuts:

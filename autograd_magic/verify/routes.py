@@ -5,7 +5,7 @@ No term of a loss may lose a leaf that its own update trains, and whatever learn
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 
 from autograd_magic.diagnose import routes, wording
 from autograd_magic.diagnose.cause import Cause
@@ -43,15 +43,20 @@ def first_iteration(trace: Trace) -> list[Pass]:
     return passes
 
 
-def reached_in(passes: Iterable[Pass]) -> set[str]:
-    return {name for p in passes if not p.is_grad for name in names(p.leaves)}
+def _training(passes: Sequence[Pass]) -> Sequence[Pass]:
+    """Calls of `grad` count only where nothing else gives gradients."""
+    return [at for at in passes if not at.is_grad] or passes
+
+
+def reached_in(passes: Sequence[Pass]) -> set[str]:
+    return {name for at in _training(passes) for name in names(at.leaves)}
 
 
 def learning_in(trace: Trace) -> set[str]:
     """The leaves that get a gradient in more than one iteration."""
     first: dict[Leaf, Pass] = {}
     again = set()
-    for current in (p for p in trace.passes if not p.is_grad):
+    for current in _training(trace.passes):
         for leaf in current.leaves or ():
             earlier = first.setdefault(leaf, current)
             if earlier is not current and not earlier.same_iteration(current):

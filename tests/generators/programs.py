@@ -144,6 +144,11 @@ def _confirmed_symptom(mutant, original, labels):
     if plain_outcome(original, labels).values is None:
         raise Invalid("original fails")
     symptom = symptom_of(plain_outcome(mutant, labels))
+    if (
+        symptom
+        and plain_outcome(replace(mutant, cells=[*mutant.cells[:-1], "pass"]), {"observe": "[]"}).error
+    ):
+        raise Invalid("fails before the checked cell")
     if symptom in ERRORS:
         return symptom
     if symptom:

@@ -8,7 +8,7 @@ from autograd_magic.diagnose import wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.meanings import Constant, Meaning, Period, Site, Truncated
 from autograd_magic.repair.edit.changes import Change
-from autograd_magic.report import Remedy
+from autograd_magic.report import Place, Remedy
 from autograd_magic.trace.records import Moment
 
 
@@ -43,15 +43,25 @@ def sites_of(cause: Cause) -> frozenset[Site]:
 
 def period_of(cause: Cause) -> Period:
     """What came between the pass that had the graph and the one that ran into it."""
-    at, earlier = cause.at, cause.earlier
-    if at is None or (earlier and earlier.moment.run != at.moment.run):
-        return Period(0)
-    turns = at.moment.turns
-    if earlier is None:
-        return Period(len(turns), None if turns else at.statement.place)
-    pairs = enumerate(zip(earlier.moment.turns, turns, strict=False), 1)
+    own = [at for at in (cause.earlier, cause.at) if at]
+    passes = frozenset(frozenset(_inside_loop(at.moment)) for at in own)
+    if len({at.moment.run for at in own}) != 1:
+        return Period(passes, 0)
+    turns = own[-1].moment.turns
+    if len(own) == 1:
+        return Period(passes, len(turns), in_library=not turns)
+    pairs = enumerate(zip(own[0].moment.turns, turns, strict=False), 1)
     moved_on = next((depth for depth, (then, now) in pairs if then != now), None)
-    return Period(moved_on) if moved_on else Period(len(turns), earlier.statement.place)
+    return Period(passes, moved_on or len(turns), in_library=not moved_on)
+
+
+def _inside_loop(moment: Moment) -> tuple[Place, ...]:
+    """Its calls from the innermost loop on: that loop's function may be called from elsewhere too."""
+    loops = [turn.loop for turn in moment.turns[-1:]]
+    depths = (
+        depth for depth, call in enumerate(moment.calls) if any(loop in call.enclosing for loop in loops)
+    )
+    return moment.places[max(depths, default=0) :]
 
 
 def truncated(cause: Cause) -> Truncated:

@@ -13,6 +13,7 @@ from autograd_magic.repair.edit.changes import Change, call_on
 from autograd_magic.trace.flow import Flow, SeenTensor
 from autograd_magic.trace.records import Moment
 
+_MOST_HAND_OVERS = 4
 _MOST_CALLERS = 3  # frames above the store
 
 
@@ -105,6 +106,21 @@ def at_birth(carriers: list[Carrier], flow: Flow) -> list[Carrier]:
         )
         found.append(next(named, carrier))
     return found if found != carriers else []
+
+
+def along_the_way(cause: Cause, flow: Flow) -> list[Carrier]:
+    """Each expression that handed on one of its tensors, the last to run first."""
+    births = {held.node for held in cause.held if held.node is not None}
+    found = []
+    for statement, node in flow.giving(births):
+        is_receiver = any(syntax.receiver(call) is node for call in statement.calls)
+        if (
+            flow.is_tensor(node)
+            and not is_receiver
+            and (statement.stores or isinstance(statement.node, ast.Return))
+        ):
+            found.append(Carrier(statement, node))
+    return found[::-1][:_MOST_HAND_OVERS]
 
 
 def _births(carriers: Iterable[Carrier], flow: Flow) -> set[int]:

@@ -60,6 +60,7 @@ def between_updates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
     if not unset and (changes := _at_own_reads(cause, slots)):
         yield candidate("where it is read", changes, heals=True)
 
+    any_form = any(_may_be_tensor_or_tuple(slot, trace) for slot in slots)
     before = [(place, False) for place in positions.before_use(cause)]
     after = [(place, True) for place in positions.after_update(cause.earlier or cause.at, trace)]
     first = before[:1] + after if not (unset and is_set_by_update) else after + before[:1]
@@ -71,7 +72,7 @@ def between_updates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
         needed_guard = "" if is_after and is_set_by_update else guard
         can_help = None not in spellings and not needed_guard
         own = helpers.cutting(slots, list(filter(None, spellings)), cause, trace) if can_help else ()
-        for code in filter(None, [*own, assignments(slots, spellings, needed_guard)]):
+        for code in filter(None, [*own, assignments(slots, spellings, needed_guard, any_form=any_form)]):
             title = "after the update" if is_after else f"before its use {positions.where(place)}"
             yield candidate(title, [Insert(place, code, is_after)], heals=not is_after)
 
@@ -89,11 +90,15 @@ def _spelled_near(slot: Slot, idle: Statement) -> str | None:
     return slot.spelled_in(idle.function)
 
 
-def assignments(slots: Sequence[Slot], spellings: Sequence[str | None], guard: str = "") -> str | None:
+def assignments(
+    slots: Sequence[Slot], spellings: Sequence[str | None], guard: str = "", *, any_form: bool = False
+) -> str | None:
     lines = []
     for slot, code in zip(slots, spellings, strict=True):
         if code is None or (new := slot.detached(code)) is None:
             return None
+        if any_form:
+            new = f"{code}.detach() if torch.is_tensor({code}) else tuple(t.detach() for t in {code})"
         lines.append(f"if {guard.format(code)}:\n    {code} = {new}" if guard else f"{code} = {new}")
     return "\n".join(dict.fromkeys(lines))
 
@@ -113,6 +118,21 @@ def _unset_values(slot: Slot, trace: Trace) -> list[ast.expr]:
         for part in parts
         if isinstance(part, (ast.Constant, ast.UnaryOp)) or syntax.called_name(part) == "float"
     ]
+
+
+def _may_be_tensor_or_tuple(slot: Slot, trace: Trace) -> bool:
+    """As with one model class for both LSTM and GRU: the edit has to suit the branch that did not run too."""
+    stores = origins.all_stores(slot.members[0], trace)
+    values = [value for store in stores for value in store.values_for({slot.key})]
+    makers = (
+        f for value in values for f in trace.program.functions_named(syntax.called_name(value) or "")[-1:]
+    )
+    returns = ([s.value for s in f.inner if isinstance(s.node, ast.Return) and s.value] for f in makers)
+    for own in (*([value] for value in values), *returns):
+        sides = [side for v in own for side in ((v.body, v.orelse) if isinstance(v, ast.IfExp) else (v,))]
+        if len({isinstance(side, ast.Tuple) for side in sides if not isinstance(side, ast.Constant)}) > 1:
+            return True
+    return False
 
 
 def _where_zeroed(cause: Cause, trace: Trace) -> list[Change]:

@@ -120,7 +120,8 @@ def _resetting(slot: Slot, code: str | None, scope: Scope, cause: Cause, trace: 
         return ""
     names = [node for node in ast.walk(value) if isinstance(node, ast.Name)]
     local = first.function.assigned_names.union(first.function.parameters) if first.function else set()
-    if first.function is not scope and any(name.id in local - {"self"} for name in names):
+    in_class_body = first.class_name is not None and first.function is None
+    if in_class_body or (first.function is not scope and any(name.id in local - {"self"} for name in names)):
         return f"{code} = {zeros}" if syntax.is_blank(value) and (zeros := _zeros(slot, code)) else ""
     selves = [name for name in names if name.id == "self" and first.function is not scope]
     owner = code.rpartition(".")[0]

@@ -79,6 +79,10 @@ def _first_reader(place: Statement, derivation: Derivation, cause: Cause) -> Sta
     """A line above that reads just the value, under `no_grad` say, should see the new one too."""
     keys = cause.stores[0].stored_keys
     last = derivation.statements[-1]
+    for outer in place.enclosing:
+        if outer.is_loop or outer in last.enclosing:
+            break
+        place = outer if keys & outer.read_keys else place
     above = (
         s for s in place.block if s.index < place.index and (last not in place.block or s.index > last.index)
     )

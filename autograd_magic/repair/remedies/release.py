@@ -41,6 +41,8 @@ def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]
     for each in (found, *given) if trace.executed.issuperset(stores) else (*given, found):
         yield "detaching it as it is stored", carriers.calling("detach", each, flow)
     yield "detaching it where it is made", carriers.calling("detach", carriers.at_birth(found, flow), flow)
+    for carrier in carriers.along_the_way(cause, flow):
+        yield f"detaching it at {carrier.statement.place}", carriers.calling("detach", [carrier], flow)
     guarded = [
         rewrite(store, part, f"{part.id}.detach() if torch.is_tensor({part.id}) else {part.id}")
         for store, part in found

@@ -180,8 +180,12 @@ def existing_slots(cause: Cause, trace: Trace, *, aliases: bool = False) -> list
 def healing(cause: Cause, trace: Trace, suffix: str = "") -> tuple[str, ...]:
     """Statements that rid the live variables of the graphs that earlier runs left in them."""
     codes = ((slot, paths.code_of(slot.path)) for slot in existing_slots(cause, trace, aliases=not suffix))
+    found = ((slot, code, slot.detached(code)) for slot, code in codes if _is_code(code))
+    # A module refuses a plain tensor in place of a parameter.
     return tuple(
-        f"{code} = {new}{suffix}" for slot, code in codes if (new := slot.detached(code)) and _is_code(code)
+        f"{code}.detach_()" if slot.path[-1].is_parameter else f"{code} = {new}{suffix}"
+        for slot, code, new in found
+        if new
     )
 
 

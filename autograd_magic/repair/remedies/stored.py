@@ -61,7 +61,8 @@ def edits(cause: Cause, trace: Trace) -> Iterator[tuple[Change, ...]]:
 def detach_stored(store: Statement, cause: Cause, trace: Trace) -> list[Change]:
     """Detach within the statement if its tensors can be pointed at; else just after it."""
     own = [held for held in cause.held if store.stored_keys.intersection(held.keys)]
-    if store.payload is not None and len(store.targets) <= 1:
+    is_written_into = isinstance(store.node, ast.Expr) and store.payload is store.value
+    if store.payload is not None and len(store.targets) <= 1 and not is_written_into:
         attached = _attached_names(cause)
         found = [_tensors_in(store.payload, _route(store, held), attached) for held in own]
         if not own and trace.flow.is_tensor(store.payload):

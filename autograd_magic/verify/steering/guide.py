@@ -53,6 +53,7 @@ class Steering:
                 stack.enter_context(rule.installed())
             if self._rules:
                 stack.enter_context(steering.Intercepted(self._handle))
+                stack.enter_context(steering.custom_functions(self._handle))
                 stack.enter_context(steering.custom_function_inputs(self._read))
             if self._rounding:
                 self._rules.insert(0, passes.Rounding(self._rounding))

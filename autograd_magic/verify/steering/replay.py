@@ -7,11 +7,15 @@ it was, whatever has become of its name.
 from __future__ import annotations
 
 import contextlib
+import itertools
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.distributions.utils import lazy_property
 from torch.utils.weak import WeakIdKeyDictionary
 
 from autograd_magic.meanings import Replayed
@@ -19,6 +23,9 @@ from autograd_magic.program.source import Statement
 from autograd_magic.torch_api.steering import Call, tensors_of
 from autograd_magic.trace.records import Pass
 from autograd_magic.verify.steering.rule import Iterations, Position, Proceed, Rule
+
+_LAZY_PROPERTY = lazy_property.__get__.__code__
+_PROPERTY_DEPTH = 16  # frames between it and us
 
 
 @dataclass(eq=False)
@@ -106,16 +113,17 @@ class Replaying(Rule):
 
     def run(self, call: Call, proceed: Proceed) -> Any:
         places, originals, self._stands_for = self._position.now.places, self._stands_for, {}
-        if not self._in_prelude and self._meaning.lines.isdisjoint(places):
+        if not self._in_prelude and self._meaning.lines.isdisjoint(places) and not _fills_lazy_property():
             return proceed(call)
         tape, target = _Tape(self._era), call.target
-        if target is not None and target not in self._results and not _is_trained(target):
+        if target is not None and not _is_trained(target) and self._joined(target, tape) is target:
+            originals.pop(id(target), None)
             # Each replay starts from the values that it has now, in a tensor of its own.
             self._record(tape, Call(torch.clone, (target.detach().clone(),), {}), [target])
         recorded = call.mapped(lambda tensor: self._joined(originals.get(id(tensor), tensor), tape))
         with torch.random.fork_rng(devices=[], enabled=not self._meaning.moved.isdisjoint(places)):
             result = proceed(call)
-        self._record(tape, recorded, tensors_of(result))
+        self._record(tape, recorded, tensors_of(result), tensors_of([*call.args, *call.kwargs.values()]))
         return result
 
     def _joined(self, tensor: torch.Tensor, tape: _Tape) -> _Result | torch.Tensor:
@@ -128,14 +136,22 @@ class Replaying(Rule):
             tape.steps, other.steps, other.joined = other.steps, [], tape
         return result
 
-    def _record(self, tape: _Tape, call: Call, tensors: list[torch.Tensor]) -> None:
+    def _record(
+        self, tape: _Tape, call: Call, tensors: list[torch.Tensor], given: Sequence[torch.Tensor] = ()
+    ) -> None:
         results = [_Result(tape) for _ in tensors]
         self._order += 1
         if tensors or call.function is torch.Tensor.__setitem__:
             tape.steps.append((self._order, call, torch.is_grad_enabled(), results))
         for tensor, result in zip(tensors, results, strict=True):
-            if not _is_trained(tensor):  # `to` and `float` may return the very leaf
+            if not any(tensor is argument for argument in given):  # as after `to`, or a write in place
                 self._results[tensor] = result
+
+
+def _fills_lazy_property() -> bool:
+    """A distribution keeps what it derives on first use, such as `probs` from `logits`."""
+    frames = itertools.islice(traceback.walk_stack(sys._getframe()), _PROPERTY_DEPTH)
+    return any(frame.f_code is _LAZY_PROPERTY for frame, _ in frames)
 
 
 def _is_trained(tensor: torch.Tensor) -> bool:

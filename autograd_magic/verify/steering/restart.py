@@ -29,7 +29,7 @@ class Restarting(Rule):
     def before_statement(self, statement: Statement) -> None:
         meaning, count = self._meaning, self._iterations.count()
         # In a library's loop, only the next use shows that the next iteration has begun.
-        if count == self._restarted or (meaning.period.closed_by and statement.place not in meaning.users):
+        if count == self._restarted or (meaning.period.in_library and statement.place not in meaning.users):
             return
         restarted, self._restarted = self._restarted, count
         if meaning.function is None:

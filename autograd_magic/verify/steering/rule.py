@@ -61,7 +61,8 @@ class Iterations:
 
     def note(self, record: Pass, reached: Sequence[torch.Tensor]) -> None:
         self.count()
-        self._open = record
+        if any(lines.issubset(record.moment.places) for lines in self._period.passes):
+            self._open = record
         self._reaching.update(map(id, reached))
 
     def count(self) -> int:
@@ -80,7 +81,7 @@ class Iterations:
     def _is_over(self, then: Moment) -> bool:
         now = self._position.now
         turns = zip(then.turns[: self._period.loops], now.turns, strict=False)
-        return now.run != then.run or self._period.closed_by in then.places or any(a != b for a, b in turns)
+        return now.run != then.run or self._period.in_library or any(a != b for a, b in turns)
 
 
 class Rule:

@@ -65,6 +65,7 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
     cuts = detach.between_updates(cause, trace)
     yield (edit for cut in cuts for edit in (reallocate.fresh_buffer(cause, trace, cut), cut) if edit)
     yield reallocate.reset(cause, trace)
+    yield stored.as_constant(cause, trace, "no gradient should flow through it at all")
 
 
 KIND = KindOfFault(

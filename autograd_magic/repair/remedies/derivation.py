@@ -136,7 +136,9 @@ def _attached_reads(statement: Statement, cause: Cause, trace: Trace) -> set[str
         return {*(_name(node) for node in references if trace.flow.gave(node, births)), *map(_name, growing)}
     attached = [held for scan in cause.scans for held in scan.held if held.node is not None]
     keys = {held.keys[-1] for held in attached}
-    keys |= {held.keys[0] for held in attached if not any(step.is_network for step in held.path)}
+    # An object that holds part of the graph, such as a distribution, unless it holds what is trained too.
+    owners = {held.keys[0] for held in trace.start.held if held.leaf and held.leaf.name == held.name}
+    keys |= {held.keys[0] for held in attached} - owners
     return {name for name in names_read(statement) if name.rpartition(".")[2] in keys}
 
 

@@ -120,8 +120,13 @@ def _resetting(slot: Slot, code: str | None, scope: Scope, cause: Cause, trace: 
         return ""
     names = [node for node in ast.walk(value) if isinstance(node, ast.Name)]
     local = first.function.assigned_names.union(first.function.parameters) if first.function else set()
-    in_class_body = first.class_name is not None and first.function is None
-    if in_class_body or (first.function is not scope and any(name.id in local - {"self"} for name in names)):
+    # Its text may use names that mean nothing here. What `empty` gave cannot be had again.
+    is_foreign = (first.class_name and not first.function) or first.source.module != (
+        scope and scope.source.module
+    )
+    is_local = first.function is not scope and any(name.id in local - {"self"} for name in names)
+    is_garbage = "empty" in (syntax.called_name(value) or "")
+    if is_local or is_garbage or (is_foreign and any(name.id != "torch" for name in names)):
         return f"{code} = {zeros}" if syntax.is_blank(value) and (zeros := _zeros(slot, code)) else ""
     selves = [name for name in names if name.id == "self" and first.function is not scope]
     owner = code.rpartition(".")[0]
@@ -131,6 +136,14 @@ def _resetting(slot: Slot, code: str | None, scope: Scope, cause: Cause, trace: 
 def _first_value(slot: Slot, cause: Cause, trace: Trace) -> Statement | None:
     """The assignment that it starts from."""
     stores = [store for store in origins.all_stores(slot.members[0], trace) if store not in cause.stores]
+    owners = {kind.__name__ for step in slot.path[-2:-1] for kind in step.object_type.__mro__} | {
+        slot.path[0].key
+    }
+    stores[:0] = [
+        s
+        for s in trace.program.storing(slot.key)
+        if not s.function and s.class_name and s.class_name in owners
+    ]
     assigns = [
         store
         for store in stores

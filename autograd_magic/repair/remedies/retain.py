@@ -90,12 +90,13 @@ def _plain_loss(statement: Statement) -> ast.expr | None:
 
 def retained(cause: Cause, trained: Set[str]) -> Iterator[Candidate]:
     earlier = cause.earlier
-    calls = _engine_calls(earlier.statement) if earlier else []
-    if earlier is None or not calls:
+    # A lambda's call is written on the line that passes it, not on the one that runs it.
+    line = next(filter(_engine_calls, reversed(earlier.moment.calls)), None) if earlier else None
+    if earlier is None or line is None:
         return
 
     def setting(name: str, effect: str, meaning: Meaning, intent: str = "") -> Candidate:
-        changes = tuple(_with_flag(earlier.statement, call, name) for call in calls)
+        changes = tuple(_with_flag(line, call, name) for call in _engine_calls(line))
         return Candidate(f"`{name}=True`", "retain", changes, effect, meaning, intent=intent)
 
     is_right = "Here `retain_graph=True` is right: both passes belong to one forward pass."
@@ -107,7 +108,7 @@ def retained(cause: Cause, trained: Set[str]) -> Iterator[Candidate]:
         )
         # A derivative with respect to inputs is part of the model. One for weights may be a mere measurement.
         is_choice = bool(earlier.leaves) and {leaf.name for leaf in earlier.leaves or ()} <= trained
-        differentiated = Differentiated(earlier.statement.place)
+        differentiated = Differentiated(line.place)
         yield setting("retain_graph", is_right, differentiated)  # if no loss uses the derivative's graph
         if is_choice:  # it comes first if the derivative only weighs the terms of the loss
             measured = setting("retain_graph", is_right, Retained(), MEASURED)

@@ -19,10 +19,8 @@ from autograd_magic.trace.records import Pass
 from autograd_magic.verify.steering import cuts, passes, replay, restart, writes
 from autograd_magic.verify.steering.rule import Position, Rule
 
-# In this order: a value that has been derived anew is no longer old, and needs no cut.
 _RULES: dict[type[Meaning], Callable[[Any, Position], Rule]] = {
     meanings.Restarted: restart.Restarting,
-    meanings.Replayed: replay.Replaying,
     meanings.Constant: cuts.HoldingConstant,
     meanings.Truncated: cuts.Truncating,
     meanings.Leaf: cuts.MakingLeaves,
@@ -47,6 +45,9 @@ class Steering:
         self._rules = [
             rule(m, position) for kind, rule in _RULES.items() for m in self._chain if type(m) is kind
         ]
+        if replayed := [meaning for meaning in self._chain if isinstance(meaning, meanings.Replayed)]:
+            # First: a value that has been derived anew is no longer old, and needs no cut.
+            self._rules.insert(0, replay.Replaying(replayed, position))
         with contextlib.ExitStack() as stack:
             stack.callback(self._rules.clear)  # they hold tensors
             for rule in self._rules:

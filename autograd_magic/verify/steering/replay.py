@@ -67,10 +67,14 @@ class _Result:
 
 
 class Replaying(Rule):
-    def __init__(self, meaning: Replayed, position: Position) -> None:
-        self._meaning = meaning
+    """For all such meanings of a chain together: one value may be derived from another."""
+
+    def __init__(self, meanings: Sequence[Replayed], position: Position) -> None:
+        self._meanings = meanings
+        self._lines = frozenset().union(*(meaning.lines for meaning in meanings))
+        self._moved = frozenset().union(*(meaning.moved for meaning in meanings))
         self._position = position
-        self._iterations = Iterations(meaning.period, position) if meaning.period else None
+        self._iterations = [Iterations(meaning.period, position) for meaning in meanings if meaning.period]
         self._results = WeakIdKeyDictionary()
         self._stands_for: dict[int, torch.Tensor] = {}  # for the arguments of the call in hand
         self._arrivals = 0  # at the line before which it is derived
@@ -80,22 +84,22 @@ class Replaying(Rule):
     @property
     def _era(self) -> int:
         """A tape is replayed once for each value of this."""
-        return self._arrivals + (self._iterations.count() if self._iterations else 0)
+        return self._arrivals + sum(iterations.count() for iterations in self._iterations)
 
     @contextlib.contextmanager
     def preparing(self, code: str) -> Iterator[None]:
-        self._in_prelude = code in self._meaning.prelude
+        self._in_prelude = any(code in meaning.prelude for meaning in self._meanings)
         try:
             yield
         finally:
             self._in_prelude = False
 
     def before_statement(self, statement: Statement) -> None:
-        self._arrivals += statement.place == self._meaning.before
+        self._arrivals += any(statement.place == meaning.before for meaning in self._meanings)
 
     def after_pass(self, record: Pass, reached: Sequence[torch.Tensor]) -> None:
-        if self._iterations:
-            self._iterations.note(record, reached)
+        for iterations in self._iterations:
+            iterations.note(record, reached)
 
     def read(self, tensor: torch.Tensor, is_written: bool) -> torch.Tensor:
         if (current := self._current(tensor)) is not tensor:
@@ -113,7 +117,7 @@ class Replaying(Rule):
 
     def run(self, call: Call, proceed: Proceed) -> Any:
         places, originals, self._stands_for = self._position.now.places, self._stands_for, {}
-        if not self._in_prelude and self._meaning.lines.isdisjoint(places) and not _fills_lazy_property():
+        if not self._in_prelude and self._lines.isdisjoint(places) and not _fills_lazy_property():
             return proceed(call)
         tape, target = _Tape(self._era), call.target
         if target is not None and not _is_trained(target) and self._joined(target, tape) is target:
@@ -121,7 +125,7 @@ class Replaying(Rule):
             # Each replay starts from the values that it has now, in a tensor of its own.
             self._record(tape, Call(torch.clone, (target.detach().clone(),), {}), [target])
         recorded = call.mapped(lambda tensor: self._joined(originals.get(id(tensor), tensor), tape))
-        with torch.random.fork_rng(devices=[], enabled=not self._meaning.moved.isdisjoint(places)):
+        with torch.random.fork_rng(devices=[], enabled=not self._moved.isdisjoint(places)):
             result = proceed(call)
         self._record(tape, recorded, tensors_of(result), tensors_of([*call.args, *call.kwargs.values()]))
         return result

@@ -22,8 +22,10 @@ def with_ends_of(saved: str, edited: str) -> str:
     old = split_lines(saved)
     ends = [line[len(line.rstrip("\r\n")) :] for line in old]
     end = next(filter(None, ends), "\n")
-    lines = []
+    lines: list[str] = []
     for line, index in matched_lines([*map(with_line_feeds, old)], split_lines(edited)):
         end = end if index is None else ends[index] or end
+        if line == end == "\n" and lines and lines[-1].endswith("\r"):  # together they would be one line end
+            end = "\r"
         lines.append(line.replace("\n", end))
     return "".join(lines)

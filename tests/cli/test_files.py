@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from autograd_magic.cli.document import with_line_feeds
@@ -68,6 +68,7 @@ def test_only_the_fix_changes(read, save):
 
 
 @given(st.text("ab\r\n"), st.text("ab\n"))
+@example("\ra\n\n", "\n\n")
 def test_line_ends_are_kept_whatever_the_edit(saved, edited):
     assert with_ends_of(saved, with_line_feeds(saved)) == saved
     assert with_line_feeds(with_ends_of(saved, edited)) == edited

@@ -40,7 +40,6 @@ def reset(cause: Cause, trace: Trace, intent: str = RESTART) -> Iterator[Candida
         f"{subject(cause)} will be made anew for each update: neither its values nor its graph carry over."
     )
     tidy = [Remove(idle) for idle in cause.idle_detaches if len(idle.block) > 1 and idle in trace.executed]
-    preparations = starting_over(cause, trace) or healing(cause, trace)
     users = frozenset(
         {*(store.place for store in cause.stores), *(p for use in cause.uses for p in use.places)}
     )
@@ -63,6 +62,8 @@ def reset(cause: Cause, trace: Trace, intent: str = RESTART) -> Iterator[Candida
             scope.place if scope else None,
             users.difference(cause.at.moment.places[:-1]),
         )
+        # Before its use, the reset serves the first update too, whatever an earlier cell left there.
+        preparations = starting_over(cause, trace, with_graph=is_after) or healing(cause, trace)
         own = helpers.resetting(slots, [code or "" for code in spellings], scope, cause, trace)
         for code in filter(None, [*own, assigning, clearing]):
             changes: tuple[Change, ...] = (Insert(place, code, is_after), *tidy)
@@ -72,11 +73,11 @@ def reset(cause: Cause, trace: Trace, intent: str = RESTART) -> Iterator[Candida
             )
 
 
-def starting_over(cause: Cause, trace: Trace) -> tuple[str, ...]:
-    """Statements that give the live variables the values that they have on a new kernel."""
+def starting_over(cause: Cause, trace: Trace, *, with_graph: bool = True) -> tuple[str, ...]:
+    """Statements that give the live variables the values that they start with; or only those with a graph."""
     store = cause.stores[0]
     lines = []
-    for slot in existing_slots(cause, trace):
+    for slot in existing_slots(cause, trace, with_graph=with_graph):
         code = paths.code_of(slot.path)
         if slot.path[-1].kind == "cache":
             lines.append(f"{paths.code_of(slot.path[:-1])}.cache_clear()")

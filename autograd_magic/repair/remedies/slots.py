@@ -171,10 +171,14 @@ def _detached(code: str, depth: int, members: Sequence[Held], nesting: int) -> s
     }.get(form)
 
 
-def existing_slots(cause: Cause, trace: Trace, *, aliases: bool = False) -> list[Slot]:
-    """Those that held a graph before the check began."""
+def existing_slots(
+    cause: Cause, trace: Trace, *, aliases: bool = False, with_graph: bool = True
+) -> list[Slot]:
+    """Those that were there before the check began, by default with a graph."""
     slots = _slots_in(trace.start, cause, aliases=aliases)
-    return [slot for slot in slots if any(member.node is not None for member in slot.members)]
+    return [
+        slot for slot in slots if not with_graph or any(member.node is not None for member in slot.members)
+    ]
 
 
 def healing(cause: Cause, trace: Trace, suffix: str = "") -> tuple[str, ...]:

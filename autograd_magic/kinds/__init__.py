@@ -48,7 +48,11 @@ def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
 
 def diagnose(trace: Trace) -> list[Cause]:
     """Most important first."""
-    return [cause for cause in all_causes(trace) if not is_ignored(cause.finding)]
+    return [
+        dataclasses.replace(cause, flow=trace.flow)
+        for cause in all_causes(trace)
+        if not is_ignored(cause.finding)
+    ]
 
 
 def all_causes(trace: Trace) -> list[Cause]:

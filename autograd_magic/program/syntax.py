@@ -84,6 +84,10 @@ def keys_of(node: ast.AST) -> list[str]:
     return []
 
 
+def is_dotted_name(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and is_dotted_name(node.value))
+
+
 def is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 

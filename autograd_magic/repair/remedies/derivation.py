@@ -80,15 +80,16 @@ def derivation_of(cause: Cause, trace: Trace) -> Derivation | None:
     for statement in _leading_up_to(last, trace):
         helpers = _helpers(statement) if store.function is not home else []
         written = names_written(statement).union(*(names_written(helper) & wanted for helper in helpers))
-        if statement.name or not written & wanted:
+        # `dist.logits` comes from the line that binds `dist`, unless a later one sets it.
+        served = {name for name in wanted if any(f"{name}.".startswith(f"{own}.") for own in written)}
+        if statement.name or not served:
             continue
         if _makes_leaves(statement, trace):
             return None
         statements.insert(0, statement)
         if isinstance(statement.node, ast.Assign) or statement.calls_to("register_buffer"):
-            wanted -= {
-                _name(target) for target in statement.stores if syntax.without_indices(target) is target
-            }
+            whole = [_name(target) for target in statement.stores if syntax.without_indices(target) is target]
+            wanted -= {name for name in served if any(f"{name}.".startswith(f"{own}.") for own in whole)}
         own = {ast.unparse(t) for line in (statement, *statement.inner) if line.is_loop for t in line.targets}
         lost_locals = {name for name in names_read(statement) if home and not stays and name.isidentifier()}
         wanted |= (_attached_reads(statement, cause, trace) | lost_locals) - own
@@ -127,19 +128,29 @@ def _makes_leaves(statement: Statement, trace: Trace) -> bool:
 def _attached_reads(statement: Statement, cause: Cause, trace: Trace) -> set[str]:
     """The names by which it takes up part of the graph: as the flow saw, or else as they stand now."""
     lines = (statement, *statement.inner)
+    parts = (
+        part for line in lines for part in ast.iter_child_nodes(line.node) if not isinstance(part, ast.stmt)
+    )
+    references = [
+        node for part in parts for node in syntax.references(part) if isinstance(node.ctx, ast.Load)
+    ]  # type: ignore[attr-defined]
+    growing = {
+        _name(store) for line in lines for store in line.stores if line.writes_in_place or not line.targets
+    }
     if statement in trace.executed:
         births = {operation.birth for operation in beneath(cause.operations)}
-        references = (node for line in lines for part in line.expressions for node in syntax.references(part))
-        growing = (
-            store for line in lines for store in line.stores if line.writes_in_place or not line.targets
-        )
-        return {*(_name(node) for node in references if trace.flow.gave(node, births)), *map(_name, growing)}
-    attached = [held for scan in cause.scans for held in scan.held if held.node is not None]
-    keys = {held.keys[-1] for held in attached}
-    # An object that holds part of the graph, such as a distribution, unless it holds what is trained too.
+        return growing | {_name(node) for node in references if trace.flow.gave(node, births)}
+    attached = {tuple(held.keys) for scan in cause.scans for held in scan.held if held.node is not None}
     owners = {held.keys[0] for held in trace.start.held if held.leaf and held.leaf.name == held.name}
-    keys |= {held.keys[0] for held in attached} - owners
-    return {name for name in names_read(statement) if name.rpartition(".")[2] in keys}
+
+    def is_attached(keys: list[str]) -> bool:
+        """Is it such a tensor or a view of one, or an object that holds one and nothing that is trained?"""
+        holds = (
+            own[: len(keys)] == tuple(keys) and (len(keys) > 1 or keys[0] not in owners) for own in attached
+        )
+        return any(holds) or any(own[-1] in keys for own in attached)
+
+    return growing | {_name(node) for node in references if is_attached(syntax.keys_of(node))}
 
 
 def _caller_that_passes_it(store: Statement, cause: Cause, trace: Trace) -> Statement | None:

@@ -22,7 +22,7 @@ from autograd_magic.repair.remedies.derivation import (
     places_in,
     renamed,
 )
-from autograd_magic.repair.remedies.slots import Slot, existing_slots, owner_in, slots_of
+from autograd_magic.repair.remedies.slots import Slot, existing_slots, slots_of
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
 
@@ -151,8 +151,7 @@ def _names_at(place: Statement, derivation: Derivation, slots: list[Slot]) -> di
         return {name: f"{name}_" for name in temporaries & in_use - kept}
     owner: str | None = "self"
     if not _is_method_of_owner(place, home, slots):
-        path = slots[0].path if slots else ()
-        spelled = slots and (owner_in(path, function, slots[0].scans) or slots[0].spelled_in(function))
+        spelled = slots and (slots[0].from_local(function) or slots[0].spelled_in(function))
         owner = spelled.rpartition(".")[0] if spelled else None
     if not owner or "self" not in home.parameters:
         return None

@@ -11,6 +11,7 @@ from autograd_magic.diagnose.cause import Cause
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import paths
+from autograd_magic.trace.flow import Flow
 from autograd_magic.trace.paths import Path
 from autograd_magic.trace.records import Held, Scan, Scope, Trace
 from autograd_magic.trace.scanner import MOST_ITEMS
@@ -26,6 +27,7 @@ class Slot:
     scope: Scope
     members: tuple[Held, ...]
     scans: tuple[Scan, ...]
+    flow: Flow
 
     @property
     def key(self) -> str:
@@ -42,7 +44,7 @@ class Slot:
     def spelled_in(self, scope: Scope) -> str | None:
         """How code in that function, or at the top of a cell, assigns to it."""
         if paths.text_of(self.path) != paths.code_of(self.path) and len(self.path) > 1:
-            if owner := owner_in(self.path, scope, self.scans):
+            if owner := self.from_local(scope):
                 return owner
             return (
                 self.key
@@ -51,7 +53,7 @@ class Slot:
             )
         if scope is self.scope:
             return paths.text_of(self.path)
-        if owner := owner_in(self.path, scope, self.scans):
+        if owner := self.from_local(scope):
             return owner
         if self.scope is None and scope and not scope.source.module:
             is_assignable = len(self.path) > 1 or origins.declares_global(scope, self.key)
@@ -74,15 +76,26 @@ class Slot:
                 return ast.unparse(store)
         return self.spelled_in(statement.function)
 
-
-def owner_in(path: Path, scope: Scope, scans: Iterable[Scan]) -> str | None:
-    """The path, starting from a local variable of `scope` that lies on it."""
-    for scan in scans:
-        names = scan.locals.get(scope, {}) if scope else {}
-        for end in range(len(path) - 1, 0, -1):
-            if name := names.get(path[end - 1].object_id):
-                return name + paths.text_of(path[end:])
-    return None
+    def from_local(self, scope: Scope) -> str | None:
+        """Its path from what the function has at hand: a variable, or an attribute that it reads."""
+        names = (
+            {key: name for scan in reversed(self.scans) for key, name in scan.locals.get(scope, {}).items()}
+            if scope
+            else {}
+        )
+        for node, statement in self.flow.statements.items() if scope else ():
+            if (
+                statement.function is scope
+                and isinstance(node, ast.Attribute)
+                and syntax.is_dotted_name(node)
+            ):
+                found = {value.object_id for value in self.flow.of(node)}
+                if len(found) == 1:
+                    names.setdefault(found.pop(), ast.unparse(node))
+        for end in range(len(self.path) - 1, 0, -1):
+            if name := names.get(self.path[end - 1].object_id):
+                return name + paths.text_of(self.path[end:])
+        return None
 
 
 def slots_of(cause: Cause) -> list[Slot]:
@@ -103,7 +116,7 @@ def _slots_in(scan: Scan, cause: Cause, *, aliases: bool = False) -> list[Slot]:
         variable = paths.variable_of(held.path)
         if paths.text_of(variable) not in slots:
             for path, members in _assignable(variable, _under(variable, held.scope, scan.held), patterns):
-                slots[paths.text_of(path)] = Slot(path, held.scope, tuple(members), cause.scans)
+                slots[paths.text_of(path)] = Slot(path, held.scope, tuple(members), cause.scans, cause.flow)
     return list(slots.values())
 
 
@@ -117,7 +130,12 @@ def _assignable(path: Path, members: list[Held], patterns: set[str]) -> Iterator
     children = _children(len(path), members) if path[-1].form in ("dict", "list") else {}
     is_all_guilty = all(member.pattern in patterns for member in members) and _is_full(path, children)
     is_shared = path[-1].kind == "hidden" and path[-1].form == "dict"  # rebinding a default does not last
-    if not children or (is_all_guilty and not is_shared):
+    is_one_name = (
+        path[-1].form == "dict"
+        and len(children) == 1
+        and not paths.pattern_of(members[0].path[: len(path) + 1]).endswith("[*]")
+    )
+    if not children or (is_all_guilty and not is_shared and not is_one_name):
         yield path, members
         return
     for own in children.values():

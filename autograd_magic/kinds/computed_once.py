@@ -69,7 +69,8 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
     is_per_batch = any(moment.turns for moment in cause.births)
     if source_is_trained and (cause.is_target or ((is_per_batch or is_output) and not in_constructor)):
         yield stored.as_constant(cause, trace)
-    yield recompute.at_use(cause, trace)
+    # A target that followed the parameters would be compared with itself, so that is no choice to offer.
+    yield recompute.at_use(cause, trace, "" if cause.is_target else recompute.LIVE)
     if origins.can_be_emptied(cause, trace):
         yield reallocate.reset(cause, trace, recompute.LIVE)
     if source_is_trained:

@@ -84,7 +84,9 @@ def derivation_of(cause: Cause, trace: Trace) -> Derivation | None:
         served = {name for name in wanted if any(f"{name}.".startswith(f"{own}.") for own in written)}
         if statement.name or not served:
             continue
-        if _makes_leaves(statement, trace):
+        if _makes_leaves(statement, trace) or any(
+            line.gradients_read for line in (statement, *statement.inner)
+        ):
             return None
         statements.insert(0, statement)
         if isinstance(statement.node, ast.Assign) or statement.calls_to("register_buffer"):
@@ -131,9 +133,8 @@ def _attached_reads(statement: Statement, cause: Cause, trace: Trace) -> set[str
     parts = (
         part for line in lines for part in ast.iter_child_nodes(line.node) if not isinstance(part, ast.stmt)
     )
-    references = [
-        node for part in parts for node in syntax.references(part) if isinstance(node.ctx, ast.Load)
-    ]  # type: ignore[attr-defined]
+    found = (node for part in parts for node in syntax.references(part))
+    references = [node for node in found if isinstance(getattr(node, "ctx", None), ast.Load)]
     growing = {
         _name(store) for line in lines for store in line.stores if line.writes_in_place or not line.targets
     }

@@ -75,6 +75,12 @@ def between_updates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
         for code in filter(None, [*own, assignments(slots, spellings, needed_guard, any_form=any_form)]):
             title = "after the update" if is_after else f"before its use {positions.where(place)}"
             yield candidate(title, [Insert(place, code, is_after)], heals=not is_after)
+    # A function can write to a buffer that it could not assign to: a global, or an argument.
+    for place, _ in before if cause.finding.kind == "reused-buffer" else ():
+        spellings = [slot.spelled_by(place) for slot in slots if slot.is_tensor]
+        if len(spellings) == len(slots) and all(spellings):
+            code = "\n".join(dict.fromkeys(f"{name}.detach_()" for name in spellings))
+            yield candidate(f"in place {positions.where(place)}", [Insert(place, code)], heals=True)
 
 
 def _whole(idle: Statement) -> Statement:

@@ -9,6 +9,7 @@ from autograd_magic.diagnose.cause import Cause
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.remedies.slots import Slot
+from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
 
 
@@ -27,10 +28,13 @@ def resetting(
 ) -> Iterator[str]:
     """Code such as `net.reset()`, also as the code nearby already has it."""
     methods = [method for method in _methods(slots, cause, trace) if not _detaches(method)]
-    keys = {slot.key for slot in slots}
+    keys = {key for slot in slots for key in paths.keys_in(slot.path)}
     for line in scope.inner if scope else trace.program.cell.statements:
         if line.function is scope and isinstance(line.node, ast.Expr) and line.value:
-            clears = syntax.called_name(line.value) == "clear" and keys <= line.read_keys
+            clears = (
+                syntax.called_name(line.value) == "clear"
+                and syntax.key_of(syntax.receiver(line.value) or line.value) in keys
+            )
             if clears or syntax.called_name(line.value) in {method.name for method in methods}:
                 yield line.code
     yield from _method_calls(slots, spellings, methods)

@@ -36,7 +36,7 @@ def _effect(cause: Cause, in_module: bool) -> str:
     return effect + hint if in_module else effect
 
 
-def at_use(cause: Cause, trace: Trace) -> Iterator[Candidate]:
+def at_use(cause: Cause, trace: Trace, intent: str = LIVE) -> Iterator[Candidate]:
     if origins.fills_cache(cause.stores[0]):
         yield from _without_cache(cause, trace)
         return
@@ -71,7 +71,7 @@ def at_use(cause: Cause, trace: Trace) -> Iterator[Candidate]:
         meaning = Replayed(lines, period_of(cause), place.place, places_in(moved), prelude)
         title = f"recomputing {subject(cause)} {positions.where(place)}"
         yield Candidate(
-            title, "recompute", tuple(changes), effect, meaning, saved + prelude, heals=True, intent=LIVE
+            title, "recompute", tuple(changes), effect, meaning, saved + prelude, heals=True, intent=intent
         )
 
 

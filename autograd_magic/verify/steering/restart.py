@@ -32,13 +32,14 @@ class Restarting(Rule):
         if count == self._restarted or (meaning.period.in_library and statement.place not in meaning.users):
             return
         restarted, self._restarted = self._restarted, count
-        if meaning.function is None:
-            exec(meaning.code, self._stage.namespace)
-        elif frame := self._frame():
-            with contextlib.suppress(NameError):  # a new call, which has yet to set up its own variables
+        # It may be gone already, or belong to a new call that has yet to set up its variables.
+        with contextlib.suppress(NameError, LookupError):
+            if meaning.function is None:
+                exec(meaning.code, self._stage.namespace)
+            elif frame := self._frame():
                 _execute_in(frame, meaning.code)
-        else:
-            self._restarted = restarted
+            else:
+                self._restarted = restarted
 
     def _frame(self) -> FrameType | None:
         frame: FrameType | None = sys._getframe()

@@ -146,15 +146,11 @@ def _names(held: Sequence[Held], write: Write | None, fallback: Statement, scan:
     writer = write.moment.calls[-1] if write and not write.by_optimizer else None
     if held:
         # The function that wrote it may have returned, and its name for it gone.
-        is_renamed = (
-            writer
-            and writer.writes_in_place
-            and not any(writer.stored_keys & set(item.keys) for item in held)
-        )
-        own = (
-            [origins.name_in(writer)] if writer and is_renamed and not any(item.leaf for item in held) else []
-        )
-        return tuple(own) or wording.tensor_names(held)
+        stored = {key for store in (writer.stores if writer else ()) for key in syntax.keys_of(store)}
+        is_renamed = not any(item.leaf or item.keys[-1] in stored for item in held)
+        if writer and writer.writes_in_place and is_renamed:
+            return (origins.name_in(writer).removesuffix(".data"),)
+        return wording.tensor_names(held)
     if write is None and fallback.calls_to("backward", "grad"):
         return (_UNNAMED,)
     statement = write.moment.calls[-1] if write else fallback

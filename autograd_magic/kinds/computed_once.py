@@ -83,4 +83,5 @@ KIND = KindOfFault(
     remedies,
     "Compute {} again for each update if its source should learn; detach it if it is a constant.",
     goes_first=True,
+    asks_what_is_trained=True,
 )

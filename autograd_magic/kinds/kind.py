@@ -22,4 +22,5 @@ class KindOfFault:
     ]  # likeliest first; takes the trained leaves
     in_words: str  # the remedies, for when no edit is verified; `{}` is the tensor
     goes_first: bool = False  # its repair may make a value new that other findings take for old
+    asks_what_is_trained: bool = False  # which takes a run that gets past the fault
     draw: Callable[[GraphBuilder, int, Cause], None] | None = None  # beyond the edges into an old graph

@@ -223,5 +223,6 @@ KIND = KindOfFault(
     remedies,
     "Write {} out of place, clone it where it is read, or go backward before it changes.",
     goes_first=True,
+    asks_what_is_trained=True,
     draw=draw,
 )

@@ -76,4 +76,5 @@ KIND = KindOfFault(
     "shared-graph",
     remedies,
     "Detach {} for the loss that should not train it, add the losses, or retain the first pass's graph.",
+    asks_what_is_trained=True,
 )

@@ -132,7 +132,7 @@ class _Search:
     def _candidates(self, attempt: Attempt, cause: Cause) -> Iterator[Candidate]:
         if cause.advice:
             return
-        if cause.operations and not (cause.write and not cause.write.by_optimizer):
+        if kind_of(cause).asks_what_is_trained:
             self._judge.look_past(cause, attempt)
         for remedy in kind_of(cause).remedies(cause, attempt.trace, self._judge.trained):
             try:
@@ -233,12 +233,9 @@ def _in_words(cause: Cause) -> str:
 
 
 def _if_as_good(result: Attempt | Failed, best: Attempt) -> Attempt | None:
-    is_clean = isinstance(result, Attempt) and not result.outcome.causes
-    return (
-        result
-        if isinstance(result, Attempt) and is_clean and type(result.verdict) is type(best.verdict)
-        else None
-    )
+    if isinstance(result, Failed) or result.outcome.causes:
+        return None
+    return result if type(result.verdict) is type(best.verdict) else None
 
 
 def _is_same_choice(chosen: Step, cause: Cause, candidate: Candidate) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autograd_magic.diagnose.cause import Cause
@@ -13,14 +14,14 @@ from autograd_magic.repair.edit.apply import apply
 from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.repair.remedies.slots import healing
 from autograd_magic.trace.backward import Focus
-from autograd_magic.trace.records import Trace
+from autograd_magic.trace.records import Pass, Trace
 from autograd_magic.trials import Outcome, Trials
 from autograd_magic.verify import fit, routes
 from autograd_magic.verify.reference import References
 from autograd_magic.verify.steering.guide import Steering
 from autograd_magic.verify.verdict import Failed, Passed, Unknown
 
-_FIRST_PASSES = 12  # that show what a program trains
+_MOST_FORGIVEN_PASSES = 12
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Judge:
     def __init__(self, original: Trace, trials: Trials) -> None:
         self.trained = routes.trained_in(original)
         self._original = original
+        # Each of them may keep its graph, so no more than shows the steps of two iterations.
+        self._forgiven_passes = min(2 * len(routes.first_iteration(original)) + 2, _MOST_FORGIVEN_PASSES)
         self._trials = trials
         self._references = References(original.program, trials)
         self._forgiving: dict[object, Trace] = {}
@@ -78,7 +81,9 @@ class Judge:
         """The first iterations as written, with no graph freed and no saved value overwritten."""
         key = program, set_up, meanings
         if key not in self._forgiving:
-            focus = Focus(retain_all=True, enough_passes=_FIRST_PASSES, guide=Steering([Copied(), *meanings]))
+            focus = Focus(
+                retain_all=True, enough_passes=self._forgiven_passes, guide=Steering([Copied(), *meanings])
+            )
             self._forgiving[key] = self._trials.trace(program, set_up, focus)
             self.trained |= routes.trained_in(self._forgiving[key])
         return self._forgiving[key]
@@ -120,15 +125,18 @@ class Judge:
         return self._judged(self._run(program, dataclasses.replace(attempt, steps=steps)))
 
     def _lost_route(self, parent: Attempt, cause: Cause, cut: Constant) -> Failed | None:
-        stepping = self.look_past(cause, parent)
-        uncut = self._forgiven(parent.trace.program, parent.set_up)
-        may_scale = cause.finding.kind != "shared-graph"
-        # A fault that strikes late is beyond the first passes.
-        found = (
-            routes.lost_route(cut, t, stepping, self.trained, may_scale=may_scale)
-            for t in (uncut, parent.trace)
+        may_scale = cause.finding.kind not in ("shared-graph", "modified-in-place")
+        known = parent.trace
+
+        def lost(passes: Sequence[Pass], stepping: Trace) -> Failed | None:
+            return routes.lost_route(cut, passes, stepping, self.trained, may_scale=may_scale)
+
+        # Passes that were followed by their steps may settle it with no further run.
+        stepped = known.passes[: known.updates[-1].passes] if known.updates else []
+        return lost(stepped, known) or lost(
+            [*self._forgiven(known.program, parent.set_up).passes, *known.passes],
+            self.look_past(cause, parent),
         )
-        return next(filter(None, found), None)
 
     def _run(self, program: Program, attempt: Attempt) -> Attempt:
         key = tuple(source.text for source in program.sources), attempt.set_up

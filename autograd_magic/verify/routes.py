@@ -66,15 +66,15 @@ def learning_in(trace: Trace) -> set[str]:
 
 
 def lost_route(
-    cut: Constant, uncut: Trace, stepping: Trace, trained: Set[str], *, may_scale: bool
+    cut: Constant, uncut: Sequence[Pass], stepping: Trace, trained: Set[str], *, may_scale: bool
 ) -> Failed | None:
-    """What the cut would take from a term of `uncut`, by the updates that `stepping` got far enough to show.
+    """What the cut would take from a term of these passes, whose updates `stepping` shows.
 
     With `may_scale`, a term that still trains may lose what only weighs it or is compared with it,
     and any leaf that it reaches another way too.
     """
     is_cut = routes.cut_by(cut)
-    for at in (p for p in uncut.passes if p.operations):
+    for at in (p for p in uncut if p.operations):
         consumers = consumers_in(at)
         readers = {user for source, users in consumers.items() for user in users if is_cut(user, source)}
         only_scales = may_scale and not any(

@@ -1,3 +1,4 @@
+import gc
 import random
 import sys
 
@@ -8,6 +9,14 @@ from tests.shells import open_shell
 
 # Workers share the cores, and the models are tiny.
 torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def older_objects_frozen():
+    """Each dry run searches the process for models. This spares it the libraries, and other tests' models."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

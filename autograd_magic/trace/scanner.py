@@ -185,8 +185,12 @@ class Scanner:
 
 
 def _name_leaves(held: list[Held]) -> None:
-    """`model.head.weight` says more than `params[4]`."""
-    for item in sorted(held, key=lambda item: item.path[-1].kind == "index"):
+    """`model.head.weight` says more than `params[4]`, and outlasts an entry of a dict."""
+
+    def vagueness(item: Held) -> int:
+        return {"key": 1, "index": 2}.get(item.path[-1].kind, 0)
+
+    for item in sorted(held, key=vagueness):
         if item.leaf and item.leaf.name is None:
             item.leaf.name = item.name
 

@@ -190,3 +190,22 @@ def test_an_optimizer_that_a_failed_run_left_halfway_does_not_hide_the_fault(ses
     report = check(cell)
     assert (only_finding(report).tensors, report.repair.verified) == (("out",), True)
     assert "Run `search.state.clear()` once" in report.advice[-1]
+
+
+def test_a_constant_is_cut_in_the_constructor_too_which_only_a_new_kernel_runs(session, check):
+    setup = """
+    class Agent:
+        def __init__(self):
+            self.log_heat = torch.zeros((), requires_grad=True)
+            self.heat = self.log_heat.exp()
+        def update(self):
+            (model(x) * self.heat).sum().backward()
+            opt.step(); opt.zero_grad()
+            (model(x) / self.heat).sum().backward()
+            opt.step(); opt.zero_grad()
+            self.heat = self.log_heat.exp()
+    agent = Agent()
+    """
+    repair = check(setup, "for _ in range(3):\n    agent.update()").repair
+    assert repair.verified
+    session.run(*(edit.after for edit in repair.edits), "for _ in range(3):\n    agent.update()")

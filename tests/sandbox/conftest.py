@@ -1,4 +1,3 @@
-import gc
 import textwrap
 from pathlib import Path
 
@@ -25,14 +24,6 @@ class Notebook(dict):
 
     def lost_by(self, source, trials=1):
         return [entry.name for entry in self.dry_run(source, trials).not_restored]
-
-
-@pytest.fixture(autouse=True)
-def older_objects_frozen():
-    """Each dry run searches the process for models. This spares it the libraries, and other tests' models."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

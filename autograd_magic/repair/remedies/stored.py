@@ -10,7 +10,9 @@ import ast
 import re
 from collections.abc import Iterator
 
+from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.frontier import leaves_beneath
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, Wrap, call_on
@@ -27,11 +29,30 @@ def as_constant(cause: Cause, trace: Trace, intent: str = CONSTANT) -> Iterator[
     """No reader gets its graph; or else none of those that it was stored for."""
     effect = f"No gradient will flow back through {subject(cause)}: it becomes a constant."
     preparations = healing(cause, trace)
-    for changes in edits(cause, trace):
+    at_start = tuple(
+        change for store in _first_derivations(cause, trace) for change in detach_stored(store, cause, trace)
+    )
+    for changes in (own + at_start for own in edits(cause, trace)):
         for meaning in (constant(cause), constant(cause, list(cause.uses))):
             yield Candidate(
                 f"detaching {subject(cause)}", "detach", changes, effect, meaning, preparations, intent=intent
             )
+
+
+def _first_derivations(cause: Cause, trace: Trace) -> list[Statement]:
+    """A constructor may derive its first value from the same leaves. Only a new kernel runs that line."""
+    sources = {leaf.name.rpartition(".")[2] for leaf in leaves_beneath(cause.operations) if leaf.name}
+    stores = (store for held in cause.held[:1] for store in origins.all_stores(held, trace))
+    return [
+        store
+        for store in stores
+        if store not in (*cause.stores, *trace.executed)
+        and store.function
+        and store.function.name == "__init__"
+        if sources & store.read_keys
+        and not isinstance(store.value, syntax.REFERENCES)
+        and not store.calls_to("detach", "item")
+    ]
 
 
 def for_later_iterations(cause: Cause, trace: Trace, intent: str = "") -> Iterator[Candidate]:

@@ -33,6 +33,7 @@ class _Watching:
     growth: GrowthWatch
     since: int  # autograd's clock
     cell_started: float = 0.0
+    last_error: int = 0  # id of the one that had been shown when the cell began
     has_failed: bool = False
 
 
@@ -72,6 +73,7 @@ class Watch:
     def _begin_cell(self) -> None:
         if watching := self._watching:
             watching.cell_started = perf_counter()
+            watching.last_error = id(getattr(sys, "last_value", None))
             try:
                 watching.passes.begin()
             except Exception as fault:
@@ -81,6 +83,9 @@ class Watch:
         if watching := self._watching:
             try:
                 watching.passes.end()
+                # Before IPython 8, `%%time` shows an error itself, and the cell counts as a success.
+                shown = getattr(sys, "last_value", None)
+                error = error or (shown if id(shown) != watching.last_error else None)
                 if error is None:
                     self._look_for_growth(watching, cell)
                 elif isinstance(error, RuntimeError):

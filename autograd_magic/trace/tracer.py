@@ -11,7 +11,7 @@ import re
 import traceback
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, Literal
 
@@ -54,6 +54,8 @@ class Workspace:
     allow_shell: bool
     future_flags: int = 0
     untraced: Collection[str] = ()  # qualified names of the user's functions that have no definition
+    # Objects that someone else has frozen are not ours to thaw. Counting them is slow, so it is done once.
+    may_freeze: bool = field(default_factory=lambda: not gc.get_freeze_count())
 
 
 class Tracer:
@@ -100,7 +102,8 @@ class Tracer:
                 self._hooks.enter_context(self._timeline.threads.following())
                 if not self._focus.for_real:
                     self._hooks.enter_context(tasks_cancelled())
-                self._hooks.enter_context(_old_objects_frozen())
+                if self._workspace.may_freeze:
+                    self._hooks.enter_context(_old_objects_frozen())
                 self._install_guide()
                 with captured_output():
                     prepared = self._prepare(preparations)
@@ -329,9 +332,6 @@ class Tracer:
 @contextlib.contextmanager
 def _old_objects_frozen() -> Iterator[None]:
     """A trace's records set off full collections, each of which would go through all of torch."""
-    if gc.get_freeze_count():  # someone else's doing, and not ours to undo
-        yield
-        return
     gc.freeze()
     try:
         yield

@@ -115,6 +115,9 @@ def find_store(
         stores = [
             s for s in stores if s in trace.executed and closeness(s, held) >= _least_closeness(held, s)
         ]
+    elif _is_emptied_by_function(held, trace) and len(held.keys) > 1:
+        # A cache is filled after its owner is made, so the line that binds the owner is not to blame.
+        stores = [s for s in stores if closeness(s, held) > 2 or not s.targets]
     if stores:
         return max(enumerate(stores), key=plausibility)[1]
     return born.calls[-1] if born and born.calls else None
@@ -172,7 +175,11 @@ def fills_cache(statement: Statement) -> bool:
 
 def can_be_emptied(cause: Cause, trace: Trace) -> bool:
     """Does a function of the user's give it a blank value? Then it is a cache, whoever fills it."""
-    stores = (store for held in cause.held[:1] for store in all_stores(held, trace))
+    return any(_is_emptied_by_function(held, trace) for held in cause.held[:1])
+
+
+def _is_emptied_by_function(held: Held, trace: Trace) -> bool:
+    stores = all_stores(held, trace)
     return any(
         store.is_blank_store and store.function and store.function.name != "__init__" for store in stores
     )

@@ -12,8 +12,8 @@ from autograd_magic.kinds import all_causes
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Statement
 from autograd_magic.report import Finding, Status
+from autograd_magic.trace.pace import LEAST_UPDATES, plan_of
 from autograd_magic.trace.records import BackwardFault, Cut, Trace
-from autograd_magic.trace.shortening import LEAST_UPDATES
 
 _MOST_LINES = 5
 _SOONER = "For the check, make that happen in the first iterations, or pass `--no-shorten` to run them all."
@@ -83,7 +83,7 @@ def doubts(trace: Trace) -> list[str]:
             "Ran only once in the shortened loops, too seldom to show a carried graph: "
             f"{_quoted(trace.ran_once)}. {_SOONER}"
         )
-    starved = {cut.statement for cut in trace.cuts if cut.updates is not None and cut.updates < LEAST_UPDATES}
+    starved = {cut.statement for cut in trace.cuts if cut.updates is not None and not cut.skipped}
     # Weights that have converged by the second run change no more.
     starved -= {cut.statement for cut in trace.cuts if (cut.updates or 0) >= LEAST_UPDATES}
     found += [
@@ -112,8 +112,11 @@ def _never_reached(trace: Trace) -> str:
 
 
 def notes(trace: Trace, causes: Sequence[Cause]) -> list[str]:
-    first_cuts = {cut.statement: cut for cut in reversed(trace.cuts)}
-    found = [_shortened(cut) for cut in reversed(first_cuts.values())]
+    told: dict[Statement, list[Cut]] = {}
+    for cuts in plan_of(trace.cuts).values():
+        if (loop := cuts[0].statement) not in told or cuts[0].skipped > told[loop][0].skipped == 0:
+            told[loop] = cuts
+    found = list(map(_shortened, told.values()))
     found += dict.fromkeys(
         f"Passed over {failure.statement.place} (`{failure.statement.place.text}`): "
         "it needs a result that the shortened training did not get to."
@@ -135,11 +138,22 @@ def _skipped(statement: Statement) -> str:
     return f"Skipped {statement.place} (`{statement.place.text}`): {reason}. `--allow-side-effects` runs it."
 
 
-def _shortened(cut: Cut) -> str:
-    if cut.key[2] == 0:
-        return (
-            f"Stopped {cut.statement.place} (`{cut.statement.place.text}`) after "
-            f"{count(cut.iterations, 'backward pass')}."
-        )
-    length = f" of {cut.length:,}" if cut.length else ""
-    return f"Shortened the loop at {cut.statement.place} to {cut.iterations:,}{length} iterations."
+def _shortened(cuts: Sequence[Cut]) -> str:
+    """Of one execution of a loop."""
+    place, last = cuts[0].statement.place, cuts[-1]
+    if last.key[2] == 0:
+        return f"Stopped {place} (`{place.text}`) after {count(cuts[0].iterations, 'backward pass')}."
+    length = f" of {last.length:,}" if last.length else ""
+    if not cuts[0].skipped:
+        return f"Shortened the loop at {place} to {last.iterations:,}{length} iterations."
+    spans, first, skipped = [], 1, 0
+    for cut in cuts:
+        end = cut.iterations + skipped
+        spans.append(f"{first:,} to {end:,}" if end > first else f"{first:,}")
+        skipped += cut.skipped
+        first = end + cut.skipped + 1
+    spans += [f"{first:,} onward"] if last.skipped else []
+    ran = f"{', '.join(spans[:-1])} and {spans[-1]}"
+    return (
+        f"Shortened the loop at {place} to iterations {ran}{length}, skipping to where its conditions change."
+    )

@@ -16,15 +16,17 @@ from autograd_magic.program.program import Program
 from autograd_magic.sandbox import DryRun, SnapshotTooLarge
 from autograd_magic.trace.backward import Focus
 from autograd_magic.trace.entropy import repeatable
+from autograd_magic.trace.pace import Pace, plan_of
 from autograd_magic.trace.records import BackwardFault, Trace, ViewFault
-from autograd_magic.trace.shortening import Pace
 from autograd_magic.trace.tracer import Tracer, Workspace
 
 # Shares of the budget that all the runs of one trace may take before their loops are cut.
 _FIRST_SHARE = 0.1
 _LATER_SHARE = 0.04
 _REFERENCE_SHARE = 0.4  # it makes the cuts of another trace, and this only stops one that goes astray
+_LIMIT_SHARE = 0.5  # for one loop that later lines may need whole
 _PASSES_FOR_SILENT_WRITES = 4
+_MOST_PASSES_TO_REPEAT = 50  # in every later trace, if skipping sooner shows the same fault
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +50,9 @@ class Trials:
         self._host = host
         self._seed = secrets.randbits(64)
         self._deadline = perf_counter() + options.budget
-        self._pace = Pace(self._allowance(_FIRST_SHARE))
+        self._pace = Pace(
+            self._allowance(_FIRST_SHARE), limit=self._allowance(_LIMIT_SHARE), clock=perf_counter
+        )
 
     @property
     def seconds_left(self) -> float:
@@ -56,10 +60,15 @@ class Trials:
 
     def first(self, program: Program, preparations: tuple[str, ...] = ()) -> Outcome:
         """Later traces repeat this one's cuts, and go at least as far as its fault."""
-        trace = self.trace(program, preparations, Focus())
+        trace = self._scouted(program, preparations)
         least = trace.fault.at.index + 3 if isinstance(trace.fault, BackwardFault) else 0
-        plan = {cut.key: cut for cut in trace.cuts}
-        self._pace = Pace(self._allowance(_LATER_SHARE), bool(trace.fault and not plan), plan, least)
+        self._pace = dataclasses.replace(
+            self._pace,
+            allowance=self._allowance(_LATER_SHARE),
+            patient=bool(trace.fault and not trace.cuts),
+            plan=plan_of(trace.cuts),
+            least_passes=least,
+        )
         if trace.imported:
             program = trace.program = Program(program.cell, (*trace.imported, *program.context))
         if not trace.fault and any(statement.writes_through_data for statement in trace.executed):
@@ -72,13 +81,30 @@ class Trials:
                 return Outcome(logged, diagnose(logged), preparations)
         return dataclasses.replace(self.examined(trace, preparations), preparations=preparations)
 
+    def _scouted(self, program: Program, preparations: Sequence[str]) -> Trace:
+        trace = self.trace(program, preparations, Focus())
+        if not any(cut.skipped for cut in trace.cuts):
+            return trace
+        pace = self._pace
+        if trace.failure or (trace.fault and not diagnose(trace)):  # the skipping may be to blame
+            self._pace = dataclasses.replace(pace, skips=False)
+            return self.trace(program, preparations, Focus())
+        if trace.fault and len(trace.passes) > _MOST_PASSES_TO_REPEAT:
+            self._pace = dataclasses.replace(pace, hurried=True)
+            sooner = self.trace(program, preparations, Focus())
+            if _identities(sooner) == _identities(trace):
+                return sooner
+            self._pace = pace
+        return trace
+
     def trace(
         self, program: Program, preparations: Sequence[str], focus: Focus, following: Trace | None = None
     ) -> Trace:
         """With `following`, loops are cut where they were in that trace."""
         pace = self._pace
         if following:
-            pace = Pace(self._allowance(_REFERENCE_SHARE), False, {cut.key: cut for cut in following.cuts})
+            allowance, plan = self._allowance(_REFERENCE_SHARE), plan_of(following.cuts)
+            pace = Pace(allowance, patient=False, plan=plan, skips=False, clock=pace.clock)
         while True:
             with self._host.silenced(), self._dry_run.trial(), repeatable(self._seed):
                 trace = Tracer(program, self._workspace, pace, focus).run(self._options.runs, preparations)
@@ -136,6 +162,10 @@ class Trials:
 
     def _allowance(self, share: float) -> float:
         return math.inf if self._options.no_shorten else self._options.budget * share / self._options.runs
+
+
+def _identities(trace: Trace) -> set[frozenset[str]]:
+    return {cause.identity for cause in diagnose(trace)}
 
 
 def _closer_look(trace: Trace, causes: Sequence[Cause]) -> Focus:

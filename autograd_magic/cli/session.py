@@ -30,8 +30,8 @@ from autograd_magic.torch_api.graph import EngineCall, intercept_engine
 from autograd_magic.trace.backward import Focus
 from autograd_magic.trace.execute import compile_groups, execute, is_future
 from autograd_magic.trace.functions import nested_code
+from autograd_magic.trace.pace import Pace
 from autograd_magic.trace.records import Trace
-from autograd_magic.trace.shortening import Pace
 from autograd_magic.trace.timeline import Timeline
 from autograd_magic.trace.tracer import Tracer
 
@@ -111,7 +111,9 @@ class Session:
         """Run a cell that trains, for the state that later cells need."""
         options, host, program = self._options, self._host(), self.program(cell)
         workspace = workspace_of(program, self.namespace, options, host)
-        pace = Pace(math.inf if options.no_shorten else options.budget * _CARRY_ON_SHARE, patient=False)
+        pace = Pace(
+            math.inf if options.no_shorten else options.budget * _CARRY_ON_SHARE, patient=False, skips=False
+        )
         with host.silenced():
             trace = Tracer(program, workspace, pace, Focus(for_real=True)).run(1)
         _remove_probes([*program.sources, *trace.imported], host.future_flags)

@@ -89,7 +89,8 @@ def follows_from_cut(cause: Cause, trace: Trace) -> bool:
     before = [cut for cut in trace.cuts if cut.passes <= cause.at.index]
     between = [cut for cut in before if cut.passes > since or cut.updates is None]
     unrun = unreached(trace, between) if between else ()
-    return any(
+    passed = (line for cut in before if cut.passes > since for line in cut.passed)
+    return any(keys & line.stored_keys for line in passed) or any(
         keys & s.stored_keys or (keys & s.read_keys and s in trace.unrun) or _calls_store(s, keys, trace)
         for s in unrun
     )

@@ -19,15 +19,22 @@ class Settings:
     """A setting is what the user's code sets, and no line that repeats does. In doubt it is none."""
 
     def __init__(
-        self, program: Program, repeated: Sequence[Statement], taken: Collection[tuple[int, syntax.ArmKey]]
+        self,
+        program: Program,
+        repeated: Sequence[Statement],
+        taken: Collection[tuple[int, syntax.ArmKey]],
+        settled: Collection[ast.expr],
     ) -> None:
         self._program = program
         self._repeated = repeated
         self._taken = taken
+        self._settled = settled
         self._asked: set[tuple[Statement, str]] = set()
 
     def decide(self, node: ast.expr, line: Statement) -> bool:
         """Will this expression of a line that ran always come out as it did?"""
+        if node in self._settled:
+            return True
         match node:
             case ast.Constant():
                 return True

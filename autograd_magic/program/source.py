@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from autograd_magic.program import syntax
+from autograd_magic.program.gates import Gate, gates_in
 from autograd_magic.program.ipython_syntax import split_lines, to_python
 from autograd_magic.report import Origin, Place
 
@@ -240,6 +241,10 @@ class Statement:
     @cached_property
     def calls(self) -> list[ast.Call]:
         return [node for node in self.expressions if isinstance(node, ast.Call)]
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        return gates_in(self.node)
 
     def calls_to(self, *names: str) -> list[ast.Call]:
         return [call for call in self.calls if syntax.called_name(call) in names]

@@ -13,10 +13,11 @@ from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError, Node
 from autograd_magic.trace.guide import Guide
 from autograd_magic.trace.leaves import Leaves
+from autograd_magic.trace.loop import Stop
 from autograd_magic.trace.readings import Readings
 from autograd_magic.trace.records import BackwardFault, Moment, Operation, Pass, Scan, Trace, Write
 from autograd_magic.trace.routine import Routine
-from autograd_magic.trace.timeline import Stop, Timeline
+from autograd_magic.trace.timeline import Timeline
 from autograd_magic.trace.walk import Mark, Walk, stale_nodes, walk
 from autograd_magic.trace.writes import WriteLog
 
@@ -168,6 +169,7 @@ class BackwardWatch:
             creates_graph=call.create_graph,
             updates=self.updates,
             outer=outer,
+            skipped=sum(loop.skipped for loop in self._timeline.loops[-1:]),
         )
         self._running = outer or record
         self._trace.passes.append(record)
@@ -180,6 +182,9 @@ class BackwardWatch:
             or count & (count - 1) == 0
             or record.index in self._focus.thorough_passes
         ):
+            return True
+        cuts = self._trace.cuts
+        if cuts and cuts[-1].skipped and record.index < cuts[-1].passes + _DETAILED_ITERATIONS:
             return True
         turns = record.moment.turns
         starts_epoch = bool(turns) and turns[-1].iteration == 1 and turns[-1].entry <= _DETAILED_LOOP_ENTRIES

@@ -16,8 +16,9 @@ from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
 from autograd_magic.trace.flow import Flow, SeenTensor, Value
 from autograd_magic.trace.holders import dict_of
+from autograd_magic.trace.loop import Link, Loop
 from autograd_magic.trace.scanner import grad_fn_of
-from autograd_magic.trace.timeline import Link, Loop, Timeline
+from autograd_magic.trace.timeline import Timeline
 
 T = TypeVar("T")
 

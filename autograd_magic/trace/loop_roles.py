@@ -12,21 +12,25 @@ from autograd_magic.program.source import Statement
 _PARTS_OF_MODEL = ("param", "modules", "children", "layers", "buffers", "state_dict")
 
 
+def is_in_forward(statement: Statement) -> bool:
+    return statement.function is not None and statement.function.name in ("forward", "__call__")
+
+
 def awaits_backward(loop: Statement, program: Program, executed: Collection[int]) -> bool:
     """Does it, or a function that it calls, hold a backward call that has yet to run?"""
-    return any(s.calls_to("backward", "grad") and s.serial not in executed for s in _lines(loop, program))
+    return any(s.calls_to("backward", "grad") and s.serial not in executed for s in lines_of(loop, program))
 
 
 def builds(loop: Statement, program: Program, *, makes_graphs: bool) -> bool:
     """Might it be building a model, data or one forward pass, which later lines need whole?"""
     if any(part in key for key in loop.read_keys for part in _PARTS_OF_MODEL):
         return True
-    return any(map(_collects, _lines(loop, program))) or any(
+    return any(map(_collects, lines_of(loop, program))) or any(
         _carries(line, loop, makes_graphs) for line in loop.inner
     )
 
 
-def _lines(loop: Statement, program: Program) -> Iterator[Statement]:
+def lines_of(loop: Statement, program: Program) -> Iterator[Statement]:
     """Its own, and those of the functions that it calls by name, at any depth."""
     pending, tried = list(loop.inner), {None, "__init__"}
     while pending:

@@ -15,6 +15,7 @@ from types import CodeType
 from typing import Any
 
 from autograd_magic.program import syntax
+from autograd_magic.program.gates import gates_in, increment_of
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Source, Statement, blocks_of
 from autograd_magic.trace.execute import compile_groups, is_future, register_lines, room_to_recurse
@@ -26,6 +27,7 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _VALUES = (*syntax.REFERENCES, ast.Call, ast.BinOp, ast.UnaryOp, ast.IfExp, ast.ListComp, ast.DictComp)
 _PLAIN_CALLS = frozenset({"int", "float", "str", "len", "abs", "item", "detach", "clone", "to", "numel"})
 _WORTH_A_VISIT = re.compile(r"\b(for|else|and|or|get_ipython)\b")
+_MAY_COUNT = re.compile(r"[<>%+]|[=!]=|\bin\b")
 _BRACKETED_DEPTHS = (100, 8, 4, 2, 1)
 _compiled: weakref.WeakKeyDictionary[Source, dict[tuple[int, bool], list[CodeType]]] = (
     weakref.WeakKeyDictionary()
@@ -116,9 +118,12 @@ class _Prober:
         """Visits in reading order, in step with `source.statements`."""
         statement = next(self._statements)
         probed = is_probed(statement)
+        counts = _CountProber(statement, node) if probed and _has_text(statement, _MAY_COUNT) else None
         if probed and not statement.name and self._values:
             _ValueProber(statement, node).generic_visit(node)
-        if probed and not statement.name and _has_expression_to_probe(statement):
+        if counts and counts.probes:
+            counts.generic_visit(node)
+        if probed and not statement.name and _has_text(statement, _WORTH_A_VISIT):
             _ExpressionProber(statement).generic_visit(node)
         for block in blocks_of(node):
             block[:] = [new for child in block for new in self._probed(child)]
@@ -153,14 +158,43 @@ class _Prober:
             node.test = ast.BoolOp(ast.And(), [_call("again", node.test), node.test])
         else:
             return [announce, node]
+        node.body = [_going_on_after_stop(node)]
         return [announce, *_bracketed([node], _announce("loop", node, statement.serial), node)]
 
 
-def _has_expression_to_probe(statement: Statement) -> bool:
-    """By its text, which is far quicker than a visit."""
+def _going_on_after_stop(loop: ast.For | ast.While) -> ast.stmt:
+    stop = ast.Attribute(ast.Constant(_PLACEHOLDER), "stop_call", ast.Load())
+    return ast.copy_location(ast.Try(loop.body, [ast.ExceptHandler(stop, None, [ast.Pass()])], [], []), loop)
+
+
+def _has_text(statement: Statement, pattern: re.Pattern[str]) -> bool:
+    """Far quicker than a visit."""
     node = statement.node
     lines = statement.source.python_lines[node.lineno - 1 : node.end_lineno]
-    return any(map(_WORTH_A_VISIT.search, lines))
+    return any(map(pattern.search, lines))
+
+
+class _CountProber(ast.NodeTransformer):
+    """Shows the timeline the numbers that conditions compare, and lets it add to a counter."""
+
+    def __init__(self, statement: Statement, copy: ast.stmt) -> None:
+        self.probes: dict[ast.AST, tuple[str, Any]] = {}
+        for index, gate in enumerate(gates_in(copy)):
+            slots = [slot for slot, node in enumerate(gate.operands) if not isinstance(node, ast.Constant)]
+            for slot in slots:
+                arguments = (statement.serial, index), slot, slot == slots[-1]
+                self.probes[gate.operands[slot]] = "operand", arguments
+        if amount := increment_of(copy):
+            self.probes[amount] = "increment", (statement.serial,)
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.stmt):
+            return node
+        self.generic_visit(node)
+        if node not in self.probes or not isinstance(node, ast.expr):
+            return node
+        method, arguments = self.probes[node]
+        return _call(method, node, *map(ast.Constant, arguments), node)
 
 
 class _ValueProber(ast.NodeTransformer):

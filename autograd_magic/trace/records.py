@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -191,6 +192,7 @@ class Pass:
     leaves: frozenset[Leaf] | None = None
     operations: list[Operation] | None = None  # the roots first
     root_count: int = 1
+    skipped: int = 0  # iterations that its loop had passed over
 
     @property
     def statement(self) -> Statement:
@@ -248,7 +250,7 @@ class ViewFault:
 
 @dataclass(frozen=True)
 class Cut:
-    """A loop that was stopped early."""
+    """A loop that was stopped early, or that skipped ahead."""
 
     key: CutKey
     statement: Statement  # the loop, or the statement whose call loops
@@ -257,6 +259,13 @@ class Cut:
     updates: int | None  # real ones that it had made; None if it does not train
     passes: int  # how many of the trace came before the cut
     functions: tuple[Statement, ...] = ()  # that it had entered
+    skipped: int = 0  # iterations that it passed over, to go on after them
+    passed: tuple[Statement, ...] = ()  # lines whose condition changes in the iterations left out
+
+    @property
+    def mark(self) -> tuple[CutKey, int, int]:
+        """The same for the same cut in another trace."""
+        return self.key, self.iterations, self.skipped
 
 
 @dataclass(frozen=True)
@@ -283,6 +292,7 @@ class Trace:
     executed: set[Statement] = field(default_factory=set)
     entered: set[Statement] = field(default_factory=set)  # functions
     taken: set[tuple[int, ArmKey]] = field(default_factory=set)  # parts of expressions, by statement's serial
+    settled: set[ast.expr] = field(default_factory=set)  # conditions that no iteration left out changes
     unrun: list[Statement] = field(default_factory=list)  # by our doing, and able to touch a graph
     ran_once: list[Statement] = field(default_factory=list)  # too seldom to show what they carry
     abandoned: list[tuple[Statement, ...]] = field(default_factory=list)  # calls that we broke off

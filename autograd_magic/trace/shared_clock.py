@@ -16,6 +16,7 @@ from typing import Any
 
 from autograd_magic.torch_api.graph import backward_on_this_thread, clock
 from autograd_magic.torch_api.numbering import Renumbering, advance_clock
+from autograd_magic.trace.loop import StopStatement
 
 Function = Callable[..., Any]
 
@@ -33,6 +34,11 @@ class SharedClock:
         self._is_open = False
         self._owners_reading = clock()
         self._reserved_until = 0
+
+    @property
+    def follows_caller(self) -> bool:
+        """Is this the cell's thread, or one that works for it?"""
+        return threading.get_ident() in self._followed
 
     def read(self) -> int:
         """From any thread: a reading above the birth of every node so far."""
@@ -59,7 +65,7 @@ class SharedClock:
     def _start(self, start: Function, thread: threading.Thread, /) -> Any:
         # A pool starts its workers in `submit`. They outlive the trace, so only their tasks are followed.
         if threading.get_ident() in self._followed - self._submitting and thread.ident is None:
-            vars(thread)["run"] = self._helper(thread.run)
+            vars(thread)["run"] = self._helper(thread.run, ends_quietly=True)
         return start(thread)
 
     def _submit(self, submit: Function, pool: object, task: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -79,7 +85,7 @@ class SharedClock:
         finally:
             self.read()
 
-    def _helper(self, work: Function) -> Function:
+    def _helper(self, work: Function, *, ends_quietly: bool = False) -> Function:
         self._on_helper()
         self.read()
         works = [work]  # let go of once it runs, as a thread lets go of its target
@@ -91,6 +97,9 @@ class SharedClock:
             try:
                 with backward_on_this_thread(), Renumbering(self._reserve, lambda: self._is_open):
                     return works.pop()(*args, **kwargs)
+            except StopStatement:
+                if not ends_quietly:  # a pool hands it on to whoever waits for the result
+                    raise
             finally:
                 self._followed.discard(threading.get_ident())
 

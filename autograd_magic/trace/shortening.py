@@ -1,41 +1,35 @@
-"""Decide where long loops stop, so that a check takes seconds and still sees every boundary."""
+"""Decide where long loops skip ahead or stop, so that a check takes seconds and still sees every boundary."""
 
 from __future__ import annotations
 
-import ast
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from time import perf_counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import torch
 
-from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
-from autograd_magic.trace import loop_roles
-from autograd_magic.trace.probes import is_probed
+from autograd_magic.trace import iterators, loop_roles
+from autograd_magic.trace.itinerary import Itinerary, Need, extent
+from autograd_magic.trace.library_loops import LibraryLoops
+from autograd_magic.trace.loop import Loop
+from autograd_magic.trace.pace import LEAST_UPDATES, Deadlines, Pace
 from autograd_magic.trace.records import Cut, CutKey, Trace
-from autograd_magic.trace.timeline import Loop, Stop, Timeline
+from autograd_magic.trace.timeline import WATCHED_ENTRIES, Timeline
 
-LEAST_UPDATES = 3
-LEAST_ITERATIONS = 3
-_PATIENCE = 4  # times the allowance, for a line yet to run or an update yet to come
-_MOST_LATE_UPDATES = 100  # by one top-level statement, whatever its loops look like
-
-
-class StopStatement(Stop):
-    """Ends a top-level statement whose loop is out of the probes' reach, as in `Trainer.fit`."""
+_AMPLE_ITERATIONS = 3  # of every loop, while they are cheap
+_WATCHED_ITERATIONS = 4
+_WHOLE_IF_WITHIN = 4  # times the limit
 
 
-@dataclass(frozen=True)
-class Pace:
-    """How long one run may take."""
+class Observer(Protocol):
+    """What only the tracer can tell."""
 
-    allowance: float = math.inf  # seconds before loops start to be cut
-    patient: bool = True  # go on for a while where lines have yet to run
-    plan: Mapping[CutKey, Cut] = field(default_factory=dict)  # cuts to make again
-    least_passes: int = 0  # make no new cut before this many
+    def count_updates(self, look_again: bool) -> int: ...
+    def count_evaluations(self) -> int: ...
+    def doubts_after(self, cut: Cut) -> list[Statement]: ...
 
 
 @dataclass(frozen=True)
@@ -49,117 +43,162 @@ class _Progress:
     started: float
     passes: int  # at entry
     updates: int  # at entry
-    planned: Cut | None
+    planned: list[Cut]
     stamp: int  # at entry
+    cuts: int  # at entry
+    coverage: int  # lines and arms that had run, when it last asked
+    news: int = 0  # the last iteration that ran one for the first time
+    landed: int = 0  # the iteration before the last skip
+    last_update: int = 0  # the iteration that made it
+    trains_itself: bool = False  # some pass was in none of the loops inside it
     updates_seen: int | None = None  # at the last iteration's start
     passes_seen: int = 0
     evaluations: int | None = None
     clock: int = field(default_factory=graph.clock)  # at entry
     role: _Role | None = None
+    doubts: tuple[int, bool] = (-1, False)  # whether there were any, at that coverage
 
 
 class Shortener:
-    """Cuts a training loop only just after an update, where the program's state is consistent."""
+    """Stops a training loop only just after an update, where the program's state is consistent."""
 
-    def __init__(
-        self,
-        trace: Trace,
-        pace: Pace,
-        count_updates: Callable[[bool], int],
-        count_evaluations: Callable[[], int],
-    ) -> None:
+    def __init__(self, trace: Trace, pace: Pace, timeline: Timeline, observer: Observer) -> None:
+        self.itinerary = Itinerary(trace.program, timeline.counts)
+        self.libraries = LibraryLoops(trace, pace, timeline)
         self._trace = trace
         self._pace = pace
-        self._count_updates = count_updates  # takes whether to look at the leaves again first
-        self._count_evaluations = count_evaluations
-        self._deadline = self._last_deadline = self._hard_deadline = math.inf
-        self._anchor: tuple[object, int] | None = None
-        self._anchored = (0, 0)  # passes and updates when the anchor last moved
-        self._late_since: int | None = None
-        self._first_stamp: int | None = None  # of the top-level statement's first pass
+        self._timeline = timeline
+        self._observer = observer
+        self._now: Callable[[], float] = pace.clock
+        self._deadlines = Deadlines(pace)
         self._passes_before_run = 0
 
-    def begin_run(self, timeline: Timeline) -> None:
-        now = perf_counter()
-        timeline.deadline = self._deadline = now + self._pace.allowance
-        self._last_deadline = now + self._pace.allowance * _PATIENCE
-        self._hard_deadline = now + self._pace.allowance * _PATIENCE * 1.5
+    def begin_run(self) -> None:
+        self._deadlines = Deadlines(self._pace)
+        self._timeline.deadline, self._timeline.time = self._deadlines.cutting, self._now
         self._passes_before_run = len(self._trace.passes)
-
-    def begin_statement(self) -> None:
-        self._anchor = self._late_since = self._first_stamp = None
+        self.libraries.begin_run()
 
     @property
     def is_late(self) -> bool:
-        return perf_counter() > self._deadline and len(self._trace.passes) >= self._pace.least_passes
+        return self._now() > self._deadlines.cutting and len(self._trace.passes) >= self._pace.least_passes
 
-    def may_continue(self, loop: Loop, timeline: Timeline) -> bool:
+    def before_pass(self, statement: Statement, in_step: bool) -> None:
+        """Raises a Stop if many updates went by with no loop of the user's to cut."""
+        late = self._deadlines if self.is_late else None
+        self.libraries.before_pass(statement, self._observer.count_updates(False), late, in_step)
+        if self._timeline.loops and (progress := self._timeline.loops[-1].progress):
+            progress.trains_itself = True
+
+    def may_continue(self, loop: Loop) -> bool:
         progress: _Progress | None = loop.progress
+        if loop.is_drawn:
+            self.libraries.note_iteration()
         if progress is None:
-            planned = self._pace.plan.get(self._key(loop)) if self._pace.plan else None
-            loop.progress = _Progress(
-                perf_counter(), len(self._trace.passes), self._count_updates(False), planned, timeline.stamp
-            )
+            self._enter(loop)
             return True
-        if progress.planned and loop.iterations >= progress.planned.iterations:
-            return self._cut(loop, progress.planned.updates, timeline)
+        if progress.coverage != (coverage := self._timeline.coverage):
+            progress.coverage, progress.news = coverage, loop.iterations
+        if progress.planned and loop.iterations >= progress.planned[0].iterations:
+            cut = progress.planned.pop(0)
+            return self._skip(loop, cut.skipped, cut.updates) if cut.skipped else self._cut(loop, cut.updates)
+        if loop.skipped and loop.position >= (extent(loop) or math.inf):
+            return self._cut(loop, self._updates_in(progress))
         if not self.is_late:
             return True
         if len(self._trace.passes) == progress.passes:
-            return self._may_go_untrained(loop, progress, timeline)
-        return self._may_train(loop, progress, timeline)
-
-    def may_draw(self, loop: Loop, timeline: Timeline) -> bool:
-        """For a comprehension, or a generator's loop, whose last item ran a backward pass."""
-        self._anchored = len(self._trace.passes), self._count_updates(False)  # it is within reach
-        return self.may_continue(loop, timeline)
+            return self._may_go_untrained(loop, progress)
+        return self._may_train(loop, progress)
 
     def free_run(self, loop: Loop) -> float:
         """How many iterations it may make unasked, while there is time."""
-        planned: Cut | None = loop.progress.planned
-        return planned.iterations if planned else math.inf
+        if loop.skipped or (loop.iterations < _WATCHED_ITERATIONS and loop.entry <= WATCHED_ENTRIES):
+            return 0
+        planned: list[Cut] = loop.progress.planned
+        return planned[0].iterations if planned else math.inf
 
-    def _may_train(self, loop: Loop, progress: _Progress, timeline: Timeline) -> bool:
-        passes, updates = len(self._trace.passes), self._count_updates(True)
-        just_updated = progress.updates_seen is not None and updates > progress.updates_seen
+    def _enter(self, loop: Loop) -> None:
+        timeline = self._timeline
+        planned = list(self._pace.plan.get(self._key(loop), ())) if self._pace.plan else []
+        passes, updates = len(self._trace.passes), self._observer.count_updates(False)
+        loop.progress = _Progress(
+            self._now(), passes, updates, planned, timeline.stamp, len(self._trace.cuts), timeline.coverage
+        )
+        loop.progress.trains_itself = loop.is_drawn
+        if timeline.loops[:1] == [loop]:
+            timeline.counts.owed.clear()
+
+    def _updates_in(self, progress: _Progress) -> int | None:
+        has_trained = len(self._trace.passes) > progress.passes
+        return self._observer.count_updates(False) - progress.updates if has_trained else None
+
+    def _may_train(self, loop: Loop, progress: _Progress) -> bool:
+        passes, updates = len(self._trace.passes), self._observer.count_updates(True)
+        just_updated = updates > (
+            progress.updates if progress.updates_seen is None else progress.updates_seen
+        )
+        just_updated &= progress.updates_seen is not None or loop.iterations == 1
         just_ran_backward = passes > progress.passes_seen
         progress.updates_seen, progress.passes_seen = updates, passes
-        made = updates - progress.updates
-        if loop.iterations < LEAST_ITERATIONS:
+        progress.last_update = loop.iterations if just_updated else progress.last_update
+        if not self._has_settled(loop, progress):
             return True
-        if perf_counter() > self._last_deadline:
-            # An update may be many passes away: accumulation, warm-up, a scaler's skipped steps.
-            out_of_time = perf_counter() > self._hard_deadline
-            enough = (just_updated and made >= LEAST_UPDATES) or (out_of_time and just_ran_backward)
-            return not enough or self._cut(loop, made, timeline)
-        if not just_updated or made < LEAST_UPDATES:
-            return True
-        if self._pace.patient and self._awaits_a_line(loop, timeline):
-            return True
-        return self._cut(loop, made, timeline)
+        made, now = updates - progress.updates, self._now()
+        is_first = loop.entry in (1, -1) and self._trace.runs == 1
+        is_ready = just_updated and made >= (LEAST_UPDATES if is_first else LEAST_UPDATES - 1)
+        awaits_update = loop.iterations > progress.last_update + 1
+        if (skip := self._next_skip(loop, progress, awaits_update)) is not None:
+            return self._skip(loop, skip, made)
+        if is_ready:
+            is_patient = self._pace.patient and now < self._deadlines.awaited_line
+            return (is_patient and self._has_doubts(loop, progress)) or self._cut(loop, made)
+        # An update may be many passes away: accumulation, warm-up, a scaler's skipped steps.
+        is_over = now > self._deadlines.awaited_update and (
+            (just_ran_backward and not just_updated) or self._is_endless(loop, progress, now)
+        )
+        return not is_over or (just_updated and made < LEAST_UPDATES) or self._cut(loop, made)
 
-    def _awaits_a_line(self, loop: Loop, timeline: Timeline) -> bool:
-        return any(matters(inner) and inner.serial not in timeline.executed for inner in loop.statement.inner)
+    def _has_settled(self, loop: Loop, progress: _Progress) -> bool:
+        """What a line makes when it first runs is at fault once two later passes have used it."""
+        after = 2 if progress.trains_itself else 1
+        least = max(progress.news + after, progress.landed + (2 if progress.landed else 0))
+        is_cheap = self._now() < self._deadlines.spare_iterations
+        return loop.iterations >= max(least, _AMPLE_ITERATIONS if is_cheap else 0)
 
-    def _may_go_untrained(self, loop: Loop, progress: _Progress, timeline: Timeline) -> bool:
+    def _may_go_untrained(self, loop: Loop, progress: _Progress) -> bool:
         """With no backward pass in it so far, cut only a slow loop that warms up or evaluates."""
-        now = perf_counter()
-        if now - progress.started <= self._pace.allowance / _PATIENCE or is_in_forward(loop.statement):
+        now = self._now()
+        is_short = now - progress.started <= self._pace.allowance / 4 or loop.iterations < _AMPLE_ITERATIONS
+        if is_short or loop_roles.is_in_forward(loop.statement):
             return True
-        role = progress.role = progress.role or self._role(loop, progress, timeline)
+        role = progress.role = progress.role or self._role(loop, progress)
         if role.warms_up:
-            is_over = now > self._hard_deadline
+            if (
+                self._has_settled(loop, progress)
+                and (skip := self._next_skip(loop, progress, False)) is not None
+            ):
+                return self._skip(loop, skip, None)
+            is_over = now > self._deadlines.awaited_update
         else:
-            before, progress.evaluations = progress.evaluations, self._count_evaluations()
+            before, progress.evaluations = progress.evaluations, self._observer.count_evaluations()
             calls_model = before is not None and progress.evaluations > before
             has_trained = len(self._trace.passes) > self._passes_before_run
-            is_over = (calls_model and has_trained) or (
-                not role.builds and (calls_model or not torch.is_grad_enabled())
+            is_over = (
+                (calls_model and has_trained)
+                or (not role.builds and (calls_model or not torch.is_grad_enabled()))
+                or self._is_endless(loop, progress, now)
             )
-        return not is_over or loop.iterations < LEAST_ITERATIONS or self._cut(loop, None, timeline)
+        return not is_over or self._cut(loop, None)
 
-    def _role(self, loop: Loop, progress: _Progress, timeline: Timeline) -> _Role:
-        statement, program = loop.statement, self._trace.program
+    def _is_endless(self, loop: Loop, progress: _Progress, now: float) -> bool:
+        """Has it had the time of a loop that is needed whole, with no end in sight?"""
+        spent, limit = now - progress.started, self._deadlines.limit
+        if spent <= limit:
+            return False
+        return spent / loop.iterations * (extent(loop) or math.inf) > limit * _WHOLE_IF_WITHIN
+
+    def _role(self, loop: Loop, progress: _Progress) -> _Role:
+        statement, program, timeline = loop.statement, self._trace.program, self._timeline
         is_part_of_pass = graph.inside_backward() or any(
             call.function and call.function.name == "forward" for call in timeline.now().calls
         )
@@ -169,59 +208,48 @@ class Shortener:
             or loop_roles.builds(statement, program, makes_graphs=graph.clock() > progress.clock),
         )
 
+    def _has_doubts(self, loop: Loop, progress: _Progress) -> bool:
+        if progress.doubts[0] != progress.coverage:
+            progress.doubts = progress.coverage, bool(self._observer.doubts_after(self._record(loop, None)))
+        return progress.doubts[1]
+
+    def _next_skip(self, loop: Loop, progress: _Progress, awaits_update: bool) -> int | None:
+        if loop.is_drawn or not self._pace.skips:
+            return None
+        need = Need(self._has_doubts(loop, progress), awaits_update)
+        return self.itinerary.next_skip(loop, need, self._counters(loop, loop))
+
+    def _counters(self, loop: Loop, unreset_in: Loop) -> list[Statement]:
+        functions = self._timeline.entered_since(unreset_in.progress.stamp) if loop.samples else ()
+        lines = (line for part in (unreset_in.statement, *functions) for line in part.inner)
+        return self.itinerary.counters(loop, lines)
+
+    def _skip(self, loop: Loop, iterations: int, updates: int | None) -> bool:
+        if iterations:
+            passed = self.itinerary.advance(loop, self._counters(loop, loop), iterations)
+            self._trace.cuts.append(replace(self._record(loop, updates), skipped=iterations, passed=passed))
+            loop.shift = iterators.shift_of(loop.iterator)
+            loop.skipped += iterations
+            loop.progress.landed = loop.iterations
+        return True
+
+    def _cut(self, loop: Loop, updates: int | None) -> bool:
+        cut, outermost = self._record(loop, updates), next(iter(self._timeline.loops), loop)
+        inner_cuts = self._trace.cuts[loop.progress.cuts :]
+        self.itinerary.leave(loop, is_whole_inside=all(other.key == cut.key for other in inner_cuts))
+        # A count that runs on through the epochs has to reach its marks in the epochs where it would.
+        counters = self.itinerary.awaited(self._counters(loop, outermost)) if outermost is not loop else ()
+        if counters and cut.length:
+            cut = replace(cut, passed=self.itinerary.advance(loop, counters, cut.length - loop.position))
+        self._trace.cuts.append(cut)
+        return False
+
+    def _record(self, loop: Loop, updates: int | None) -> Cut:
+        end = loop.length or extent(loop)
+        length = int(end) if end and end < math.inf else None
+        functions = self._timeline.entered_since(loop.progress.stamp)
+        passes = len(self._trace.passes)
+        return Cut(self._key(loop), loop.statement, loop.iterations, length, updates, passes, functions)
+
     def _key(self, loop: Loop) -> CutKey:
         return self._trace.runs, loop.statement.id, loop.entry
-
-    def _cut(self, loop: Loop, updates: int | None, timeline: Timeline) -> bool:
-        passes, functions = len(self._trace.passes), timeline.entered_since(loop.progress.stamp)
-        self._trace.cuts.append(
-            Cut(self._key(loop), loop.statement, loop.iterations, loop.length, updates, passes, functions)
-        )
-        return False
-
-    def before_pass(self, statement: Statement, timeline: Timeline) -> None:
-        """Raises StopStatement if many updates went by with no loop of the user's to cut."""
-        passes = len(self._trace.passes)
-        self._first_stamp = self._first_stamp or timeline.stamp + 1
-        anchor = (timeline.loops[0], timeline.loops[0].iterations) if timeline.loops else (statement, 0)
-        if anchor != self._anchor:
-            self._anchor, self._anchored = anchor, (passes, self._count_updates(False))
-        key = (self._trace.runs, statement.id, 0)
-        planned = self._pace.plan.get(key) if self._pace.plan else None
-        in_run = passes - self._passes_before_run
-        if not (planned and in_run >= planned.iterations):
-            if not self.is_late:
-                return
-            updates = self._count_updates(False)
-            self._late_since = updates if self._late_since is None else self._late_since
-            overdue = perf_counter() > self._last_deadline and passes - self._anchored[0] >= LEAST_ITERATIONS
-            unreachable = not timeline.loops and (updates - self._anchored[1] >= LEAST_UPDATES or overdue)
-            endless = (
-                updates - self._late_since >= _MOST_LATE_UPDATES and perf_counter() > self._last_deadline
-            )
-            if not unreachable and not endless:
-                return
-        made = self._count_updates(False) - (0 if timeline.loops else self._anchored[1])
-        functions = timeline.entered_since(self._first_stamp)
-        self._trace.cuts.append(Cut(key, statement, in_run, None, made, passes, functions))
-        self._trace.abandoned.append(timeline.now().calls)
-        raise StopStatement
-
-
-def is_in_forward(statement: Statement) -> bool:
-    return statement.function is not None and statement.function.name in ("forward", "__call__")
-
-
-def matters(statement: Statement) -> bool:
-    """Could running this statement change a verdict? Printing and leaving a loop cannot."""
-    if not is_probed(statement) or statement.name or isinstance(statement.node, _CONTROL):
-        return False
-    if any(
-        isinstance(outer.node, ast.Try) and statement.node not in outer.node.body
-        for outer in statement.enclosing
-    ):
-        return False
-    return not (statement.value and syntax.called_name(statement.value) == "print")
-
-
-_CONTROL = (ast.Break, ast.Continue, ast.Pass, ast.Raise, ast.Assert, ast.Global, ast.Nonlocal)

@@ -9,7 +9,6 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sized
-from dataclasses import dataclass
 from threading import get_ident
 from time import perf_counter
 from types import FrameType, GeneratorType
@@ -20,48 +19,26 @@ from autograd_magic.program.source import Source, Statement
 from autograd_magic.program.syntax import ArmKey
 from autograd_magic.torch_api.graph import clock
 from autograd_magic.torch_api.numbering import advance_clock
+from autograd_magic.trace.counts import Counts
+from autograd_magic.trace.loop import Link, Loop, StopCall
 from autograd_magic.trace.records import Moment, Turn
 from autograd_magic.trace.shared_clock import SharedClock
 
-_WATCHED_ENTRIES = 16  # of any loop, in each run
+WATCHED_ENTRIES = 16  # of any loop, in each run
 
 # Magics whose effects the sandbox can undo.
 _HARMLESS_MAGICS = frozenset({"time", "prun", "run", "env", "set_env", "pwd", "cd"})
-
-# Probes run for every statement, so they build bare linked tuples; `Timeline.moment` reads them.
-# (statement's serial, context), where a context is None, a caller's link or (loop, iteration, link).
-Link = tuple[Any, ...]
-
-
-class Stop(BaseException):
-    """Ends some of the user's code, and is not for its `except` to catch."""
-
-
-@dataclass(eq=False, slots=True)
-class Loop:
-    """One execution of a loop."""
-
-    statement: Statement
-    entry: int  # counts down from -1 for the drawn ones, which may share a statement with a `for`
-    link: Link
-    iterations: int = 0  # started so far
-    length: int | None = None
-    iterator: Iterator[Any] | None = None
-    ask_from: float = 0  # before the deadline, iterations up to this many need no permission
-    progress: Any = None  # for whoever decides how long it runs
-
-    @property
-    def is_drawn(self) -> bool:
-        """Is it a comprehension or a generator's loop? Those can be cut, but are no part of a moment."""
-        return self.entry < 0
 
 
 class Timeline:
     """Follows the thread that made it, until it is closed. Elsewhere the probes do nothing."""
 
+    stop_call = StopCall
+
     def __init__(self, may_continue: Callable[[Loop], bool], allow_shell: bool) -> None:
         self.run = 0
         self.deadline = math.inf
+        self.time: Callable[[], float] = perf_counter
         self.statements: dict[int, Statement] = {}
         self.executed: set[int] = set()
         self.stamp = 0  # moves on at each loop and each pass
@@ -70,6 +47,8 @@ class Timeline:
         self.on_caught: Callable[[Statement, BaseException], None] | None = None
         self.skipped: list[Statement] = []
         self.loops: list[Loop] = []
+        self.counts = Counts(self.statements, self.loops)
+        self.operand, self.increment = self.counts.operand, self.counts.increment
         self.link: Link = (None, None)
         self.started = self._noted = clock()
         self.clock = clock  # autograd's own, which is quickest, until another thread joins in
@@ -114,13 +93,18 @@ class Timeline:
         self._run_starts.append(self.clock())
 
     def close(self) -> None:
-        self._thread = self.on_caught = None
+        self._thread = self.counts.thread = self.on_caught = None
         self._raised = None, self.link
         self._may_continue = lambda loop: True
 
     @property
     def on_thread(self) -> bool:
         return get_ident() == self._thread
+
+    @property
+    def coverage(self) -> int:
+        """Grows whenever a line, or an arm of an expression, runs for the first time."""
+        return len(self.executed) + len(self.taken)
 
     def at(self, serial: int) -> None:
         self.executed.add(serial)
@@ -183,7 +167,7 @@ class Timeline:
         loop = self.loops[-1]
         if type(iterable) in (range, list, tuple) and isinstance(iterable, Sized):
             loop.length = len(iterable)
-        if loop.entry > _WATCHED_ENTRIES and loop.length == self._plain_lengths.get(loop.statement, -1):
+        if loop.entry > WATCHED_ENTRIES and loop.length == self._plain_lengths.get(loop.statement, -1):
             self._context = (loop, 1, loop.link)
             return iterable
         loop.iterator = iter(iterable)
@@ -194,7 +178,7 @@ class Timeline:
         passes = self._passes
         if self._advance(loop):
             for item in iterator:
-                yield item
+                yield loop.shift(item, loop.skipped) if loop.shift else item
                 del item  # its lifetime is the loop variable's to decide
                 if not self._advance(loop):
                     self._plain_lengths[loop.statement] = -1
@@ -207,7 +191,7 @@ class Timeline:
     def _advance(self, loop: Loop) -> bool:
         """Runs for every iteration of every loop, so it asks only when the answer may be no."""
         done = loop.iterations
-        is_open = done >= loop.ask_from or perf_counter() > self.deadline
+        is_open = done >= loop.ask_from or self.time() > self.deadline
         if is_open and done != loop.length and not self._may_continue(loop):
             return False
         now = self.clock()

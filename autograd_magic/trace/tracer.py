@@ -30,11 +30,14 @@ from autograd_magic.trace.following import FollowingTimeline
 from autograd_magic.trace.functions import ProbedProgram
 from autograd_magic.trace.guide import Stage
 from autograd_magic.trace.leaves import Leaves
+from autograd_magic.trace.loop import Loop, Stop, StopStatement
+from autograd_magic.trace.loop_roles import is_in_forward
+from autograd_magic.trace.pace import Pace
 from autograd_magic.trace.readings import Readings
-from autograd_magic.trace.records import Failure, Scan, Trace, Update, ViewFault, Write
+from autograd_magic.trace.records import Cut, Failure, Scan, Trace, Update, ViewFault, Write
 from autograd_magic.trace.scanner import Scanner
-from autograd_magic.trace.shortening import Pace, Shortener, StopStatement, is_in_forward
-from autograd_magic.trace.timeline import Loop, Stop, Timeline
+from autograd_magic.trace.shortening import Shortener
+from autograd_magic.trace.timeline import Timeline
 from autograd_magic.trace.writes import WriteLog
 
 _DETAILED_UPDATES = 64
@@ -84,7 +87,7 @@ class Tracer:
         self._watch = BackwardWatch(
             trace, timeline, leaves, focus, self._scan_at_pass, self._writes, self._readings
         )
-        self._shortener = Shortener(trace, pace, self._count_updates, self._count_evaluations)
+        self._shortener = Shortener(trace, pace, timeline, self)
         self._hooks = contextlib.ExitStack()
         self._statement: Statement | None = None
         self._stepping = 0
@@ -144,8 +147,8 @@ class Tracer:
     def _install_hooks(self) -> None:
         self._hooks.enter_context(graph.intercept_engine(self._on_backward))
         self._hooks.enter_context(optimizers.register_optimizer_step_pre_hook(self._before_step))
+        self._hooks.enter_context(optimizers.register_optimizer_step_post_hook(self._after_step))
         if self._writes:
-            self._hooks.enter_context(optimizers.register_optimizer_step_post_hook(self._after_step))
             self._hooks.enter_context(graph.WriteObserver(self._writes.note))
 
     def _run_once(self) -> bool:
@@ -153,12 +156,13 @@ class Tracer:
         codes = self._probed.code(cell)
         trace.runs += 1
         self._timeline.begin_run()
-        self._shortener.begin_run(self._timeline)
+        self._shortener.begin_run()
         with captured_output() as output:
             try:
                 top_level = (statement for statement in cell.statements if statement.parent is None)
                 for self._statement, code in zip(top_level, codes, strict=True):
-                    self._shortener.begin_statement()
+                    self._shortener.libraries.begin_statement()
+                    self._stepping = 0  # a step that was broken off never ends
                     self._execute(code)
             except (Exception, SystemExit) as error:
                 if not ends_script(error, cell):
@@ -232,7 +236,7 @@ class Tracer:
         trace.executed = {timeline.statements[serial] for serial in list(timeline.executed)}
         trace.entered = {timeline.statements[serial] for serial in list(timeline.entered)}
         trace.entered |= {statement.function for statement in trace.executed if statement.function}
-        trace.taken = timeline.taken
+        trace.taken, trace.settled = timeline.taken, self._shortener.itinerary.settled
 
     def _finished(self) -> Trace:
         trace, timeline = self.trace, self._timeline
@@ -267,8 +271,9 @@ class Tracer:
     def _on_backward(self, call: EngineCall) -> Any:
         if os.getpid() != self._process:  # a DataLoader's worker
             return call.run(call.retain_graph)
-        if self._timeline.on_thread and self._statement:
-            self._shortener.before_pass(self._statement, self._timeline)
+        if self._timeline.threads.follows_caller and self._statement:
+            self._shortener.before_pass(self._statement, in_step=self._stepping > 0)
+        if self._timeline.on_thread:
             self._timeline.note_pass()
         return self._watch.run_pass(call, observe=self._shortener.is_late)
 
@@ -290,12 +295,12 @@ class Tracer:
     def _after_step(self, *_: Any) -> None:
         self._stepping -= 1
 
-    def _count_updates(self, look_again: bool) -> int:
+    def count_updates(self, look_again: bool) -> int:
         if look_again:
             self._watch.look_for_update()
         return self._watch.updates
 
-    def _count_evaluations(self) -> int:
+    def count_evaluations(self) -> int:
         """Calls of modules that are not training. The hook slows every module, so it waits until asked."""
 
         def count(module: torch.nn.Module, _: Any) -> None:
@@ -308,13 +313,15 @@ class Tracer:
             self._hooks.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(count))
         return self._evaluations
 
+    def doubts_after(self, cut: Cut) -> list[Statement]:
+        self._note_what_ran()
+        return unrun.doubtful(self.trace, [cut])
+
     def _may_continue(self, loop: Loop) -> bool:
-        if loop.is_drawn:
-            return self._shortener.may_draw(loop, self._timeline)
         is_scanned = loop.entry == 1 and self.trace.runs == 1
         if is_scanned and loop.iterations <= _SCANNED_ITERATIONS:
             self._scan_if_only_forward(loop)
-        may_continue = self._shortener.may_continue(loop, self._timeline)
+        may_continue = self._shortener.may_continue(loop)
         loop.ask_from = (
             0 if is_scanned and loop.iterations < _SCANNED_ITERATIONS else self._shortener.free_run(loop)
         )

@@ -22,9 +22,9 @@ def unreached(trace: Trace, cuts: Sequence[Cut] | None = None) -> list[Statement
     return _Search(trace, cuts).lines
 
 
-def doubtful(trace: Trace) -> list[Statement]:
+def doubtful(trace: Trace, cuts: Sequence[Cut] | None = None) -> list[Statement]:
     """Those of them that may touch a graph, and the lines with such a part that never ran."""
-    search, inert = _Search(trace, None), Inert(trace.program)
+    search, inert = _Search(trace, cuts), Inert(trace.program)
     found = {line for line in search.lines if not inert.statement(line)}
     found |= {line for line, arm in search.arms if not inert.value(arm, line)}
     return sorted(found, key=lambda line: line.serial)
@@ -64,7 +64,8 @@ class _Search:
         repeated = dict.fromkeys(part for cut in cuts for part in (cut.statement, *cut.functions))
         left = dict.fromkeys(line for calls in trace.abandoned for line in calls)
         live = [line for part in repeated for line in (part, *part.inner)]
-        self._settings = Settings(trace.program, [*live, *self._called_by(self._not_run(live))], trace.taken)
+        repeating = [*live, *self._called_by(self._not_run(live))]
+        self._settings = Settings(trace.program, repeating, trace.taken, trace.settled)
         for part in repeated:
             self._visit([part] if not part.is_function else _children(part, blocks_of(part.node)[0]))
         for line in left:

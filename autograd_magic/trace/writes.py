@@ -12,8 +12,9 @@ import torch
 
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
+from autograd_magic.trace.loop import Link
 from autograd_magic.trace.records import Layer, Write
-from autograd_magic.trace.timeline import Link, Timeline
+from autograd_magic.trace.timeline import Timeline
 
 _MOST_WRITES_PER_STORAGE = 256
 

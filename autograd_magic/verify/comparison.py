@@ -36,7 +36,7 @@ def differences(
     shared_cuts = sum(
         1
         for _ in itertools.takewhile(
-            lambda pair: len({(cut.key, cut.iterations) for cut in pair}) == 1,
+            lambda pair: len({cut.mark for cut in pair}) == 1,
             zip(reference.cuts, other.cuts, strict=False),
         )
     )

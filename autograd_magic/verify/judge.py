@@ -150,6 +150,8 @@ class Judge:
     def _judged(self, attempt: Attempt) -> Attempt | Failed:
         trace, causes = attempt.trace, [step.cause for step in attempt.steps]
         objection = _does_not_run(trace, {held.keys[-1] for cause in causes for held in cause.held})
+        if objection and self._references.fails_by_skipping(trace, attempt.meanings, attempt.preparations):
+            objection = None
         if objection := objection or routes.starved(causes, self._original, trace, self.trained):
             return objection
         if trace.fault and not attempt.outcome.causes:

@@ -46,12 +46,19 @@ class References:
             return agreed
         return Unknown("two runs of the original do not agree with each other", is_final=not matched)
 
+    def fails_by_skipping(self, edited: Trace, chain: Sequence[Meaning], preparations: Sequence[str]) -> bool:
+        """Does the unedited program, skipping ahead in the same way, end with the same error?"""
+        if not edited.failure or not any(cut.skipped for cut in edited.cuts):
+            return False
+        failures = edited.failure, self._run(edited, chain, preparations, 0.0).failure
+        return len({f and (repr(f.error), f.statement and f.statement.place) for f in failures}) == 1
+
     def _run(
         self, edited: Trace, chain: Sequence[Meaning], preparations: Sequence[str], rounding: float
     ) -> Trace:
         """It makes the edited run's cuts, and goes no further than that got."""
         last = edited.fault.at.index + 1 if isinstance(edited.fault, BackwardFault) else None
-        cuts = tuple((cut.key, cut.iterations) for cut in edited.cuts)
+        cuts = tuple(cut.mark for cut in edited.cuts)
         key = tuple(chain), tuple(preparations), rounding, cuts, last
         if key not in self._made:
             focus = Focus(

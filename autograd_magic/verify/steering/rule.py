@@ -14,8 +14,8 @@ from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
 from autograd_magic.torch_api.steering import Call
 from autograd_magic.trace.guide import Stage
+from autograd_magic.trace.loop import Link
 from autograd_magic.trace.records import Moment, Pass
-from autograd_magic.trace.timeline import Link
 
 Proceed = Callable[[Call], Any]
 

@@ -1,0 +1,177 @@
+"""Choose the iterations that a shortened loop has yet to visit: those at which its conditions change."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from autograd_magic.program.inert import Inert
+from autograd_magic.program.program import Program
+from autograd_magic.program.source import Statement
+from autograd_magic.trace import iterators, loop_roles
+from autograd_magic.trace.counts import Condition, Counts
+from autograd_magic.trace.loop import Loop
+from autograd_magic.trace.trends import Trend, slope, stands_still, trends_in
+
+_SIGHTINGS = 3  # of each outcome: two show a carried graph, and three a growing one
+_MOST_TRIES = 12  # for one condition, which may turn out not to follow the loop
+_LEAST_SKIP = 3
+_MOST_LEAD = 64  # iterations before the target at which a skip may land
+_MOST_ROUNDS = 50
+_EXITS = (ast.Break, ast.Return, ast.Raise)
+
+
+class Need(NamedTuple):
+    """What the loop lacks, beyond the outcomes that matter in themselves."""
+
+    has_doubts: bool  # so any condition may be the one that leads to the missing lines
+    awaits_update: bool
+
+
+class Itinerary:
+    def __init__(self, program: Program, counts: Counts) -> None:
+        self._program = program
+        self._counts = counts
+        self._inert = Inert(program)
+        self._matters: dict[Condition, bool] = {}
+        self._tries: Counter[Condition | Statement] = Counter()
+        self._fixed: set[Condition] = set()
+        self._judged: set[tuple[Condition, Statement]] = set()
+        self._open: set[Condition] = set()
+
+    @property
+    def settled(self) -> set[ast.expr]:
+        """The conditions that would have come out the same in every iteration that was left out."""
+        return {condition.gate.node for condition in self._fixed - self._open}
+
+    def next_skip(self, loop: Loop, need: Need, counters: Sequence[Statement]) -> int | None:
+        """How many iterations to pass over: 0 to go on as it is, None if nothing is left to see."""
+        end = extent(loop)
+        has_counter = bool(counters or iterators.shift_of(loop.iterator))
+        if end is None:
+            return None
+        trends, here = trends_in(loop), loop.position
+        targets: list[tuple[float, Condition | Statement]] = [
+            (self._arrival(trend, outcome, trends, loop), trend.condition)
+            for trend in trends
+            for outcome in self._wanted(trend, need, here)
+        ]
+        if need.has_doubts and has_counter and not self._tries[loop.statement]:
+            targets.append((end, loop.statement))
+        target, reason = min(targets, key=lambda pair: pair[0], default=(math.inf, loop.statement))
+        barriers = [(trend.next_change(here), trend) for trend in trends if _is_barrier(trend)]
+        ends = (at for at, trend in barriers if trend.condition.statement is loop.statement)
+        if target == math.inf or target > end or target >= min(ends, default=math.inf):
+            return None
+        stop = int(min([target, *(at for at, _ in barriers)]))
+        # What changes for good is met with the iteration before it. A counter is late by one.
+        is_direct = not counters and isinstance(reason, Condition) and reason.gate.period and stop == target
+        landing = _seamless(stop if is_direct else stop - 1, here, trends)
+        skip = landing - here - 1
+        if skip >= _LEAST_SKIP and not has_counter:
+            return None
+        self._tries[reason] += skip >= _LEAST_SKIP or stop == here + 1
+        return skip if skip >= _LEAST_SKIP else 0
+
+    def counters(self, loop: Loop, lines: Iterable[Statement]) -> list[Statement]:
+        """Those that a condition reads, that move steadily, and that none of these lines resets."""
+        steady = [key for key, own in loop.samples.items() if isinstance(key, Statement) and slope(own)]
+        read = {key for condition in self._counts.conditions.values() for key in condition.keys}
+        stores = Counter(key for line in set(lines) for key in line.stored_keys) if steady else {}
+        return [line for line in steady if any(stores.get(key) == 1 for key in line.stored_keys & read)]
+
+    def awaited(self, counters: Sequence[Statement]) -> list[Statement]:
+        """The counters that a condition is still waiting on."""
+        conditions = self._counts.conditions.values()
+        keys = {key for c in conditions if self._unseen(c) and self._does_matter(c) for key in c.keys}
+        return [line for line in counters if line.stored_keys & keys]
+
+    def advance(self, loop: Loop, counters: Sequence[Statement], iterations: int) -> tuple[Statement, ...]:
+        """Count these iterations as done. Gives the lines that would have come and gone in them."""
+        for line in counters:
+            self._counts.owed[line] += (slope(loop.samples[line]) or 0) * iterations
+        here = loop.position
+        changing = (trend for trend in trends_in(loop) if trend.next_change(here) <= here + iterations)
+        statements = [trend.condition.statement for trend in changing]
+        return tuple(line for own in statements for line in (own, *loop_roles.lines_of(own, self._program)))
+
+    def leave(self, loop: Loop, *, is_whole_inside: bool) -> None:
+        """Note which conditions the rest of this loop could have changed."""
+        end, trends = extent(loop), {trend.condition: trend for trend in trends_in(loop)}
+        for condition, samples in loop.samples.items():
+            if not isinstance(condition, Condition) or (
+                len(samples) < 2 and (condition, loop.statement) in self._judged
+            ):
+                continue
+            self._judged.add((condition, loop.statement))
+            if stands_still(samples):
+                continue
+            # A count of inner iterations moves more slowly here than in a whole run.
+            is_true_to_life = is_whole_inside or condition.keys - {None} <= loop.statement.stored_keys
+            trend, unseen = trends.get(condition), [o for o in (True, False) if not condition.outcomes[o]]
+            is_fixed = end and trend and unseen and trend.first(unseen[0], loop.position) > end
+            (self._fixed if is_fixed and is_true_to_life else self._open).add(condition)
+
+    def _wanted(self, trend: Trend, need: Need, here: int) -> list[bool]:
+        condition = trend.condition
+        if self._tries[condition] >= _MOST_TRIES or condition.statement.is_loop:
+            return []
+        matters = self._does_matter(condition)
+        if need.awaits_update and matters and trend.is_periodic:
+            return [not trend.at(here)]
+        return self._unseen(condition) if matters or need.has_doubts else []
+
+    @staticmethod
+    def _unseen(condition: Condition) -> list[bool]:
+        return [outcome for outcome in (True, False) if condition.outcomes[outcome] < _SIGHTINGS]
+
+    @staticmethod
+    def _arrival(trend: Trend, outcome: bool, trends: Sequence[Trend], loop: Loop) -> float:
+        """A condition that is not looked at in every iteration needs the others to be as they were then."""
+        wanted = [(trend, outcome)]
+        if trend.last.position < loop.position:
+            seen = [sample.position for sample in loop.samples[trend.condition]]
+            outcomes = ((other, set(map(other.at, seen))) for other in trends if other is not trend)
+            wanted += [(other, own.pop()) for other, own in outcomes if other.is_periodic and len(own) == 1]
+        position = loop.position + 1
+        for _ in range(_MOST_ROUNDS):
+            latest = max(own.first(value, position) for own, value in wanted)
+            if latest in (position, math.inf):
+                return latest
+            position = int(latest)
+        return math.inf
+
+    def _does_matter(self, condition: Condition) -> bool:
+        """May it decide what becomes of a graph, by the lines that it runs or by those that it leaves out?"""
+        if condition not in self._matters:
+            own = condition.statement
+            lines = list(loop_roles.lines_of(own, self._program))
+            self._matters[condition] = any(isinstance(line.node, ast.Continue) for line in own.inner) or any(
+                not self._inert.statement(line)
+                or not all(self._inert.value(target, line) for target in line.targets)
+                for line in (own, *lines)
+            )
+        return self._matters[condition]
+
+
+def extent(loop: Loop) -> float | None:
+    """Its iterations in a whole run. A `while` has as many as its condition allows."""
+    if isinstance(loop.statement.node, ast.While):
+        return math.inf
+    return None if loop.iterator is None else iterators.extent(loop.iterator, loop.iterations)
+
+
+def _is_barrier(trend: Trend) -> bool:
+    """No skip goes past a change that comes once, or that may end the loop."""
+    inner = trend.condition.statement.inner
+    return not trend.is_periodic or any(isinstance(line.node, _EXITS) for line in inner)
+
+
+def _seamless(latest: int, here: int, trends: Sequence[Trend]) -> int:
+    """A position whose predecessor is like the iteration that just ran, so that windows stay whole."""
+    periodic = [trend for trend in trends if trend.is_periodic and trend.ticks == 1]
+    positions = range(latest, max(here, latest - _MOST_LEAD), -1)
+    return next((p for p in positions if all(t.at(p - 1) == t.at(here) for t in periodic)), here + 1)

@@ -12,7 +12,7 @@ from autograd_magic.kinds import all_causes
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Statement
 from autograd_magic.report import Finding, Status
-from autograd_magic.trace.pace import LEAST_UPDATES, plan_of
+from autograd_magic.trace.pace import LEAST_UPDATES, least_updates, plan_of
 from autograd_magic.trace.records import BackwardFault, Cut, Trace
 
 _MOST_LINES = 5
@@ -85,7 +85,7 @@ def doubts(trace: Trace) -> list[str]:
         )
     starved = {cut.statement for cut in trace.cuts if cut.updates is not None and not cut.skipped}
     # Weights that have converged by the second run change no more.
-    starved -= {cut.statement for cut in trace.cuts if (cut.updates or 0) >= LEAST_UPDATES}
+    starved -= {cut.statement for cut in trace.cuts if (cut.updates or 0) >= least_updates(cut.key)}
     found += [
         f"The loop at {loop.place} made fewer than {LEAST_UPDATES} updates in the time it had."
         for loop in starved

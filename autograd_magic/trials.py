@@ -61,7 +61,7 @@ class Trials:
     def first(self, program: Program, preparations: tuple[str, ...] = ()) -> Outcome:
         """Later traces repeat this one's cuts, and go at least as far as its fault."""
         trace = self._scouted(program, preparations)
-        least = trace.fault.at.index + 3 if isinstance(trace.fault, BackwardFault) else 0
+        least = trace.fault.at.index + 2 if isinstance(trace.fault, BackwardFault) else 0
         self._pace = dataclasses.replace(
             self._pace,
             allowance=self._allowance(_LATER_SHARE),
@@ -103,8 +103,15 @@ class Trials:
         """With `following`, loops are cut where they were in that trace."""
         pace = self._pace
         if following:
-            allowance, plan = self._allowance(_REFERENCE_SHARE), plan_of(following.cuts)
-            pace = Pace(allowance, patient=False, plan=plan, skips=False, clock=pace.clock)
+            pace = Pace(
+                self._allowance(_REFERENCE_SHARE),
+                patient=False,
+                plan=plan_of(following.cuts),
+                is_bound_to_plan=True,
+                least_passes=len(following.passes),
+                skips=False,
+                clock=pace.clock,
+            )
         while True:
             with self._host.silenced(), self._dry_run.trial(), repeatable(self._seed):
                 trace = Tracer(program, self._workspace, pace, focus).run(self._options.runs, preparations)

@@ -44,6 +44,10 @@ class Inert:
             return self.value(line.node.target, line) and self.value(line.node.value, line)
         return self._stores_no_graph(line)
 
+    def replaces_graph(self, line: Statement) -> bool:
+        """As `h = h.detach()` does, which matters where it is left out."""
+        return not all(self.value(target, line) for target in line.targets)
+
     def _goes_back_to_training(self, line: Statement) -> bool:
         """`model.train()` beside a `model.eval()`, unlike `trainer.train()`."""
         trained = {syntax.key_of(syntax.receiver(call) or call) for call in line.calls_to("train")}

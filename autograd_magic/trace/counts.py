@@ -64,7 +64,9 @@ class Counts:
         operands[slot] = value if type(value) is int else _as_numbers(value)
         if is_last and None not in operands:
             try:
-                condition.outcomes[condition.gate.holds(*operands)] += 1
+                condition.outcomes[outcome := condition.gate.holds(*operands)] += 1
+                for loop in self._loops:
+                    loop.outcomes.add((condition, outcome))
                 due = sum(n for line, n in self.owed.items() if line.stored_keys & condition.keys)
                 self._note(condition, operands[0] + due, operands[1], operands[2])
             except TypeError:

@@ -37,7 +37,7 @@ class Itinerary:
         self._counts = counts
         self._inert = Inert(program)
         self._matters: dict[Condition, bool] = {}
-        self._tries: Counter[Condition | Statement] = Counter()
+        self._ends: dict[Statement, bool] = {}  # whether a visit to its last iteration ran anything new
         self._fixed: set[Condition] = set()
         self._judged: set[tuple[Condition, Statement]] = set()
         self._open: set[Condition] = set()
@@ -57,9 +57,9 @@ class Itinerary:
         targets: list[tuple[float, Condition | Statement]] = [
             (self._arrival(trend, outcome, trends, loop), trend.condition)
             for trend in trends
-            for outcome in self._wanted(trend, need, here)
+            for outcome in self._wanted(trend, need, loop)
         ]
-        if need.has_doubts and has_counter and not self._tries[loop.statement]:
+        if has_counter and self._ends.get(loop.statement, need.has_doubts):
             targets.append((end, loop.statement))
         target, reason = min(targets, key=lambda pair: pair[0], default=(math.inf, loop.statement))
         barriers = [(trend.next_change(here), trend) for trend in trends if _is_barrier(trend)]
@@ -73,8 +73,12 @@ class Itinerary:
         skip = landing - here - 1
         if skip >= _LEAST_SKIP and not has_counter:
             return None
-        self._tries[reason] += skip >= _LEAST_SKIP or stop == here + 1
+        loop.tries[reason] += skip >= _LEAST_SKIP or stop == here + 1
         return skip if skip >= _LEAST_SKIP else 0
+
+    def note_end(self, loop: Loop, *, has_news: bool) -> None:
+        """What only the last iteration does, the code after the loop may count on each time."""
+        self._ends[loop.statement] = has_news or self._ends.get(loop.statement, False)
 
     def counters(self, loop: Loop, lines: Iterable[Statement]) -> list[Statement]:
         """Those that a condition reads, that move steadily, and that none of these lines resets."""
@@ -115,14 +119,16 @@ class Itinerary:
             is_fixed = end and trend and unseen and trend.first(unseen[0], loop.position) > end
             (self._fixed if is_fixed and is_true_to_life else self._open).add(condition)
 
-    def _wanted(self, trend: Trend, need: Need, here: int) -> list[bool]:
+    def _wanted(self, trend: Trend, need: Need, loop: Loop) -> list[bool]:
         condition = trend.condition
-        if self._tries[condition] >= _MOST_TRIES or condition.statement.is_loop:
+        if loop.tries[condition] >= _MOST_TRIES or condition.statement.is_loop:
             return []
-        matters = self._does_matter(condition)
-        if need.awaits_update and matters and trend.is_periodic:
-            return [not trend.at(here)]
-        return self._unseen(condition) if matters or need.has_doubts else []
+        if not self._does_matter(condition):
+            return self._unseen(condition) if need.has_doubts else []
+        if need.awaits_update and trend.is_periodic:
+            return [not trend.at(loop.position)]
+        # The code after the loop may count on it, so each execution of the loop has to get there.
+        return [*self._unseen(condition), *(o for o in (True, False) if (condition, o) not in loop.outcomes)]
 
     @staticmethod
     def _unseen(condition: Condition) -> list[bool]:
@@ -150,9 +156,7 @@ class Itinerary:
             own = condition.statement
             lines = list(loop_roles.lines_of(own, self._program))
             self._matters[condition] = any(isinstance(line.node, ast.Continue) for line in own.inner) or any(
-                not self._inert.statement(line)
-                or not all(self._inert.value(target, line) for target in line.targets)
-                for line in (own, *lines)
+                not self._inert.statement(line) or self._inert.replaces_graph(line) for line in (own, *lines)
             )
         return self._matters[condition]
 

@@ -68,13 +68,14 @@ class LibraryLoops:
             return
         functions = timeline.entered_since(stretch.stamp if timeline.on_thread else 0)
         made = updates - (0 if is_endless else stretch.updates)
-        trace.cuts.append(Cut(key, statement, in_run, None, made, len(trace.passes), functions))
+        calls = timeline.now().calls
+        owner = loop.statement if loop and timeline.on_thread and not is_endless else None
+        call = next((line for line in calls if owner in line.ancestors), statement)
+        trace.cuts.append(Cut(key, call, in_run, None, made, len(trace.passes), functions))
+        trace.abandoned.append(calls)
         self._made[key] += 1
-        trace.abandoned.append(timeline.now().calls)
-        if loop and timeline.on_thread and not is_endless:
-            self._late_since = None
-            raise StopCall
-        raise StopStatement
+        self._late_since = None if owner else self._late_since
+        raise StopCall if owner else StopStatement
 
     def _is_endless(self, updates: int, late: Deadlines) -> bool:
         self._late_since = updates if self._late_since is None else self._late_since

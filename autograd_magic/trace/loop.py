@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,6 +41,8 @@ class Loop:
     progress: Any = None  # for whoever decides how long it runs
     samples: dict[Any, deque[Any]] = field(default_factory=dict)  # by condition or counter
     moving: set[Any] = field(default_factory=set)  # those of them that change within an iteration
+    outcomes: set[tuple[Any, bool]] = field(default_factory=set)  # that its conditions have had
+    tries: Counter[Any] = field(default_factory=Counter)  # at reaching each
 
     @property
     def is_drawn(self) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from autograd_magic.program import syntax
+from autograd_magic.program.inert import Inert
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
 
@@ -21,6 +22,18 @@ def awaits_backward(loop: Statement, program: Program, executed: Collection[int]
     return any(s.calls_to("backward", "grad") and s.serial not in executed for s in lines_of(loop, program))
 
 
+def accumulates(line: Statement) -> bool:
+    rebuilds = isinstance(line.node, ast.Assign) and line.stored_keys & line.read_keys
+    return bool(rebuilds or isinstance(line.node, ast.AugAssign) or line.calls_to("append", "extend"))
+
+
+def collects_graphs(loop: Statement, program: Program) -> bool:
+    """May it add a graph to something in each iteration, apart from the loops inside it?"""
+    own = [line for line in loop.inner if next(o for o in line.ancestors if o.is_loop) is loop]
+    inert = Inert(program)
+    return any(accumulates(line) and not inert.statement(line) for line in _with_callees(own, program))
+
+
 def builds(loop: Statement, program: Program, *, makes_graphs: bool) -> bool:
     """Might it be building a model, data or one forward pass, which later lines need whole?"""
     if any(part in key for key in loop.read_keys for part in _PARTS_OF_MODEL):
@@ -32,7 +45,11 @@ def builds(loop: Statement, program: Program, *, makes_graphs: bool) -> bool:
 
 def lines_of(loop: Statement, program: Program) -> Iterator[Statement]:
     """Its own, and those of the functions that it calls by name, at any depth."""
-    pending, tried = list(loop.inner), {None, "__init__"}
+    return _with_callees(loop.inner, program)
+
+
+def _with_callees(lines: Iterable[Statement], program: Program) -> Iterator[Statement]:
+    pending, tried = list(lines), {None, "__init__"}
     while pending:
         yield (line := pending.pop())
         for name in set(map(syntax.called_name, line.calls)) - tried:

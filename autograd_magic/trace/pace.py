@@ -17,6 +17,7 @@ class Pace:
     allowance: float = math.inf  # seconds before loops start to be cut
     patient: bool = True  # go on for a while where lines have yet to run
     plan: Mapping[CutKey, Sequence[Cut]] = field(default_factory=dict)  # cuts to make again
+    is_bound_to_plan: bool = False  # make no other cut in a loop that it names
     least_passes: int = 0  # make no new cut before this many
     limit: float | None = None  # seconds for a loop that others may need whole; else five allowances
     hurried: bool = False  # cut as soon as is allowed, however much time is left
@@ -34,6 +35,12 @@ class Deadlines:
         self.awaited_line = start + pace.allowance * 4
         self.awaited_update = start + pace.allowance * 6
         self.limit = pace.allowance * 5 if pace.limit is None else pace.limit
+
+
+def least_updates(key: CutKey) -> int:
+    """Before a loop is cut. Once it has shown its course, two show what it starts with."""
+    run, _, entry = key
+    return LEAST_UPDATES if run == 1 and abs(entry) <= 1 else LEAST_UPDATES - 1
 
 
 def plan_of(cuts: Iterable[Cut]) -> dict[CutKey, list[Cut]]:

@@ -15,7 +15,7 @@ from autograd_magic.trace import iterators, loop_roles
 from autograd_magic.trace.itinerary import Itinerary, Need, extent
 from autograd_magic.trace.library_loops import LibraryLoops
 from autograd_magic.trace.loop import Loop
-from autograd_magic.trace.pace import LEAST_UPDATES, Deadlines, Pace
+from autograd_magic.trace.pace import Deadlines, Pace, least_updates
 from autograd_magic.trace.records import Cut, CutKey, Trace
 from autograd_magic.trace.timeline import WATCHED_ENTRIES, Timeline
 
@@ -29,12 +29,13 @@ class Observer(Protocol):
 
     def count_updates(self, look_again: bool) -> int: ...
     def count_evaluations(self) -> int: ...
-    def doubts_after(self, cut: Cut) -> list[Statement]: ...
+    def is_premature(self, cut: Cut) -> bool: ...
 
 
 @dataclass(frozen=True)
 class _Role:
-    warms_up: bool
+    may_train: bool
+    warms_up: bool  # and it has never yet
     builds: bool
 
 
@@ -56,6 +57,7 @@ class _Progress:
     evaluations: int | None = None
     clock: int = field(default_factory=graph.clock)  # at entry
     role: _Role | None = None
+    collects: bool | None = None
     doubts: tuple[int, bool] = (-1, False)  # whether there were any, at that coverage
 
 
@@ -86,8 +88,12 @@ class Shortener:
     def before_pass(self, statement: Statement, in_step: bool) -> None:
         """Raises a Stop if many updates went by with no loop of the user's to cut."""
         late = self._deadlines if self.is_late else None
-        self.libraries.before_pass(statement, self._observer.count_updates(False), late, in_step)
-        if self._timeline.loops and (progress := self._timeline.loops[-1].progress):
+        progress = self._timeline.loops[-1].progress if self._timeline.loops else None
+        updates = self._observer.count_updates(late is not None and not graph.inside_backward())
+        if progress:
+            progress.trains_itself = False  # if the call is stopped, it was a loop inside this one
+        self.libraries.before_pass(statement, updates, late, in_step)
+        if progress:
             progress.trains_itself = True
 
     def may_continue(self, loop: Loop) -> bool:
@@ -103,8 +109,9 @@ class Shortener:
             cut = progress.planned.pop(0)
             return self._skip(loop, cut.skipped, cut.updates) if cut.skipped else self._cut(loop, cut.updates)
         if loop.skipped and loop.position >= (extent(loop) or math.inf):
+            self.itinerary.note_end(loop, has_news=progress.news > progress.landed)
             return self._cut(loop, self._updates_in(progress))
-        if not self.is_late:
+        if not self.is_late or (progress.planned and self._pace.is_bound_to_plan):
             return True
         if len(self._trace.passes) == progress.passes:
             return self._may_go_untrained(loop, progress)
@@ -144,8 +151,7 @@ class Shortener:
         if not self._has_settled(loop, progress):
             return True
         made, now = updates - progress.updates, self._now()
-        is_first = loop.entry in (1, -1) and self._trace.runs == 1
-        is_ready = just_updated and made >= (LEAST_UPDATES if is_first else LEAST_UPDATES - 1)
+        is_ready = just_updated and made >= least_updates(self._key(loop))
         awaits_update = loop.iterations > progress.last_update + 1
         if (skip := self._next_skip(loop, progress, awaits_update)) is not None:
             return self._skip(loop, skip, made)
@@ -156,11 +162,13 @@ class Shortener:
         is_over = now > self._deadlines.awaited_update and (
             (just_ran_backward and not just_updated) or self._is_endless(loop, progress, now)
         )
-        return not is_over or (just_updated and made < LEAST_UPDATES) or self._cut(loop, made)
+        return not is_over or just_updated or self._cut(loop, made)
 
     def _has_settled(self, loop: Loop, progress: _Progress) -> bool:
         """What a line makes when it first runs is at fault once two later passes have used it."""
-        after = 2 if progress.trains_itself else 1
+        if progress.collects is None:
+            progress.collects = loop_roles.collects_graphs(loop.statement, self._trace.program)
+        after = 2 if progress.trains_itself or (progress.collects and progress.news) else 1
         least = max(progress.news + after, progress.landed + (2 if progress.landed else 0))
         is_cheap = self._now() < self._deadlines.spare_iterations
         return loop.iterations >= max(least, _AMPLE_ITERATIONS if is_cheap else 0)
@@ -172,12 +180,12 @@ class Shortener:
         if is_short or loop_roles.is_in_forward(loop.statement):
             return True
         role = progress.role = progress.role or self._role(loop, progress)
-        if role.warms_up:
-            if (
-                self._has_settled(loop, progress)
-                and (skip := self._next_skip(loop, progress, False)) is not None
-            ):
+        if role.may_train:
+            if not self._has_settled(loop, progress):
+                return True
+            if (skip := self._next_skip(loop, progress, awaits_update=False)) is not None:
                 return self._skip(loop, skip, None)
+        if role.warms_up:
             is_over = now > self._deadlines.awaited_update
         else:
             before, progress.evaluations = progress.evaluations, self._observer.count_evaluations()
@@ -203,6 +211,7 @@ class Shortener:
             call.function and call.function.name == "forward" for call in timeline.now().calls
         )
         return _Role(
+            loop_roles.awaits_backward(statement, program, ()),
             loop_roles.awaits_backward(statement, program, timeline.executed),
             is_part_of_pass
             or loop_roles.builds(statement, program, makes_graphs=graph.clock() > progress.clock),
@@ -210,7 +219,7 @@ class Shortener:
 
     def _has_doubts(self, loop: Loop, progress: _Progress) -> bool:
         if progress.doubts[0] != progress.coverage:
-            progress.doubts = progress.coverage, bool(self._observer.doubts_after(self._record(loop, None)))
+            progress.doubts = progress.coverage, self._observer.is_premature(self._record(loop, None))
         return progress.doubts[1]
 
     def _next_skip(self, loop: Loop, progress: _Progress, awaits_update: bool) -> int | None:

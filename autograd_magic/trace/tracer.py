@@ -31,7 +31,7 @@ from autograd_magic.trace.functions import ProbedProgram
 from autograd_magic.trace.guide import Stage
 from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.loop import Loop, Stop, StopStatement
-from autograd_magic.trace.loop_roles import is_in_forward
+from autograd_magic.trace.loop_roles import accumulates, is_in_forward
 from autograd_magic.trace.pace import Pace
 from autograd_magic.trace.readings import Readings
 from autograd_magic.trace.records import Cut, Failure, Scan, Trace, Update, ViewFault, Write
@@ -313,9 +313,9 @@ class Tracer:
             self._hooks.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(count))
         return self._evaluations
 
-    def doubts_after(self, cut: Cut) -> list[Statement]:
+    def is_premature(self, cut: Cut) -> bool:
         self._note_what_ran()
-        return unrun.doubtful(self.trace, [cut])
+        return unrun.is_premature(self.trace, cut)
 
     def _may_continue(self, loop: Loop) -> bool:
         is_scanned = loop.entry == 1 and self.trace.runs == 1
@@ -332,7 +332,7 @@ class Tracer:
         passes, clock = self._loop_entries.setdefault(loop.statement, (len(self.trace.passes), graph.clock()))
         builds_graphs = graph.clock() > clock and len(self.trace.passes) == passes
         may_leak = builds_graphs and not is_in_forward(loop.statement) and not graph.inside_transform()
-        if may_leak and any(map(_accumulates, loop.statement.inner)):
+        if may_leak and any(map(accumulates, loop.statement.inner)):
             self._scan("loop")
 
 
@@ -344,13 +344,6 @@ def _old_objects_frozen() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
-
-
-def _accumulates(statement: Statement) -> bool:
-    rebuilds = isinstance(statement.node, ast.Assign) and statement.stored_keys & statement.read_keys
-    return bool(
-        rebuilds or isinstance(statement.node, ast.AugAssign) or statement.calls_to("append", "extend")
-    )
 
 
 def _is_refusal(error: BaseException) -> bool:

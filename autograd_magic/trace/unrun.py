@@ -30,6 +30,12 @@ def doubtful(trace: Trace, cuts: Sequence[Cut] | None = None) -> list[Statement]
     return sorted(found, key=lambda line: line.serial)
 
 
+def is_premature(trace: Trace, cut: Cut) -> bool:
+    """Would it leave out a line that may touch a graph, or one that lets go of one?"""
+    inert = Inert(trace.program)
+    return bool(doubtful(trace, [cut])) or any(map(inert.replaces_graph, unreached(trace, [cut])))
+
+
 def feeding_themselves(trace: Trace) -> list[Statement]:
     """The lines of shortened loops that alone renew a value from its last, and so have to run twice."""
     found = []

@@ -9,8 +9,8 @@ STEP = "opt.zero_grad(); model(x).square().mean().backward(); opt.step()"
 
 
 @pytest.fixture
-def session(session):
-    session.run(LINEAR_MODEL, "import time\nw = torch.eye(3)", STEP)
+def session(session, clock):
+    session.run(LINEAR_MODEL, "w = torch.eye(3)", STEP)
     return session
 
 
@@ -36,15 +36,15 @@ def test_building_without_gradients_is_not_cut(session, header, body):
     rows, h = [], x
     with torch.no_grad():
         for {header}:
-            time.sleep(0.003); {body}
+            spend(0.03); {body}
     {STEP}
     """
-    assert session.check(cell, options="--budget 0.1").notes == ()
+    assert session.check(cell, options="--budget 1").notes == ()
 
 
 @pytest.mark.parametrize("call", [STEP, "learn()"])
 def test_an_endless_warm_up_ends_as_partial(session, call):
-    cell = f"for step in range(10**9):\n    model(x)\n    if step > 10**8:\n        {call}"
+    cell = f"for step in range(10**9):\n    model(x)\n    if len(str(step)) == 8:\n        {call}"
     report = session.check(f"def learn():\n    {STEP}", cell, options="--budget 0.5")
     assert report.status == "partial"
     assert "incomplete" in report.summary
@@ -55,7 +55,7 @@ def test_a_reset_that_a_cut_warm_up_never_reached_is_not_blamed_on_the_user(sess
     cell = """
     base = model(x).tanh()
     for step in range(10**9):
-        if step == 10**8:
+        if len(str(step)) == 8:
             base.sum().backward()
             base = base.detach()
     for _ in range(3):
@@ -84,7 +84,7 @@ def test_a_comprehension_or_generator_is_cut_so_that_epoch_two_is_reached(sessio
 
 def test_a_top_level_comprehension_keeps_its_result(session):
     cell = "done = [step() for _ in range(10**9)]\nprint(len(done) > 2)"
-    report = session.check(f"def step():\n    time.sleep(0.005); {STEP}", cell, options=TIGHT)
+    report = session.check(f"def step():\n    spend(0.005); {STEP}", cell, options=TIGHT)
     assert (report.status, report.output) == ("clean", "True\n")
 
 

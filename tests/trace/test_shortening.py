@@ -9,8 +9,8 @@ STEP = "opt.zero_grad(); model(x).square().mean().backward(); opt.step()"
 
 
 @pytest.fixture
-def session(session):
-    session.run(LINEAR_MODEL, "import itertools, time\nfrom tqdm import tqdm")
+def session(session, clock):
+    session.run(LINEAR_MODEL, "import itertools\nfrom tqdm import tqdm")
     return session
 
 
@@ -57,12 +57,12 @@ def test_loops_that_build_data_a_model_or_one_forward_pass_are_not_cut(session):
     cell = """
     rows = []
     for _ in range(30):
-        time.sleep(0.002)
+        spend(0.002)
         rows.append(torch.randn(3))
     for _ in range(10**9):
         total, count = 0, 0
         for row in rows:
-            time.sleep(0.0005)
+            spend(0.0005)
             total, count = total + model(row), count + 1
         assert count == 30
         opt.zero_grad(); total.backward(); opt.step()
@@ -88,7 +88,7 @@ def test_steps_that_change_nothing_do_not_count_as_updates(session):
     cell = """
     changes = 0
     for step in range(10**9):
-        time.sleep(0.01)
+        spend(0.01)
         opt.param_groups[0]["lr"] = 0.0 if step < 30 else 0.1
         model(x).square().mean().backward()
         if step % 4 == 3:
@@ -97,8 +97,8 @@ def test_steps_that_change_nothing_do_not_count_as_updates(session):
     print(changes)
     """
     report = session.check(cell, options="--budget 4")
-    assert int(report.output) >= 3 or report.status == "partial"
-    assert int(report.output) >= 3 or "fewer than 3 updates" in report.notes[-1]
+    assert report.status == "clean"
+    assert int(report.output) >= 3
 
 
 def test_a_loop_that_never_updates_is_partial(session):
@@ -109,7 +109,7 @@ def test_a_loop_that_never_updates_is_partial(session):
 
 def test_lines_that_never_ran_are_named(session):
     cell = (
-        f"for step in range(10**9):\n    {STEP}\n    if step == 10**8:\n        "
+        f"for step in range(10**9):\n    {STEP}\n    if len(str(step)) == 8:\n        "
         "print('hi')\n        best = model(x)"
     )
     report = session.check(cell, options="--budget 1")
@@ -124,18 +124,21 @@ def test_an_error_caused_by_a_cut_is_not_raised(session):
     assert "Shortening a loop may have caused this" in report.notes[-1]
 
 
-def test_a_list_that_a_later_line_would_empty_is_no_leak(session):
-    cell = """
+@pytest.mark.parametrize(
+    ("condition", "status"), [("len(str(step)) == 8", "partial"), ("step % 500 == 499", "clean")]
+)
+def test_a_list_that_a_later_line_would_empty_is_no_leak(session, condition, status):
+    cell = f"""
     window = []
     for step in range(10**9):
         loss = model(x).square().mean()
         opt.zero_grad(); loss.backward(); opt.step()
         window.append(loss)
-        if step == 10**8:
+        if {condition}:
             window.clear()
     """
     report = session.check(cell, options="--budget 1")
-    assert (report.status, report.findings) == ("partial", ())
+    assert (report.status, report.findings) == (status, ())
 
 
 def test_a_graph_error_caused_by_a_cut_is_not_blamed_on_the_user(session):
@@ -145,7 +148,7 @@ def test_a_graph_error_caused_by_a_cut_is_not_blamed_on_the_user(session):
             if step == 0 and sequence == 0:
                 base = model(x).tanh()
             (base * step).sum().backward(retain_graph=True)
-            if step == 10**9 - 1:
+            if len(str(step)) == 8:
                 base = model(x).tanh()
         opt.step()
     """
@@ -162,7 +165,7 @@ def test_a_loop_out_of_reach_is_stopped_from_the_backward_hook(session):
 
 
 def test_no_shorten(session):
-    cell = f"for _ in range(50):\n    time.sleep(0.001)\n    {STEP}"
+    cell = f"for _ in range(50):\n    spend(0.001)\n    {STEP}"
     report = session.check(cell, options="--budget 0.01 --no-shorten")
     assert "100 backward passes" in report.summary
     assert report.notes == ()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.shells import LINEAR_MODEL, added_lines, only_finding, tidy
+from tests.shells import LINEAR_MODEL, added_lines, only_finding
 
 STEP = "spend(10); opt.zero_grad(); loss.backward(); opt.step()"
 LOSS = "loss = model(x).square().mean()"
@@ -52,15 +52,27 @@ def test_a_late_fault_is_found_in_a_few_steps(check, clock, header, condition):
 
 
 @pytest.mark.parametrize(
-    ("header", "condition", "more"),
+    ("header", "condition"),
     [
-        ("for i in range(1_000)", "i >= 1_000", "pass"),
-        ("for i in range(0, 10**9, 2)", "i % 10 == 5", "pass"),
-        ("for i, batch in enumerate(loader)", "i >= 100_000", "pass"),
+        ("for i in range(1_000)", "i >= 1_000"),
+        ("for i in range(0, 10**9, 2)", "i % 10 == 5"),
+        ("for i, batch in enumerate(loader)", "i >= 100_000"),
     ],
 )
-def test_a_line_that_no_iteration_would_reach_is_no_doubt(check, header, condition, more):
-    assert check(using_prior(header, condition, more)).status == "clean"
+def test_a_line_that_no_iteration_would_reach_is_no_doubt(check, header, condition):
+    assert check(using_prior(header, condition)).status == "clean"
+
+
+def test_a_count_of_inner_iterations_is_not_judged_by_its_pace_in_the_shortened_loops(check):
+    cell = f"""
+    seen = []
+    for epoch in range(10):
+        for i in range(1_000):
+            {LOSS}; seen.append(i)
+            if len(seen) > 5_000: loss = 2 * loss
+            {STEP}
+    """
+    assert check(cell).status == "partial"
 
 
 @pytest.mark.parametrize(
@@ -136,7 +148,12 @@ def test_a_counter_in_an_object_that_runs_on_through_the_epochs(check):
 
 
 def test_the_report_says_which_iterations_ran(check, clock):
-    cell = f"for i in range(50_000):\n    spend(0, i + 1); {LOSS}\n    if i % 1_000 == 999: loss = 2 * loss\n    {STEP}"
+    cell = f"""
+    for i in range(50_000):
+        spend(0, i + 1); {LOSS}
+        if i % 1_000 == 999: loss = 2 * loss
+        {STEP}
+    """
     report = check(cell, options="--runs 1")
     assert report.status == "clean"
     assert list(filter(None, clock.spent)) == [1, 2, 3, 1000, 1001, 1002, 2000, 2001, 3000, 3001]
@@ -178,7 +195,7 @@ def test_training_that_starts_late_is_reached(check):
             {STEP}
     """
     report = check(cell)
-    assert added_lines(report.repair) == ["h = model(x + h.detach()).tanh(); loss = h.sum()"]
+    assert added_lines(report.repair) == ["h = h.detach()"]
     assert report.repair.verified
 
 
@@ -191,6 +208,26 @@ def test_a_window_of_steps_is_not_broken_by_a_skip(check):
         if i % 35 == 34:
             loss = h.sum() * (2 if i > 1_000_017 else model(x).mean())
             {STEP}
+    """
+    report = check(cell)
+    assert (report.status, report.findings) == ("clean", ())
+
+
+@pytest.mark.parametrize("condition", ["i == 499", "i % 500 == 499", "str(i) == '499'"])
+def test_what_the_last_iteration_does_is_done_in_every_epoch(check, condition):
+    cell = f"""
+    h = torch.ones(5, 1)
+    for epoch in range(9):
+        for i in range(500):
+            if i == 0:
+                loss = (model(x) * h).mean()
+                h = model(x).tanh()
+                loss = loss + h.mean()
+            else:
+                {LOSS}
+            {STEP}
+            if {condition}:
+                h = 2 * h.detach()
     """
     report = check(cell)
     assert (report.status, report.findings) == ("clean", ())
@@ -240,4 +277,4 @@ def test_such_an_error_does_not_count_against_a_repair(check):
             loss = loss * torch.cat(seen).view(5_001).mean()
         {STEP}
     """
-    assert check(tidy(cell)).repair.verified
+    assert check(cell).repair.verified

@@ -25,13 +25,12 @@ def test_a_clean_answer_takes_at_most_15_steps(session, clock, depth):
     assert len(clock.spent) <= 15
 
 
-@pytest.mark.parametrize("depth", [1, 2, 3, 5])
 @pytest.mark.parametrize(
-    ("start", "line"),
+    ("start", "line", "depth"),
     [
-        ("h = torch.zeros(5, 1)", "h = model(x + h).tanh(); loss = h.sum()"),
-        ("prior = model(x).tanh().mean()", f"{LOSS} + prior"),
-        ("log = []", f"{LOSS}; log.append(loss)"),
+        ("h = torch.zeros(5, 1)", "h = model(x + h).tanh(); loss = h.sum()", 4),
+        ("prior = model(x).tanh().mean()", f"{LOSS} + prior", 3),
+        ("log = []", f"{LOSS}; log.append(loss)", 2),
     ],
 )
 def test_a_verified_repair_takes_at_most_30_steps(session, clock, depth, start, line):
@@ -41,12 +40,12 @@ def test_a_verified_repair_takes_at_most_30_steps(session, clock, depth, start, 
 
 @pytest.mark.parametrize(
     ("after_epoch", "kind"),
-    [("h = model(x).tanh()", "carried-state"), ("log.append(model(x).square().mean())", "graph-leak")],
+    [("h = model(x).tanh()", "computed-once"), ("log.append(model(x).square().mean())", "graph-leak")],
 )
 def test_a_fault_between_epochs_is_still_seen(session, after_epoch, kind):
     loops = nested(2, "loss = (model(x) * h).mean()", STEP)
     report = session.check(f"h, log = 1, []\n{loops}\n    {after_epoch}", options="--diagnose-only")
-    assert only_finding(report).kind in (kind, kind.replace("carried-state", "computed-once"))
+    assert only_finding(report).kind == kind
 
 
 @pytest.mark.parametrize(

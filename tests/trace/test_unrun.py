@@ -7,8 +7,8 @@ import pytest
 import autograd_magic
 from tests.shells import LINEAR_MODEL, only_finding
 
-STEP = "opt.zero_grad(); model(x).square().mean().backward(); opt.step()"
-LATE = "i == 10**8"
+STEP = "spend(10); opt.zero_grad(); model(x).square().mean().backward(); opt.step()"
+LATE = "str(i) == '500000'"  # no count tells when
 AGENT = """
 class Agent:
     def __init__(self):
@@ -26,13 +26,12 @@ due = {{10**8: agent.update}}
 
 
 @pytest.fixture
-def check(session):
-    """With no budget to speak of, a loop is cut as soon as it has made three updates."""
+def check(session, clock):
+    """Each step takes the whole budget, so a loop is cut as soon as it has made three updates."""
     session.run(LINEAR_MODEL, "import argparse, contextlib, itertools\nimport numpy as np")
-    return lambda *cells: session.check(*cells, options="--budget 0.000001 --diagnose-only")
+    return lambda *cells: session.check(*cells, options="--diagnose-only")
 
 
-@pytest.fixture(autouse=True)
 def endless_patience(monkeypatch):
     """Only the count of updates decides where a loop ends, however slow the machine."""
     monkeypatch.setattr("autograd_magic.trace.shortening._PATIENCE", 1e12)
@@ -106,7 +105,7 @@ def test_a_line_that_is_switched_off_or_touches_no_graph_is_no_doubt(check, earl
 
 
 def test_a_line_that_feeds_itself_must_run_twice(check):
-    cell = "mean = 0\n" + endless("if i % 10**8 == 0: mean = mean + model(x).sum()")
+    cell = "mean = 0\n" + endless(f"if i == 0 or {LATE}: mean = mean + model(x).sum()")
     assert doubt(check(cell)).startswith("Ran only once")
 
 
@@ -140,7 +139,7 @@ def test_an_except_does_not_keep_a_library_loop_from_being_stopped(check):
     assert check(step, "any(map(step, itertools.count()))").status == "clean"
 
 
-def test_an_except_does_not_swallow_the_users_interrupt(session):
+def test_an_except_does_not_swallow_the_users_interrupt(session, clock):
     session.run(LINEAR_MODEL)
 
     namespace = {**session.shell.user_ns, "press": lambda: signal.default_int_handler(signal.SIGINT, None)}

@@ -70,7 +70,7 @@ class LibraryLoops:
         made = updates - (0 if is_endless else stretch.updates)
         calls = timeline.now().calls
         owner = loop.statement if loop and timeline.on_thread and not is_endless else None
-        call = next((line for line in calls if owner in line.ancestors), statement)
+        call = next((line for line in calls if owner and owner in line.ancestors), statement)
         trace.cuts.append(Cut(key, call, in_run, None, made, len(trace.passes), functions))
         trace.abandoned.append(calls)
         self._made[key] += 1

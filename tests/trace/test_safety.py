@@ -38,7 +38,7 @@ def process_state(session):
         torch.is_grad_enabled(),
         torch._dynamo.eval_frame._stance.stance,
         sys.gettrace(),
-        gc.get_freeze_count(),
+        gc.get_freeze_count() > 0,
         sys.stdout,
         [finder for finder in sys.meta_path if type(finder).__module__.startswith("autograd_magic")],
         session.shell.display_pub,
@@ -187,3 +187,9 @@ def test_autocast_with_a_scaler_and_fused_adamw(session, cut):
     assert (
         session["rnn.weight_hh.tolist(), scaler.get_scale(), torch.cuda.get_rng_state().tolist()"] == before
     )
+
+
+def test_no_object_stays_frozen(session):
+    gc.unfreeze()
+    session.check(FAULTY, options="--diagnose-only")
+    assert gc.get_freeze_count() == 0

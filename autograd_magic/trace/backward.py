@@ -61,6 +61,7 @@ class BackwardWatch:
     ) -> None:
         self._readings = readings
         self.updates = 0  # occasions on which a leaf was seen to have changed
+        self.renewals = 0  # passes whose leaves had all been replaced, as `scipy.optimize` replaces them
         self._protects_all = self._may_skip = False
         self._routine = Routine()
         self._trace = trace
@@ -192,6 +193,7 @@ class BackwardWatch:
 
     def _observe(self, record: Pass, found: Walk, *, everything: bool) -> None:
         if everything or self._observe_next:
+            self.renewals += record.iteration > 1 and not any(map(self._leaves.was_read, found.leaves))
             self.updates += self._leaves.observe(found.leaves, record.index)
             record.updates = self.updates
         elif found.reused:

@@ -46,6 +46,9 @@ class Leaves:
     def of(self, tensor: torch.Tensor) -> Leaf:
         return self._entry(tensor).leaf
 
+    def was_read(self, tensor: torch.Tensor) -> bool:
+        return self._entry(tensor).seen_at >= 0
+
     def observe(self, tensors: Iterable[torch.Tensor], index: int) -> bool:
         """Read the values as of pass `index`. Has any changed since it was last read?"""
         changed = False

@@ -23,7 +23,6 @@ class _Stretch:
     anchor: object
     passes: int  # at its start
     updates: int
-    stamp: int
     link: Link | None = None  # of the latest pass
     calls: Counter[tuple[Statement, ...]] = field(default_factory=Counter)  # of the user's code, by library
 
@@ -35,7 +34,7 @@ class LibraryLoops:
         self._timeline = timeline
         self._stretch: _Stretch | None = None
         self._late_since: int | None = None
-        self._passes_before_run = 0
+        self._passes_before_run = self._first_stamp = 0
         self._made: Counter[CutKey] = Counter()
 
     def begin_run(self) -> None:
@@ -43,30 +42,36 @@ class LibraryLoops:
 
     def begin_statement(self) -> None:
         self._stretch = self._late_since = None
+        self._first_stamp = 0
+
+    def note_early_pass(self) -> None:
+        """What the statement calls before its first pass is no part of the loop."""
+        self._first_stamp = self._first_stamp or self._timeline.stamp + 1
 
     def note_iteration(self) -> None:
         """A comprehension has moved on, so its passes are within reach."""
         self._stretch = None
 
-    def before_pass(self, statement: Statement, updates: int, late: Deadlines | None, in_step: bool) -> None:
+    def before_pass(
+        self, statement: Statement, updates: int, late: Deadlines | None, is_mid_step: bool
+    ) -> None:
         """Raises a Stop to end the call. An optimizer that is stopped within its step cannot go on."""
         trace, timeline = self._trace, self._timeline
+        self.note_early_pass()
         loop = timeline.loops[-1] if timeline.loops else None
         anchor = (loop, loop.iterations) if loop else statement
         if self._stretch is None or self._stretch.anchor != anchor:
-            self._stretch = _Stretch(anchor, len(trace.passes), updates, timeline.stamp + 1)
-        if not late and not self._pace.plan:
-            return
+            self._stretch = _Stretch(anchor, len(trace.passes), updates)
         stretch, key = self._stretch, (trace.runs, statement.id, 0)
         in_run = len(trace.passes) - self._passes_before_run
         planned = self._pace.plan.get(key, ())[self._made[key] :]
         is_endless = late is not None and self._is_endless(updates, late)
         is_due = is_endless or (planned and in_run >= planned[0].iterations)
         if not is_due and (
-            not late or (loop and in_step) or not self._has_shown_enough(stretch, updates, late)
+            not late or (loop and is_mid_step) or not self._has_shown_enough(stretch, updates, late)
         ):
             return
-        functions = timeline.entered_since(stretch.stamp if timeline.on_thread else 0)
+        functions = timeline.entered_since(self._first_stamp if timeline.on_thread else 0)
         made = updates - (0 if is_endless else stretch.updates)
         calls = timeline.now().calls
         owner = loop.statement if loop and timeline.on_thread and not is_endless else None

@@ -85,14 +85,16 @@ class Shortener:
     def is_late(self) -> bool:
         return self._now() > self._deadlines.cutting and len(self._trace.passes) >= self._pace.least_passes
 
-    def before_pass(self, statement: Statement, in_step: bool) -> None:
+    def before_pass(self, statement: Statement, is_late: bool, is_mid_step: bool) -> None:
         """Raises a Stop if many updates went by with no loop of the user's to cut."""
-        late = self._deadlines if self.is_late else None
         progress = self._timeline.loops[-1].progress if self._timeline.loops else None
-        updates = self._observer.count_updates(late is not None and not graph.inside_backward())
-        if progress:
-            progress.trains_itself = False  # if the call is stopped, it was a loop inside this one
-        self.libraries.before_pass(statement, updates, late, in_step)
+        if is_late or self._pace.plan:
+            updates = self._observer.count_updates(is_late and not graph.inside_backward())
+            if progress:
+                progress.trains_itself = False  # if the call is stopped, it was a loop inside this one
+            self.libraries.before_pass(statement, updates, self._deadlines if is_late else None, is_mid_step)
+        else:
+            self.libraries.note_early_pass()
         if progress:
             progress.trains_itself = True
 

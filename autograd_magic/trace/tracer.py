@@ -90,7 +90,7 @@ class Tracer:
         self._shortener = Shortener(trace, pace, timeline, self)
         self._hooks = contextlib.ExitStack()
         self._statement: Statement | None = None
-        self._stepping = 0
+        self._stepping = self._passes_before_step = 0
         self._optimizers: dict[int, Update] = {}
         self._evaluations: int | None = None
         self._loop_entries: dict[Statement, tuple[int, int]] = {}  # passes and clock at first entry
@@ -162,7 +162,6 @@ class Tracer:
                 top_level = (statement for statement in cell.statements if statement.parent is None)
                 for self._statement, code in zip(top_level, codes, strict=True):
                     self._shortener.libraries.begin_statement()
-                    self._stepping = 0  # a step that was broken off never ends
                     self._execute(code)
             except (Exception, SystemExit) as error:
                 if not ends_script(error, cell):
@@ -271,14 +270,21 @@ class Tracer:
     def _on_backward(self, call: EngineCall) -> Any:
         if os.getpid() != self._process:  # a DataLoader's worker
             return call.run(call.retain_graph)
-        if self._timeline.threads.follows_caller and self._statement:
-            self._shortener.before_pass(self._statement, in_step=self._stepping > 0)
-        if self._timeline.on_thread:
+        is_late, is_on_thread = self._shortener.is_late, self._timeline.on_thread
+        if self._statement and (is_on_thread or self._timeline.threads.follows_caller):
+            is_mid_step = self._stepping > 0 and len(self.trace.passes) > self._passes_before_step
+            try:
+                self._shortener.before_pass(self._statement, is_late, is_mid_step)
+            except Stop:
+                self._stepping = 0  # Lightning runs its passes within the step
+                raise
+        if is_on_thread:
             self._timeline.note_pass()
-        return self._watch.run_pass(call, observe=self._shortener.is_late)
+        return self._watch.run_pass(call, observe=is_late)
 
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._stepping += 1
+        self._passes_before_step = len(self.trace.passes)
         updates = self.trace.updates
         if len(updates) >= _DETAILED_UPDATES and id(optimizer) in self._optimizers and not self._readings:
             return
@@ -298,7 +304,7 @@ class Tracer:
     def count_updates(self, look_again: bool) -> int:
         if look_again:
             self._watch.look_for_update()
-        return self._watch.updates
+        return self._watch.updates + self._watch.renewals
 
     def count_evaluations(self) -> int:
         """Calls of modules that are not training. The hook slows every module, so it waits until asked."""

@@ -52,6 +52,7 @@ def test_a_fault_between_epochs_is_still_seen(session, after_epoch, kind):
     "cell",
     [
         "for fold in range(5):\n    any(map(step, itertools.count()))",
+        "for fold in range(5):\n    any(map(opt.step, itertools.repeat(step)))",
         "worker = threading.Thread(target=lambda: any(map(step, itertools.count())))\n"
         "worker.start(); worker.join()",
         "from concurrent.futures import ThreadPoolExecutor\n"
@@ -84,8 +85,19 @@ def test_a_solver_that_makes_new_leaves_each_time_is_stopped(session, clock):
     for seed in range(3):
         any(map(objective, itertools.count()))
     """
-    assert session.check(cell).notes[0].startswith("Stopped")
-    assert len(clock.spent) <= 30
+    report = session.check(cell)
+    assert (report.status, report.notes[0].split()[0]) == ("clean", "Stopped")
+    assert len(clock.spent) <= 15
+
+
+def test_a_leaf_that_is_replaced_counts_as_updated(session):
+    cell = """
+    w = torch.ones(3, requires_grad=True)
+    while True:
+        spend(10); w.square().sum().backward()
+        w = (w - 0.1 * w.grad).detach().requires_grad_()
+    """
+    assert session.check(cell).status == "clean"
 
 
 @pytest.mark.parametrize(

@@ -144,6 +144,7 @@ class Trials:
         focus = dataclasses.replace(
             focus,
             flow=True,
+            readings=not trace.fault,  # so that it can serve as a reference run
             stop_at_fault=True,
             every_pass=True,
             thorough_passes=focus.thorough_passes | trace.thorough_passes,

@@ -127,6 +127,8 @@ class _Search:
             outcome = leftovers.as_if_new(attempt.outcome, attempt.set_up, self._trials)
             preparations = attempt.preparations + outcome.preparations
             self._followed[key] = dataclasses.replace(attempt, outcome=outcome, preparations=preparations)
+            if not attempt.steps:
+                self._judge.references.offer(outcome.trace, preparations)
         return self._followed[key]
 
     def _candidates(self, attempt: Attempt, cause: Cause) -> Iterator[Candidate]:

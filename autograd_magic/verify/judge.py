@@ -66,7 +66,7 @@ class Judge:
         # Each of them may keep its graph, so no more than shows the steps of two iterations.
         self._forgiven_passes = min(2 * len(routes.first_iteration(original)) + 2, _MOST_FORGIVEN_PASSES)
         self._trials = trials
-        self._references = References(original.program, trials)
+        self.references = References(original.program, trials)
         self._forgiving: dict[object, Trace] = {}
         self._edited: dict[object, Trace] = {}
 
@@ -150,13 +150,13 @@ class Judge:
     def _judged(self, attempt: Attempt) -> Attempt | Failed:
         trace, causes = attempt.trace, [step.cause for step in attempt.steps]
         objection = _does_not_run(trace, {held.keys[-1] for cause in causes for held in cause.held})
-        if objection and self._references.fails_by_skipping(trace, attempt.meanings, attempt.preparations):
+        if objection and self.references.fails_by_skipping(trace, attempt.meanings, attempt.preparations):
             objection = None
         if objection := objection or routes.starved(causes, self._original, trace, self.trained):
             return objection
         if trace.fault and not attempt.outcome.causes:
             return Failed("the fault remains")
-        verdict = self._references.verdict(trace, attempt.meanings, attempt.preparations)
+        verdict = self.references.verdict(trace, attempt.meanings, attempt.preparations)
         return verdict if isinstance(verdict, Failed) else dataclasses.replace(attempt, verdict=verdict)
 
 

@@ -28,6 +28,11 @@ class References:
         self._trials = trials
         self._made: dict[object, Trace] = {}
 
+    def offer(self, trace: Trace, preparations: Sequence[str]) -> None:
+        """A run of the program as it is stands for that of any chain which changes nothing computed."""
+        if trace.readings and not trace.fault:
+            self._made[(), tuple(preparations), 0.0, tuple(cut.mark for cut in trace.cuts), None] = trace
+
     def verdict(self, edited: Trace, chain: Sequence[Meaning], preparations: Sequence[str]) -> Verdict:
         """If the edited program has a fault left, as far as it got."""
         reference = self._run(edited, chain, preparations, 0.0)
@@ -59,7 +64,7 @@ class References:
         """It makes the edited run's cuts, and goes no further than that got."""
         last = edited.fault.at.index + 1 if isinstance(edited.fault, BackwardFault) else None
         cuts = tuple(cut.mark for cut in edited.cuts)
-        key = tuple(chain), tuple(preparations), rounding, cuts, last
+        key = tuple(own for own in chain if own != Meaning()), tuple(preparations), rounding, cuts, last
         if key not in self._made:
             focus = Focus(
                 retain_all=any(isinstance(meaning, Retained) for meaning in chain),

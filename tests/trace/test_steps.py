@@ -30,7 +30,7 @@ def test_a_clean_answer_takes_at_most_15_steps(session, clock, depth):
     [
         ("h = torch.zeros(5, 1)", "h = model(x + h).tanh(); loss = h.sum()", 4),
         ("prior = model(x).tanh().mean()", f"{LOSS} + prior", 3),
-        ("log = []", f"{LOSS}; log.append(loss)", 2),
+        ("log = []", f"{LOSS}; log.append(loss)", 3),
     ],
 )
 def test_a_verified_repair_takes_at_most_30_steps(session, clock, depth, start, line):

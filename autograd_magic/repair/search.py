@@ -78,6 +78,8 @@ class _Search:
         """The first chain that passes; failing that, the first that nothing speaks against."""
         likely = None
         for attempt in self._completions(self._start, wanted):
+            if likely and not _intents(attempt) <= _intents(likely):
+                continue  # that another meaning is easier to verify does not make it the one meant
             if not isinstance(attempt.verdict, Unknown):
                 return attempt
             likely = likely or attempt
@@ -232,6 +234,10 @@ class _Search:
 
 def _in_words(cause: Cause) -> str:
     return cause.advice or kind_of(cause).in_words.format(subject(cause))
+
+
+def _intents(attempt: Attempt) -> set[str]:
+    return {step.candidate.intent for step in attempt.steps} - {""}
 
 
 def _if_as_good(result: Attempt | Failed, best: Attempt) -> Attempt | None:

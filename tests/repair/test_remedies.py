@@ -86,7 +86,7 @@ def test_one_backward_after_the_loop_or_truncation(check):
         "total_loss.backward()",
     ]
     assert "4 updates and the final state match the original run with its graph retained" in repair.evidence
-    assert [added_lines(other) for other in repair.alternatives] == [["h = h.detach()"]]
+    assert [added_lines(other) for other in repair.alternatives] == [["h = h.detach()"], ["h = x"]]
 
 
 def test_two_losses_on_one_trunk_are_merged_not_detached(check):

@@ -16,6 +16,7 @@ from autograd_magic.trace.pace import LEAST_UPDATES, least_updates, plan_of
 from autograd_magic.trace.records import BackwardFault, Cut, Trace
 
 _MOST_LINES = 5
+_MOST_SPANS = 8
 _SOONER = "For the check, make that happen in the first iterations, or pass `--no-shorten` to run them all."
 
 
@@ -153,6 +154,8 @@ def _shortened(cuts: Sequence[Cut]) -> str:
         skipped += cut.skipped
         first = end + cut.skipped + 1
     spans += [f"{first:,} onward"] if last.skipped else []
+    if len(spans) > _MOST_SPANS:
+        spans[_MOST_SPANS - 2 : -1] = [f"{len(spans) - _MOST_SPANS + 1} more stretches"]
     ran = f"{', '.join(spans[:-1])} and {spans[-1]}"
     return (
         f"Shortened the loop at {place} to iterations {ran}{length}, skipping to where its conditions change."

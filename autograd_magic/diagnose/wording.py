@@ -82,7 +82,7 @@ def iteration(of: Pass, *, beside: Pass | None = None) -> str:
     """`iteration 2`; `run 2` where what sets it apart from `beside` is the run."""
     if beside and beside.moment.run != of.moment.run:
         return f"run {of.moment.run}"
-    return f"iteration {of.iteration + of.skipped:,}"
+    return f"iteration {of.position or of.iteration:,}"
 
 
 def ordinal(number: int) -> str:

@@ -156,7 +156,7 @@ class BackwardWatch:
         return result
 
     def _begin(self, call: EngineCall) -> Pass:
-        moment = self._timeline.now()
+        moment, loops = self._timeline.now(), self._timeline.loops
         line = (moment.run, moment.calls)
         outer = self._running if graph.inside_backward() else None
         self._iterations[line] += outer is None
@@ -170,7 +170,7 @@ class BackwardWatch:
             creates_graph=call.create_graph,
             updates=self.updates,
             outer=outer,
-            skipped=sum(loop.skipped for loop in self._timeline.loops[-1:]),
+            position=loops[-1].position if loops and loops[-1].skipped else 0,
         )
         self._running = outer or record
         self._trace.passes.append(record)

@@ -54,17 +54,15 @@ class Itinerary:
         if end is None:
             return None
         trends, here = trends_in(loop), loop.position
-        targets: list[tuple[float, Condition | Statement]] = [
-            (self._arrival(trend, outcome, trends, loop), trend.condition)
-            for trend in trends
-            for outcome in self._wanted(trend, need, loop)
-        ]
-        if has_counter and self._ends.get(loop.statement, need.has_doubts):
-            targets.append((end, loop.statement))
+        targets = self._targets(loop, trends, need._replace(has_doubts=False), end)
+        if not targets:  # only now are the doubts known not to lie behind a condition that matters
+            targets = self._targets(loop, trends, need, end)
+            if has_counter and self._ends.get(loop.statement, need.has_doubts):
+                targets.append((end, loop.statement))
         target, reason = min(targets, key=lambda pair: pair[0], default=(math.inf, loop.statement))
         barriers = [(trend.next_change(here), trend) for trend in trends if _is_barrier(trend)]
         ends = (at for at, trend in barriers if trend.condition.statement is loop.statement)
-        if target == math.inf or target > end or target >= min(ends, default=math.inf):
+        if target >= min(ends, default=math.inf):
             return None
         stop = int(min([target, *(at for at, _ in barriers)]))
         # What changes for good is met with the iteration before it. A counter is late by one.
@@ -118,6 +116,13 @@ class Itinerary:
             trend, unseen = trends.get(condition), [o for o in (True, False) if not condition.outcomes[o]]
             is_fixed = end and trend and unseen and trend.first(unseen[0], loop.position) > end
             (self._fixed if is_fixed and is_true_to_life else self._open).add(condition)
+
+    def _targets(
+        self, loop: Loop, trends: Sequence[Trend], need: Need, end: float
+    ) -> list[tuple[float, Condition | Statement]]:
+        wanted = ((trend, outcome) for trend in trends for outcome in self._wanted(trend, need, loop))
+        arrivals = ((self._arrival(trend, outcome, trends, loop), trend) for trend, outcome in wanted)
+        return [(at, trend.condition) for at, trend in arrivals if at <= end and at < math.inf]
 
     def _wanted(self, trend: Trend, need: Need, loop: Loop) -> list[bool]:
         condition = trend.condition

@@ -192,7 +192,7 @@ class Pass:
     leaves: frozenset[Leaf] | None = None
     operations: list[Operation] | None = None  # the roots first
     root_count: int = 1
-    skipped: int = 0  # iterations that its loop had passed over
+    position: int = 0  # of its loop, where that has skipped ahead
 
     @property
     def statement(self) -> Statement:

@@ -171,7 +171,7 @@ class Shortener:
         if progress.collects is None:
             progress.collects = loop_roles.collects_graphs(loop.statement, self._trace.program)
         after = 2 if progress.trains_itself or (progress.collects and progress.news) else 1
-        least = max(progress.news + after, progress.landed + (2 if progress.landed else 0))
+        least = progress.news + after
         is_cheap = self._now() < self._deadlines.spare_iterations
         return loop.iterations >= max(least, _AMPLE_ITERATIONS if is_cheap else 0)
 
@@ -228,7 +228,9 @@ class Shortener:
         if loop.is_drawn or not self._pace.skips:
             return None
         need = Need(self._has_doubts(loop, progress), awaits_update)
-        return self.itinerary.next_skip(loop, need, self._counters(loop, loop))
+        skip = self.itinerary.next_skip(loop, need, self._counters(loop, loop))
+        # One more iteration shows what the one that it landed on has left behind.
+        return 0 if skip and loop.skipped and loop.iterations == progress.landed + 1 else skip
 
     def _counters(self, loop: Loop, unreset_in: Loop) -> list[Statement]:
         functions = self._timeline.entered_since(unreset_in.progress.stamp) if loop.samples else ()

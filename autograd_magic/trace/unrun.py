@@ -57,8 +57,14 @@ def follows_from_cut(error: BaseException, statement: Statement, trace: Trace) -
         lacks = error.name in missing
     else:
         is_about_nothing = isinstance(error, (LookupError, ValueError, ZeroDivisionError))
+        if is_about_nothing and not isinstance(error, KeyError):  # or about too few items
+            missing |= {key for cut in trace.cuts for line in _repeated_by(cut) for key in line.stored_keys}
         lacks = is_about_nothing and not missing.isdisjoint(statement.read_keys)
     return lacks and Inert(trace.program).statement(statement)
+
+
+def _repeated_by(cut: Cut) -> Iterator[Statement]:
+    return (line for part in (cut.statement, *cut.functions) for line in part.inner)
 
 
 class _Search:

@@ -117,8 +117,15 @@ def test_lines_that_never_ran_are_named(session):
     assert "Never reached in the shortened loops: In [5], line 6 (`best = model(x)`)." in report.notes[-1]
 
 
+def test_a_plot_of_more_steps_than_were_made_is_passed_over(session):
+    cell = f"seen = []\nfor step in range(10**9):\n    {STEP}\n    seen.append(step)\nprint(seen[10**8])"
+    report = session.check(cell, options=TIGHT)
+    assert report.status == "clean"
+    assert report.notes[-1].startswith("Passed over")
+
+
 def test_an_error_caused_by_a_cut_is_not_raised(session):
-    cell = f"seen = []\nfor step in range(10**9):\n    {STEP}\n    seen.append(step)\nseen[10**8]"
+    cell = f"seen = []\nfor step in range(10**9):\n    {STEP}\n    seen.append(step)\nmodel(x * seen[10**8])"
     report = session.check(cell, options=TIGHT)
     assert report.status == "partial"
     assert "Shortening a loop may have caused this" in report.notes[-1]

@@ -156,8 +156,8 @@ def test_the_report_says_which_iterations_ran(check, clock):
     """
     report = check(cell, options="--runs 1")
     assert report.status == "clean"
-    assert list(filter(None, clock.spent)) == [1, 2, 3, 1000, 1001, 1002, 2000, 2001, 3000, 3001]
-    assert "iterations 1 to 3, 1,000 to 1,002, 2,000 to 2,001 and 3,000 to 3,001 of 50,000" in report.notes[0]
+    assert list(filter(None, clock.spent)) == [1, 2, 3, 1000, 1001, 1002, 2000, 2001, 3000]
+    assert "iterations 1 to 3, 1,000 to 1,002, 2,000 to 2,001 and 3,000 of 50,000" in report.notes[0]
 
 
 def test_logging_is_not_worth_a_visit(check, clock):

@@ -108,7 +108,7 @@ class Trials:
                 patient=False,
                 plan=plan_of(following.cuts),
                 is_bound_to_plan=True,
-                least_passes=len(following.passes),
+                least_passes=len(following.passes) + (not following.is_whole),
                 skips=False,
                 clock=pace.clock,
             )

@@ -83,7 +83,7 @@ class Trials:
 
     def _scouted(self, program: Program, preparations: Sequence[str]) -> Trace:
         trace = self.trace(program, preparations, Focus())
-        if not any(cut.skipped for cut in trace.cuts):
+        if not any(cut.counts_on for cut in trace.cuts):
             return trace
         pace = self._pace
         if trace.failure or (trace.fault and not diagnose(trace)):  # the skipping may be to blame

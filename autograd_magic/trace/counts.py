@@ -67,9 +67,9 @@ class Counts:
                 condition.outcomes[outcome := condition.gate.holds(*operands)] += 1
                 for loop in self._loops:
                     loop.outcomes.add((condition, outcome))
-                due = sum(n for line, n in self.owed.items() if line.stored_keys & condition.keys)
+                due = self._due(condition) if self.owed else 0
                 self._note(condition, operands[0] + due, operands[1], operands[2])
-            except TypeError:
+            except (TypeError, ArithmeticError):
                 pass  # the program is about to say so itself
         return value
 
@@ -82,6 +82,9 @@ class Counts:
         self._totals[line] = total + amount
         self._note(line, total)
         return amount + due
+
+    def _due(self, condition: Condition) -> int:
+        return sum(amount for line, amount in self.owed.items() if line.stored_keys & condition.keys)
 
     def _condition(self, key: tuple[int, int]) -> Condition:
         statement = self._statements[key[0]]
@@ -106,6 +109,7 @@ def _as_numbers(value: Any) -> Any:
     kind = type(value)
     if kind is float:
         return value
+    value = value[: _MOST_MEMBERS + 1] if kind is range else value  # a range may be too long for `len`
     if kind in (list, tuple, set, frozenset, dict, range):
         is_plain = len(value) <= _MOST_MEMBERS and all(type(member) is int for member in value)
         return frozenset(value) if is_plain else None

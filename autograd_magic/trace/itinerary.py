@@ -71,7 +71,7 @@ class Itinerary:
         skip = landing - here - 1
         if skip >= _LEAST_SKIP and not has_counter:
             return None
-        loop.tries[reason] += skip >= _LEAST_SKIP or stop == here + 1
+        loop.tries[reason] = loop.tries.get(reason, 0) + (skip >= _LEAST_SKIP or stop == here + 1)
         return skip if skip >= _LEAST_SKIP else 0
 
     def note_end(self, loop: Loop, *, has_news: bool) -> None:
@@ -126,7 +126,7 @@ class Itinerary:
 
     def _wanted(self, trend: Trend, need: Need, loop: Loop) -> list[bool]:
         condition = trend.condition
-        if loop.tries[condition] >= _MOST_TRIES or condition.statement.is_loop:
+        if loop.tries.get(condition, 0) >= _MOST_TRIES or condition.statement.is_loop:
             return []
         if not self._does_matter(condition):
             return self._unseen(condition) if need.has_doubts else []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,7 +42,7 @@ class Loop:
     samples: dict[Any, deque[Any]] = field(default_factory=dict)  # by condition or counter
     moving: set[Any] = field(default_factory=set)  # those of them that change within an iteration
     outcomes: set[tuple[Any, bool]] = field(default_factory=set)  # that its conditions have had
-    tries: Counter[Any] = field(default_factory=Counter)  # at reaching each
+    tries: dict[Any, int] = field(default_factory=dict)  # at reaching each
 
     @property
     def is_drawn(self) -> bool:

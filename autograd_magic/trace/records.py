@@ -260,6 +260,7 @@ class Cut:
     passes: int  # how many of the trace came before the cut
     functions: tuple[Statement, ...] = ()  # that it had entered
     skipped: int = 0  # iterations that it passed over, to go on after them
+    counts_on: bool = False  # the program's counters were moved as if the iterations left out had run
     passed: tuple[Statement, ...] = ()  # lines whose condition changes in the iterations left out
 
     @property

@@ -109,7 +109,9 @@ class Shortener:
             progress.coverage, progress.news = coverage, loop.iterations
         if progress.planned and loop.iterations >= progress.planned[0].iterations:
             cut = progress.planned.pop(0)
-            return self._skip(loop, cut.skipped, cut.updates) if cut.skipped else self._cut(loop, cut.updates)
+            if cut.skipped:
+                return self._skip(loop, cut.skipped, cut.updates)
+            return self._cut(loop, cut.updates, cut.counts_on)
         if loop.skipped and loop.position >= (extent(loop) or math.inf):
             self.itinerary.note_end(loop, has_news=progress.news > progress.landed)
             return self._cut(loop, self._updates_in(progress))
@@ -240,20 +242,24 @@ class Shortener:
     def _skip(self, loop: Loop, iterations: int, updates: int | None) -> bool:
         if iterations:
             passed = self.itinerary.advance(loop, self._counters(loop, loop), iterations)
-            self._trace.cuts.append(replace(self._record(loop, updates), skipped=iterations, passed=passed))
+            self._trace.cuts.append(
+                replace(self._record(loop, updates), skipped=iterations, counts_on=True, passed=passed)
+            )
             loop.shift = iterators.shift_of(loop.iterator)
             loop.skipped += iterations
             loop.progress.landed = loop.iterations
         return True
 
-    def _cut(self, loop: Loop, updates: int | None) -> bool:
+    def _cut(self, loop: Loop, updates: int | None, counts_on: bool | None = None) -> bool:
         cut, outermost = self._record(loop, updates), next(iter(self._timeline.loops), loop)
         inner_cuts = self._trace.cuts[loop.progress.cuts :]
         self.itinerary.leave(loop, is_whole_inside=all(other.key == cut.key for other in inner_cuts))
         # A count that runs on through the epochs has to reach its marks in the epochs where it would.
-        counters = self.itinerary.awaited(self._counters(loop, outermost)) if outermost is not loop else ()
+        may_count_on = (self._pace.skips if counts_on is None else counts_on) and outermost is not loop
+        counters = self.itinerary.awaited(self._counters(loop, outermost)) if may_count_on else ()
         if counters and cut.length:
-            cut = replace(cut, passed=self.itinerary.advance(loop, counters, cut.length - loop.position))
+            passed = self.itinerary.advance(loop, counters, cut.length - loop.position)
+            cut = replace(cut, counts_on=True, passed=passed)
         self._trace.cuts.append(cut)
         return False
 

@@ -53,7 +53,7 @@ class References:
 
     def fails_by_skipping(self, edited: Trace, chain: Sequence[Meaning], preparations: Sequence[str]) -> bool:
         """Does the unedited program, skipping ahead in the same way, end with the same error?"""
-        if not edited.failure or not any(cut.skipped for cut in edited.cuts):
+        if not edited.failure or not any(cut.counts_on for cut in edited.cuts):
             return False
         failures = edited.failure, self._run(edited, chain, preparations, 0.0).failure
         return len({f and (repr(f.error), f.statement and f.statement.place) for f in failures}) == 1

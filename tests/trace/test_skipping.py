@@ -278,3 +278,24 @@ def test_such_an_error_does_not_count_against_a_repair(check):
         {STEP}
     """
     assert check(cell).repair.verified
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "i in range(10**30)",
+        "10**400 % 2.5 == i if i < 0 else i",
+        "{i} <= {0, 1}",
+        "'%d' % i == str(i)",
+        "(x > i).sum().item()",
+        "(n := i + 1) % 2 == 0, n",
+        "i % float('inf') < float('nan')",
+        "True if i % 2 else 1 < i < 3",
+    ],
+)
+def test_a_probed_condition_gives_what_it_would_without(check, session, capsys, expression):
+    cell = f"for i in range(3):\n    {LOSS}; {STEP}\n    print({expression})"
+    output = check(cell).output
+    capsys.readouterr()
+    session.run(cell)
+    assert output == capsys.readouterr().out

@@ -13,7 +13,7 @@ from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.routes import routes_of
 from autograd_magic.host import Host
 from autograd_magic.options import Options
-from autograd_magic.program.modules import read_module, user_modules
+from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
 from autograd_magic.repair.leftovers import discounted, past_broken_step
@@ -27,8 +27,7 @@ from autograd_magic.trials import Outcome, Trials
 
 
 def program_of(cell: Source, namespace: dict[str, Any], host: Host) -> Program:
-    files = (read_module(m.__name__, str(m.__file__)) for m in user_modules(namespace, cell.text))
-    return Program(cell, (*filter(None, files), *host.earlier_cells))
+    return Program(cell, (*read_modules(user_modules(namespace, cell.text)), *host.earlier_cells))
 
 
 def workspace_of(program: Program, namespace: dict[str, Any], options: Options, host: Host) -> Workspace:

@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from autograd_magic.program.source import Source
 from autograd_magic.report import Origin
@@ -23,7 +24,7 @@ class Cell:
     header: str = ""  # the magic's line
     may_fail: bool = False  # it is tagged `raises-exception`
 
-    @property
+    @cached_property
     def source(self) -> Source:
         return Source(self.origin, self.code, self.line_offset)
 

@@ -13,6 +13,8 @@ from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from autograd_magic.cli.document import Document
+from autograd_magic.cli.notebook_file import Notebook
 from autograd_magic.cli.result import Result
 from autograd_magic.cli.worker import Finished, Job, Message, work
 
@@ -30,7 +32,7 @@ def check_document(job: Job, progress: Callable[[str], None]) -> Result:
 
 def _one_pass(job: Job, result: Result, progress: Callable[[str], None]) -> tuple[Result, bool]:
     with _output_discarded():
-        context, doing = _context(), "the start"
+        context, doing = _context(job.document), "the start"
     receiver, sender = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory(prefix="autograd-", ignore_cleanup_errors=True) as scratch, receiver:
         # Libraries take any other name to mean that they run in a worker of theirs.
@@ -59,12 +61,13 @@ def _one_pass(job: Job, result: Result, progress: Callable[[str], None]) -> tupl
     return replace(result, error=crash), False
 
 
-def _context() -> Any:
+def _context(document: Document) -> Any:
     if sys.platform == "linux":  # elsewhere, forking after `import torch` is not safe
         from multiprocessing import forkserver
 
+        shell = ["autograd_magic.cli.shell"] if isinstance(document, Notebook) else []
         with contextlib.suppress(OSError):  # TMPDIR may be too long a path for its socket
-            forkserver.set_forkserver_preload(["autograd_magic.cli.preload"])
+            forkserver.set_forkserver_preload([*shell, "autograd_magic.cli.preload"])
             forkserver.ensure_running()
             return multiprocessing.get_context("forkserver")
     return multiprocessing.get_context("spawn")

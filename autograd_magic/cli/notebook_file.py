@@ -11,8 +11,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import nbformat
-
 from autograd_magic.cli import json_spans
 from autograd_magic.cli.document import Cell, Document, FileProblem, with_line_feeds
 from autograd_magic.cli.line_ends import matched_lines, with_ends_of
@@ -62,20 +60,24 @@ class Notebook(Document):
 def read_notebook(path: str, data: bytes) -> Notebook:
     stored = _parsed(_decoded(data)[1])
     try:
-        notebook = _upgraded(stored)
+        is_current = stored["nbformat"] >= 4
+        notebook = stored if is_current else _upgraded(stored)
         _require_python(notebook.get("metadata", {}))
-        has_ids = stored["nbformat"] >= 4  # an upgrade makes some up
-        code_cells = [cell for cell in notebook["cells"] if _is_code(cell)]
+        # Not validated: front ends leave keys that the schema forbids, and Jupyter still runs the cells.
+        code_cells = [
+            {**cell, "source": "".join(cell["source"])} for cell in notebook["cells"] if _is_code(cell)
+        ]
         cells, saved = [], {}
         for index, (number, cell) in enumerate(zip(_numbers(code_cells), code_cells, strict=True)):
             text, tags = with_line_feeds(cell["source"]), cell["metadata"].get("tags") or ()
             if text.strip() and "skip-execution" not in tags:
-                source = source_of(Origin(number, cell.get("id") if has_ids else None, None), text)
+                cell_id = cell.get("id") if is_current else None  # an upgrade makes some up
+                source = source_of(Origin(number, cell_id, None), text)
                 header = text[: len(text) - len(source.text)]
                 may_fail = "raises-exception" in tags
                 cells.append(Cell(source.origin, source.text, source.line_offset, header, may_fail))
                 saved[source.origin] = index, cell["source"]
-    except (AttributeError, KeyError, TypeError, ValueError, nbformat.ValidationError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         detail = str(error).partition("\n")[0]
         raise FileProblem(f"it is not laid out as a notebook ({type(error).__name__}: {detail})") from None
     return Notebook(path, data, tuple(cells), saved)
@@ -114,11 +116,15 @@ def _parsed(text: str) -> dict[str, Any]:
 
 
 def _upgraded(stored: dict[str, Any]) -> Any:
-    """Not validated: front ends leave keys that the schema forbids, and Jupyter still runs the cells."""
+    import nbformat  # with the schema libraries behind it, it can take as long to import as torch
+
     library: Any = nbformat
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return library.convert(library.reader.reads(json.dumps(stored)), 4)
+        try:
+            return library.convert(library.reader.reads(json.dumps(stored)), 4)
+        except nbformat.ValidationError as error:
+            raise ValueError(str(error)) from None
 
 
 def _require_python(metadata: Mapping[str, Any]) -> None:
@@ -139,8 +145,10 @@ def _numbers(cells: list[Any]) -> Iterator[int]:
     """The number that each cell shows. One with none of its own gets the one that running would give it."""
     counts = [cell.get("execution_count") for cell in cells]
     unused = itertools.count(max((count for count in counts if isinstance(count, int)), default=0) + 1)
-    for index, (count, cell) in enumerate(zip(counts, cells, strict=True)):
-        if isinstance(count, int) and counts.index(count) == index:
+    taken = set()
+    for count, cell in zip(counts, cells, strict=True):
+        if isinstance(count, int) and count not in taken:
+            taken.add(count)
             yield count
         else:
             yield next(unused) if cell["source"].strip() else 0

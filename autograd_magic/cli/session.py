@@ -12,18 +12,18 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autograd_magic.api import check_cell
 from autograd_magic.cli.document import Document
 from autograd_magic.cli.imports import import_from
 from autograd_magic.cli.notebook_file import Notebook
-from autograd_magic.cli.shell import BatchShell
+from autograd_magic.cli.training import Calls
 from autograd_magic.host import Host
 from autograd_magic.notebook.history import History
 from autograd_magic.options import Options
 from autograd_magic.pipeline import program_of, workspace_of
-from autograd_magic.program.program import Program
+from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.source import Source
 from autograd_magic.report import Report
 from autograd_magic.torch_api.graph import EngineCall, intercept_engine
@@ -34,6 +34,9 @@ from autograd_magic.trace.records import Trace
 from autograd_magic.trace.shortening import Pace
 from autograd_magic.trace.timeline import Timeline
 from autograd_magic.trace.tracer import Tracer
+
+if TYPE_CHECKING:
+    from autograd_magic.cli.shell import BatchShell
 
 _CARRY_ON_SHARE = 0.05  # of the budget, before loops are cut: the same as one run of a check
 
@@ -50,14 +53,17 @@ class Session:
         self._options = options
         self._progress = progress
         self._done: list[Source] = []
+        self._calls = Calls()
         self._futures: list[ast.stmt] = []
         self._shell: BatchShell | None = None
         sys.argv = [document.path, *arguments]
         if isinstance(document, Notebook):
+            from autograd_magic.cli import shell  # a script does without IPython
+
             os.chdir(os.path.dirname(document.path))
             import_from(os.getcwd())
             sys.path.insert(1, "")  # as in a kernel, for imports after `%cd`
-            self._shell = BatchShell.start(options.allow_side_effects)
+            self._shell = shell.BatchShell.start(options.allow_side_effects)
             self.namespace: dict[str, Any] = self._shell.user_ns
         else:
             import_from(os.path.dirname(os.path.realpath(document.path)))
@@ -70,8 +76,8 @@ class Session:
         """Shell commands and magics that were not run."""
         return self._shell.skipped if self._shell else ()
 
-    def program(self, cell: Source) -> Program:
-        return program_of(cell, self.namespace, self._host())
+    def may_train(self, cell: Source) -> bool:
+        return self._calls.may_train(cell)
 
     def check(self, cell: Source, *, diagnose_only: bool = False) -> Report:
         """A dry run. Raises the cell's own error."""
@@ -109,7 +115,8 @@ class Session:
 
     def run_shortened(self, cell: Source) -> Trace:
         """Run a cell that trains, for the state that later cells need."""
-        options, host, program = self._options, self._host(), self.program(cell)
+        options, host = self._options, self._host()
+        program = program_of(cell, self.namespace, host)
         workspace = workspace_of(program, self.namespace, options, host)
         pace = Pace(math.inf if options.no_shorten else options.budget * _CARRY_ON_SHARE, patient=False)
         with host.silenced():
@@ -120,6 +127,10 @@ class Session:
 
     def _finish(self, cell: Source) -> None:
         self._done.append(cell)
+        # The modules behind the other variables were added by the cells that set those.
+        modules = user_modules(self.namespace, cell.text, only_mentioned=True)
+        for source in (cell, *read_modules(modules)):
+            self._calls.add(source)
         self._futures += [s.node for s in cell.statements if is_future(s.node)]
 
     def _host(self) -> Host:

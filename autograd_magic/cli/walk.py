@@ -13,7 +13,6 @@ from autograd_magic.cli.failures import describe_failure, may_follow_from
 from autograd_magic.cli.result import Check, Result
 from autograd_magic.cli.script_file import encoded_like
 from autograd_magic.cli.session import Session, Trains
-from autograd_magic.cli.training import may_train
 from autograd_magic.program.source import Source
 from autograd_magic.report import Place, Report
 from autograd_magic.trace.execute import ends_script
@@ -81,7 +80,7 @@ class Walk:
 
     def _visit(self, cell: Cell) -> None:
         is_all = len(self._document.cells) == 1
-        if not is_all and not may_train(self._session.program(self._source(cell))) and self._run(cell):
+        if not is_all and not self._session.may_train(self._source(cell)) and self._run(cell):
             return
         report = self._check(cell)
         # With no backward pass, graphs that pile up may be meant for one in a later cell.

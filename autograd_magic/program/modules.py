@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
+import re
 import sys
 import sysconfig
 import tokenize
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -16,6 +18,7 @@ from autograd_magic.program.source import Source
 from autograd_magic.report import Origin
 
 MOST_MODULES = 200
+_IMPORT = re.compile(r"\b(?:import|from) .*")
 
 
 def _spellings(path: str) -> set[str]:
@@ -74,10 +77,12 @@ def is_user_module(module: object) -> bool:
     return isinstance(path, str) and is_user_file(path)
 
 
-def user_modules(namespace: Mapping[str, Any], code: str) -> list[ModuleType]:
-    """The user's modules that the namespace leads to, or that `code` may import again."""
-    mentioned = [m for name, m in list(sys.modules.items()) if is_user_module(m) and _imports(code, name)]
-    pending = [*namespace.values(), *mentioned]
+def user_modules(
+    namespace: Mapping[str, Any], code: str, *, only_mentioned: bool = False
+) -> list[ModuleType]:
+    """The user's modules that `code` may import again, or that the variables (that it mentions) lead to."""
+    values = map(namespace.get, re.findall(r"\w+", code)) if only_mentioned else namespace.values()
+    pending = [*values, *map(sys.modules.get, _imported_names(code))]
     found: dict[int, ModuleType] = {}
     while pending and len(found) < MOST_MODULES:
         module = _home(pending.pop())
@@ -87,8 +92,10 @@ def user_modules(namespace: Mapping[str, Any], code: str) -> list[ModuleType]:
     return list(found.values())
 
 
-def _imports(code: str, name: str) -> bool:
-    return f"import {name}" in code or f"from {name} " in code
+def _imported_names(code: str) -> Iterator[str]:
+    """Every word of each import, with its packages: `a.b` gives `a` too."""
+    for word in re.findall(r"[\w.]+", " ".join(_IMPORT.findall(code))):
+        yield from itertools.accumulate(word.split("."), "{}.{}".format)
 
 
 def _home(value: Any) -> ModuleType | None:
@@ -101,6 +108,10 @@ def _home(value: Any) -> ModuleType | None:
     else:
         name = type.__getattribute__(value if issubclass(kind, type) else kind, "__dict__").get("__module__")
     return sys.modules.get(name) if isinstance(name, str) else None
+
+
+def read_modules(modules: Iterable[ModuleType]) -> list[Source]:
+    return list(filter(None, (read_module(module.__name__, str(module.__file__)) for module in modules)))
 
 
 def read_module(name: str, path: str) -> Source | None:

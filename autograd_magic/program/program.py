@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,8 +35,21 @@ class Program:
         loops = (s for cell in cells for s in cell.statements if s.is_loop and not s.function)
         return frozenset(key for loop in loops for key in loop.stored_keys)
 
+    def defining(self, name: str) -> Sequence[Source]:
+        """The sources that may have a `def` of this name, oldest first."""
+        return self._by_function.get(name, ())
+
+    @cached_property
+    def _by_function(self) -> dict[str, list[Source]]:
+        found: dict[str, list[Source]] = {}
+        for source in self.sources:
+            for name in source.function_names:
+                found.setdefault(name, []).append(source)
+        return found
+
     def functions_named(self, name: str) -> list[Statement]:
-        return [s for s in self.mentioning(f"def {name}") if s.is_function and s.name == name]
+        statements = (statement for source in self.defining(name) for statement in source.statements)
+        return [s for s in statements if s.is_function and s.name == name]
 
     def reachable_functions(self, entered: Iterable[Statement]) -> set[Statement]:
         """The functions that ran, and those that they or the cell mention by name."""

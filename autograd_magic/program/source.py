@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import difflib
 import itertools
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Set
@@ -15,6 +16,7 @@ from autograd_magic.program import syntax
 from autograd_magic.program.ipython_syntax import split_lines, to_python
 from autograd_magic.report import Origin, Place
 
+_DEFINITION = re.compile(r"\bdef(?=[\s\\]+([^\s\\(\[]+))")
 _serials = itertools.count()
 
 
@@ -38,6 +40,11 @@ class Source:
     @cached_property
     def python(self) -> str:
         return self.text if self.origin.file else to_python(self.text)
+
+    @cached_property
+    def function_names(self) -> frozenset[str]:
+        """Read off the text with no parse, so a `def` in a comment or a string counts too."""
+        return frozenset(_DEFINITION.findall(self.text))
 
     @cached_property
     def python_lines(self) -> list[str]:

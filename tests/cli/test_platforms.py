@@ -57,7 +57,7 @@ def test_a_crash_is_reported_where_there_is_no_sigkill(check, monkeypatch):
     assert run.file["error"].startswith("Python was ended by a signal")
 
 
-@pytest.mark.parametrize(("module", "start"), [("nbformat", "fork"), ("torch", "fork"), ("torch", "spawn")])
+@pytest.mark.parametrize(("module", "start"), [("argparse", "fork"), ("torch", "fork"), ("torch", "spawn")])
 def test_ctrl_c_during_a_slow_import_prints_one_line(tmp_path, module, start):
     """A terminal sends it to every process of the job."""
     hook = (

@@ -54,9 +54,9 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
     dry_run = DryRun(namespace, workspace.modules, host.hidden_names, options.allow_side_effects, code)
 
     report = None
+    trials = Trials(workspace, options, dry_run, host)  # starts the budget, which the snapshot comes out of
     try:
         with dry_run:
-            trials = Trials(workspace, options, dry_run, host)
             host.progress("Running the cell")
             first = past_broken_step(trials.first(program), trials)
             _surface_own_error(first)

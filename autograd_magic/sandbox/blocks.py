@@ -92,13 +92,8 @@ class StorageBlock(Block):
         super().__init__(name, *storage_span(storage), probe if self.is_borrowed else None)
         self._storage = storage
 
-    def _words(self) -> torch.Tensor:
-        """Integers, so that NaN equals itself; wide ones, which compare faster."""
-        dtype = torch.uint8 if (self.size | self.start) % 4 else torch.int32
-        return torch.empty(0, dtype=dtype, device=self._storage.device).set_(self._storage)
-
     def save(self) -> None:
-        self._live = self._words()
+        self._live = words(self._storage)
         self._saved = self._live.to("cpu", copy=True)
 
     def _write_back(self) -> None:
@@ -109,8 +104,8 @@ class StorageBlock(Block):
             self._live.copy_(self._saved)
 
     def _sample(self) -> object:
-        words = self._words()
-        return words[:: self._step(len(words))].tolist()
+        live = words(self._storage)
+        return live[:: self._step(len(live))].tolist()
 
 
 class ArrayBlock(Block):
@@ -197,6 +192,12 @@ def is_stale(array: Any) -> bool:
         # `as_strided` puts an object of its own between the two arrays.
         return is_stale(lender.base)
     return is_closed(lender)
+
+
+def words(storage: torch.UntypedStorage) -> torch.Tensor:
+    """Its memory as integers, so that NaN equals itself; wide ones, which compare faster."""
+    dtype = torch.uint8 if (storage.nbytes() | storage.data_ptr()) % 4 else torch.int32
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
 
 
 def storage_span(storage: torch.UntypedStorage) -> tuple[int, int]:

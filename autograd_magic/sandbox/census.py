@@ -17,6 +17,7 @@ from autograd_magic.sandbox.tensors import is_trainable
 
 MODELS = (torch.nn.Module, torch.optim.Optimizer)
 _SCHEDULES = (torch.optim.lr_scheduler.LRScheduler, torch.GradScaler)
+_BATCH = 1000  # objects, which are let go while the processor's cache still holds them
 
 
 class Census:
@@ -27,7 +28,10 @@ class Census:
             loaded("sqlite3", "Connection"),
             loaded("IPython.core.history", "HistoryAccessor"),
         )
-        found = _instances((*MODELS, *_SCHEDULES, torch.Tensor, mmap.mmap, memoryview, connection, history))
+        graphs = loaded("torch.cuda", "CUDAGraph"), loaded("torch.xpu", "XPUGraph")
+        found = _instances(
+            (*MODELS, *_SCHEDULES, *graphs, torch.Tensor, mmap.mmap, memoryview, connection, history)
+        )
 
         def only(kind: Any) -> list[Any]:
             return [value for value in found if issubclass(type(value), kind)]
@@ -40,6 +44,7 @@ class Census:
         self.connections = [value for value in only(connection) if id(value) not in shells_own]
         # A tensor does not say whose memory it borrows, but it keeps the lender alive.
         self.has_closed_mapping = any(map(is_closed, only((mmap.mmap, memoryview))))
+        self.has_device_graph = bool(only(graphs))  # which knows tensors by their addresses
 
     def training_state(self) -> Iterator[tuple[Name, Any]]:
         """All that training changes, under names for when no variable leads to it."""
@@ -59,7 +64,12 @@ def _instances(kinds: Iterable[Any]) -> list[Any]:
     """There can be millions of objects, so no Python code runs for each: not ours, and not a metaclass's."""
     everything = gc.get_objects()
     wanted = {id(found) for kind in kinds if kind for found in _family(kind)}
-    return list(itertools.compress(everything, map(wanted.__contains__, map(id, map(type, everything)))))
+    found: list[Any] = []
+    while everything:
+        batch = everything[: -_BATCH - 1 : -1]
+        del everything[-_BATCH:]
+        found += itertools.compress(batch, map(wanted.__contains__, map(id, map(type, batch))))
+    return found[::-1]
 
 
 def _family(kind: type) -> list[type]:

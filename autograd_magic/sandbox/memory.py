@@ -22,6 +22,7 @@ from autograd_magic.sandbox.blocks import (
     root_array,
     storage_span,
 )
+from autograd_magic.sandbox.gradients import GradientBlock
 from autograd_magic.sandbox.mappings import Probe
 from autograd_magic.sandbox.record import CannotSave, LeftAlone, Name, Record
 from autograd_magic.sandbox.tensors import gradient
@@ -62,6 +63,11 @@ class Memory:
             if block := self._storage_block(name, part):
                 block.will_change |= will_change
                 block.note_version(tensor)
+
+    def add_gradient(self, name: Name, leaf: torch.Tensor) -> None:
+        """By value. It gets a key of its own, as the trial may free its storage and reuse the id."""
+        block = GradientBlock(name, leaf)
+        self._found[id(block)] = block
 
     def add_array(self, name: Name, array: Any) -> None:
         root = root_array(array)

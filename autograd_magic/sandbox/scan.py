@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from autograd_magic.report import NotRestored
-from autograd_magic.sandbox import agenda, iterators, objects
+from autograd_magic.sandbox import agenda, gradients, iterators, objects
 from autograd_magic.sandbox.agenda import Agenda
 from autograd_magic.sandbox.blocks import ArrayRecord
 from autograd_magic.sandbox.boundaries import (
@@ -32,7 +32,14 @@ from autograd_magic.sandbox.memory import Memory, in_use
 from autograd_magic.sandbox.objects import BufferRecord, ClassRecord, DictRecord, FieldsRecord, ItemsRecord
 from autograd_magic.sandbox.record import CannotSave, LeftAlone, Name, Record
 from autograd_magic.sandbox.streams import stream_records
-from autograd_magic.sandbox.tensors import GradientRecord, ScriptRecord, TensorRecord, ViewRecord, WriteCheck
+from autograd_magic.sandbox.tensors import (
+    GradientRecord,
+    ScriptRecord,
+    TensorRecord,
+    ViewRecord,
+    WriteCheck,
+    is_trainable,
+)
 from autograd_magic.torch_api import loaders, state
 
 _STRAYS_SHARE = 0.1  # of the limit, for what only models that no variable leads to can reach
@@ -60,6 +67,7 @@ class Scanner:
     """Runs none of the user's code. It enters neither the `excluded` objects, nor those of `opaque` types.
 
     Objects whose ids are in `shared` get no record that writes: it names the thread that works on each.
+    With `frees_gradients`, those on a device that can be replaced by a copy are not held.
     """
 
     def __init__(
@@ -68,6 +76,7 @@ class Scanner:
         excluded: Iterable[object] = (),
         opaque: tuple[type, ...] = (),
         shared: Mapping[int, str] = types.MappingProxyType({}),
+        frees_gradients: bool = False,
     ) -> None:
         self.records: list[Record] = []
         self.memory = Memory()
@@ -81,7 +90,7 @@ class Scanner:
         self.seen, self.add, self._add_all = self._agenda.seen, self._agenda.add, self._agenda.add_all
         self.seen.update((id(value), value) for value in excluded)
         self._plans: dict[int, list[Visit]] = {}
-        self._is_stray = False
+        self._frees_gradients, self._is_stray = frees_gradients, False
 
     def add_namespace(
         self, name: Name, namespace: dict[str, Any], hidden: Collection[str], shared: Mapping[str, str]
@@ -251,8 +260,12 @@ class Scanner:
                     self.add(name, held)
 
     def _tensor(self, name: Name, tensor: torch.Tensor) -> None:
-        record = (TensorRecord if state.view_base(tensor) is None else ViewRecord)(name, tensor)
+        may_free = self._frees_gradients and not self._is_stray and id(tensor) not in self._shared
+        by_value = may_free and is_trainable(tensor) and gradients.is_replaceable(tensor)
+        record = (TensorRecord if state.view_base(tensor) is None else ViewRecord)(name, tensor, not by_value)
         self.records.append(record)
+        if by_value:
+            self.memory.add_gradient(name.attribute("grad"), tensor)
         self.memory.add_tensor(name, tensor, will_change=record.is_trainable and not self._is_stray)
         if record.has_history:
             self.records.append(WriteCheck(record))

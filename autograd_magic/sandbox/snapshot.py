@@ -95,7 +95,9 @@ class Snapshot:
     def _scan(self, census: Census) -> tuple[Scanner, Shared]:
         namespaces = [self._namespace, *map(vars, self._modules)]
         shared = shared_with_threads(self.own_modules, namespaces, census)
-        scanner = Scanner(self.own_modules, namespaces, shared=shared.objects)
+        scanner = Scanner(
+            self.own_modules, namespaces, shared=shared.objects, frees_gradients=not census.has_device_graph
+        )
         for title, namespace in zip(["", *(m.__name__ for m in self._modules)], namespaces, strict=True):
             hidden = () if title else self._hidden
             scanner.add_namespace(Name.of(title), namespace, hidden, shared.variables.get(id(namespace), {}))

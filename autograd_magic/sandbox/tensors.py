@@ -17,11 +17,12 @@ class TensorRecord(Record):
 
     phase = Phase.TENSORS
 
-    def __init__(self, name: Name, tensor: torch.Tensor) -> None:
+    def __init__(self, name: Name, tensor: torch.Tensor, holds_gradient: bool = True) -> None:
         self.name, self._tensor = name, tensor
         self.alias: torch.Tensor | None = None if state.wraps_other_tensors(tensor) else state.alias(tensor)
         self.base = state.view_base(tensor)
-        self.grad = gradient(tensor)
+        self._had_gradient = gradient(tensor) is not None
+        self.grad = gradient(tensor) if holds_gradient else None
         self.hooks = [field(tensor, kind) for kind in state.HOOK_FIELDS]
         self._layout = None if self.alias is None else _layout(self.alias)
         self._version = state.version(tensor)
@@ -61,12 +62,12 @@ class TensorRecord(Record):
             and not self._written
             and state.glance(tensor) == self._glance
             and TensorBase.is_set_to(tensor, self.alias)
-            and (self.grad is not None or self.has_history or tensor.grad is None)
+            and (self._had_gradient or self.has_history or tensor.grad is None)
         )
 
     def _write_back(self) -> None:
         tensor = self._tensor
-        if self.grad is None and gradient(tensor) is not None:
+        if not self._had_gradient and gradient(tensor) is not None:
             set_field(tensor, "grad", None)
         if self.alias is not None and _layout(tensor) != self._layout:
             if not (self.alias.is_floating_point() or self.alias.is_complex()):

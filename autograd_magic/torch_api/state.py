@@ -138,6 +138,11 @@ def storage_id(storage: torch.UntypedStorage) -> int:
     return int(storage._cdata)
 
 
+def use_counts(tensor: torch.Tensor, storage: torch.UntypedStorage) -> tuple[int, int]:
+    """How many references native code holds to each."""
+    return TensorBase._use_count(tensor), _C._storage_Use_Count(storage._cdata)
+
+
 def anchor(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor one node downstream, from which `relink` can recover this one's history."""
     with torch.enable_grad():

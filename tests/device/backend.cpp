@@ -14,7 +14,10 @@
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <malloc.h>
 #include <torch/library.h>
+
+#include <mutex>
 
 using namespace at;
 using std::optional;
@@ -25,10 +28,31 @@ constexpr auto kType = DeviceType::PrivateUse1;
 const Device kDevice(kType, 0);
 const DispatchKeySet kKeys(DispatchKey::PrivateUse1);
 
+std::mutex counting;
+int64_t in_use = 0, peak = 0;
+
+void count(void* data, int sign) {
+  std::lock_guard lock(counting);
+  in_use += sign * static_cast<int64_t>(malloc_usable_size(data));
+  peak = std::max(peak, in_use);
+}
+
+void release(void* data) {
+  count(data, -1);
+  free(data);
+}
+
+// The most bytes in use at once since the last call.
+int64_t take_peak() {
+  std::lock_guard lock(counting);
+  return std::exchange(peak, in_use);
+}
+
 struct HostAllocator : Allocator {
   DataPtr allocate(size_t bytes) override {
     void* data = bytes ? calloc(bytes, 1) : nullptr;
-    return {data, data, &free, kDevice};
+    count(data, 1);
+    return {data, data, &release, kDevice};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override { memcpy(to, from, bytes); }
 } allocator;
@@ -115,6 +139,8 @@ const bool hooked = (RegisterPrivateUse1HooksInterface(new Hooks), true);
 
 REGISTER_ALLOCATOR(kType, &allocator);
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
+
+TORCH_LIBRARY(simulated, m) { m.def("take_peak", take_peak); }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("empty.memory_format", allocate);

@@ -1,6 +1,8 @@
 """What only an accelerator shows. `test_on_device.py` runs these, with the plugin in `simulated.py`."""
 
+import copy
 import threading
+import weakref
 
 import pytest
 import torch
@@ -122,3 +124,91 @@ def test_training_is_undone(monkeypatch, up_front):
         assert state() != before
     assert state() == before
     assert not dry.not_restored
+
+
+WIDE_MODEL = """
+model = nn.Sequential(nn.Linear(300, 300), nn.Linear(300, 300))
+opt, x = torch.optim.Adam(model.parameters()), torch.randn(4, 300)
+"""
+TRAINING = """
+for _ in range(3):
+    opt.zero_grad()
+    model(x).square().mean().backward()
+    opt.step()
+"""
+
+
+def test_a_check_takes_no_more_of_the_device_than_the_cell_does(session):
+    session.run(WIDE_MODEL, TRAINING)
+    torch.ops.simulated.take_peak()
+    session.run(TRAINING)
+    plain = torch.ops.simulated.take_peak()
+    assert session.check(TRAINING, options=AMPLE).status == "clean"
+    assert torch.ops.simulated.take_peak() - plain < 300 * 300  # a quarter of one gradient
+
+
+def trained_leaf():
+    leaf = torch.randn(3, 4).t().requires_grad_()
+    for _ in range(2):
+        leaf.exp().sum().backward()
+    return leaf
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "w.grad = None",
+        "w.grad = None; w.sum().backward()",
+        "w.grad.zero_()",
+        "w.grad = w.grad.contiguous() + 1",
+        "w.grad.requires_grad_().note = 1",
+        "w.grad = other",
+        "w.grad = other.detach()",
+        "w.grad.resize_(50)",
+        "w.grad = None; w.data = w.data.double()[:2]; w.sum().backward()",
+    ],
+)
+def test_a_gradient_that_was_let_go_comes_back(cell):
+    def state():
+        grad = names["w"].grad
+        extras = grad.requires_grad, vars(grad), grad._version
+        return grad.tolist(), grad.device, grad.dtype, grad.stride(), extras, names["other"].tolist()
+
+    names = {"w": trained_leaf(), "other": torch.ones(3, 4).t()}
+    before = copy.deepcopy(state())
+    with DryRun(names) as dry:
+        for _ in range(2):
+            with dry.trial():
+                exec(cell, names)
+            assert state() == before
+    assert not dry.not_restored
+
+
+@pytest.mark.parametrize(
+    "refer",
+    [
+        lambda grad: grad,
+        lambda grad: grad[0],
+        lambda grad: grad.detach(),
+        lambda grad: grad.untyped_storage(),
+        lambda grad: grad * torch.ones(1, requires_grad=True),
+        lambda grad: weakref.ref(grad),
+        lambda grad: setattr(grad, "note", 1),
+        lambda grad: torch.cuda.CUDAGraph(),
+    ],
+    ids=["name", "view", "alias", "storage", "graph", "weak", "attribute", "address"],
+)
+def test_a_gradient_that_could_be_told_from_a_copy_is_kept(refer, monkeypatch):
+    def identity():
+        return id(leaf.grad), leaf.grad.data_ptr(), leaf.grad.tolist()
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", type("CUDAGraph", (), {}))  # a real one needs CUDA
+    leaf = trained_leaf()
+    _out_of_sight, before = refer(leaf.grad), identity()
+    with DryRun({"w": leaf}) as dry, dry.trial():
+        torch.ops.simulated.take_peak()
+        held = torch.ops.simulated.take_peak()
+        leaf.grad = None
+        torch.ops.simulated.take_peak()
+        assert torch.ops.simulated.take_peak() == held
+    assert identity() == before

@@ -54,7 +54,11 @@ def built(folder):
 
 
 def pytest_sessionstart(session):
-    torch.ops.load_library(built(session.config.cache.mkdir("simulated-device")))
+    install(session.config.cache.mkdir("simulated-device"))
+
+
+def install(folder):
+    torch.ops.load_library(built(folder))
     torch.utils.rename_privateuse1_backend("sim")
     torch._register_device_module("sim", Backend())
     for name, kernel in KERNELS.items():

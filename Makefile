@@ -84,3 +84,5 @@ bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/watch.py
+	$(BIN)/python benchmarks/command_line.py
+	$(BIN)/python benchmarks/large_model.py

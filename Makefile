@@ -84,3 +84,4 @@ bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/watch.py
+	$(BIN)/python benchmarks/leak_cost.py

@@ -22,6 +22,7 @@ from autograd_magic.repair.write_up import own_failure
 from autograd_magic.report import Report
 from autograd_magic.sandbox import CannotSave, DryRun
 from autograd_magic.trace.functions import find_definitions, users_functions
+from autograd_magic.trace.records import Trace
 from autograd_magic.trace.tracer import Workspace
 from autograd_magic.trials import Outcome, Trials
 
@@ -91,8 +92,15 @@ def _surface_own_error(outcome: Outcome) -> None:
     """An error in the first run is the cell's own, unless we cut a loop short or withheld something."""
     __tracebackhide__ = True
     trace = outcome.trace
-    if trace.failure and trace.failure.run == 1 and not trace.cuts and not trace.skipped:
-        raise preflight.without_our_frames(trace.failure.error)
+    failure = _unexplained(outcome).failure
+    if failure and failure.run == 1 and not trace.cuts and not trace.skipped:
+        raise preflight.without_our_frames(failure.error)
+
+
+def _unexplained(outcome: Outcome) -> Trace:
+    """The trace, less an error that is the symptom of a finding."""
+    is_symptom = not outcome.trace.fault and any(cause.finding.used_at for cause in outcome.causes)
+    return dataclasses.replace(outcome.trace, failure=None) if is_symptom else outcome.trace
 
 
 def _diagnosis(outcome: Outcome) -> Report:
@@ -103,7 +111,7 @@ def _diagnosis(outcome: Outcome) -> Report:
         summary=status.summary(trace, causes),
         findings=status.findings(trace, causes),
         crossings=find_crossings(trace, causes, builder.lanes_of),
-        notes=tuple(status.notes(trace, causes)),
+        notes=tuple(status.notes(_unexplained(outcome), causes)),
         graph=builder.build(kinds.draw),
         output=trace.output,
         routes=routes_of(trace),

@@ -26,6 +26,10 @@ def closeness(statement: Statement, held: Held) -> int:
 
 def _closeness(store: ast.expr, statement: Statement, held: Held) -> int:
     stored, keys = syntax.keys_of(store), held.keys
+    if stored == ["self"] and "self" not in keys:  # a subclass of a container, which fills itself
+        containers = (step for step in held.path if step.form in ("list", "deque", "dict"))
+        classes = {kind.__name__ for step in containers for kind in step.object_type.__mro__}
+        return 2 * len(keys) + 1 if statement.class_name in classes else 0
     if not stored or stored[-1] not in keys:
         return 0
     position = len(keys) - 1 - keys[::-1].index(stored[-1])
@@ -57,7 +61,7 @@ def declares_global(function: Statement | None, name: str) -> bool:
 
 def all_stores(held: Held, trace: Trace) -> list[Statement]:
     """Every statement that stores to any part of this name, oldest first."""
-    named = {statement for key in held.keys for statement in trace.program.storing(key)}
+    named = {statement for key in (*held.keys, "self") for statement in trace.program.storing(key)}
     order = {source: position for position, source in enumerate(trace.program.sources)}
     stores = (statement for statement in named if closeness(statement, held))
     return sorted(stores, key=lambda statement: (order[statement.source], statement.index))

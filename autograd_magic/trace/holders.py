@@ -129,7 +129,10 @@ class TensorFinder:
             (ModuleType, self._module_members),
             (type, self._class_members),
         ]
-        return next((reader for base, reader in readers if issubclass(kind, base)), _attributes)
+        base, reader = next((entry for entry in readers if issubclass(kind, entry[0])), (kind, _attributes))
+        if base in (dict, list, deque) and kind.__module__ not in ("builtins", "collections"):
+            return functools.partial(_items_and_attributes, reader)
+        return reader
 
     def _ends(self, size: int, forwards: Iterator[Any], backwards: Callable[[], Iterator[Any]]) -> list[Any]:
         if size <= self._most_items:
@@ -179,6 +182,11 @@ class TensorFinder:
             route = route[0]
         path = self._paths[id(route)][1] if route is not None else ()
         for link in reversed(chain):
+            if link[1] == "attribute" and path[-1].form in ("dict", "list", "deque"):
+                path = (
+                    *path[:-1],
+                    path[-1]._replace(form="object", size=0),
+                )  # a subclass, not as a container
             path = (*path, _step(link))
             self._paths[id(link)] = link, path
         return path
@@ -211,6 +219,13 @@ def _attributes(value: Any) -> Children:
                     except AttributeError:  # an empty slot
                         continue
     return found
+
+
+def _items_and_attributes(items_of: Callable[[Any], Children], value: Any) -> Children:
+    """Of a container's subclass. One that offers its entries as attributes too has them listed once."""
+    items = list(items_of(value))
+    known = {id(item) for _, _, item in items}
+    return [*items, *(child for child in _attributes(value) if id(child[2]) not in known)]
 
 
 def _network_members(module: torch.nn.Module) -> Children:
@@ -273,8 +288,9 @@ def _step(route: Route) -> Step:
         text = code = "[...]"
     form, base = _form(value)
     size = base.__len__(value) if base else len(dict_of(value)) if form == "frozen" else 0
-    bounded = kind == "cache" or (form == "deque" and value.maxlen is not None)
-    return Step(kind, text, code, name, id(value), type(value), form, size, bounded)  # type: ignore[arg-type]
+    capacity = value.maxlen if form == "deque" else None
+    bounded = kind == "cache" or capacity is not None
+    return Step(kind, text, code, name, id(value), type(value), form, size, bounded, capacity)  # type: ignore[arg-type]
 
 
 def _form(value: Any) -> tuple[Form, Any]:

@@ -22,6 +22,7 @@ class Step(NamedTuple):
     form: Form
     size: int  # of a container
     bounded: bool  # a deque with a `maxlen`, or a size-limited cache
+    capacity: int | None = None  # that `maxlen`
 
     @property
     def is_parameter(self) -> bool:
@@ -50,16 +51,21 @@ def keys_in(path: Path) -> list[str]:
 
 
 def pattern_of(path: Path) -> str:
-    """The path with positions blanked, so that the items of one collection share it.
+    """The path with positions blanked, so that the items of one collection share it."""
+    steps = ("[*]" if _is_position(*pair) else pair[1].text for pair in itertools.pairwise(path))
+    return path[0].text + "".join(steps)
 
-    A key such as `'loss'` in a small dict is a name. One such as `'epoch3'` is a position.
-    """
-    parts = [path[0].text]
-    for parent, step in itertools.pairwise(path):
-        is_name = step.key and parent.size <= _MOST_NAMED_KEYS and not re.search(r"\d", step.key)
-        is_position = step.kind == "index" or (step.kind == "key" and not is_name)
-        parts.append("[*]" if is_position and parent.form != "object" else step.text)
-    return "".join(parts)
+
+def positions(path: Path) -> list[int]:
+    """Which of its steps pick an item of a collection that can grow."""
+    pairs = enumerate(itertools.pairwise(path), 1)
+    return [depth for depth, (parent, step) in pairs if _is_position(parent, step) and parent.form != "tuple"]
+
+
+def _is_position(parent: Step, step: Step) -> bool:
+    """A key such as `'loss'` in a small dict is a name. One such as `'epoch3'` is a position."""
+    is_name = step.key and parent.size <= _MOST_NAMED_KEYS and not re.search(r"\d", step.key)
+    return parent.form != "object" and (step.kind == "index" or (step.kind == "key" and not is_name))
 
 
 def variable_of(path: Path) -> Path:

@@ -266,6 +266,7 @@ class Failure:
     run: int
     error: BaseException
     statement: Statement | None
+    is_numpy_refusal: bool = False  # of a tensor that requires grad; the last scan was made there
 
 
 @dataclass(eq=False)

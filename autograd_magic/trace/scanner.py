@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from types import FrameType, ModuleType
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from autograd_magic.program.syntax import is_dunder
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
 from autograd_magic.torch_api.numbering import latest_birth
+from autograd_magic.trace import costs, paths
 from autograd_magic.trace.holders import TensorFinder
 from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.operations import is_layer
@@ -33,7 +34,7 @@ _MOST_INSPECTED = 40  # nodes whose saved tensors tell whether a graph is spent
 class _Previous:
     holding: Holding
     oldest: int  # birth of the oldest tensor's node
-    tops: frozenset[int]
+    stride: int  # the fewest nodes that a sum or state has gained from one scan to the next
 
 
 class Scanner:
@@ -75,14 +76,16 @@ class Scanner:
         running = [(scope, dict(f.f_locals)) for f in (*_stack(), *frames) if (scope := self._scope_of(f))]
         held: list[Held] = []
         tops: dict[str, list[Node]] = {}
+        routes: dict[str, list[Path]] = {}
         with graph.unobserved():
             for scope, path, tensor in self._tensors(finder, running, moment):
                 node = grad_fn_of(tensor)
                 held.append(record := self._record(path, scope, tensor, node, with_values))
                 if node is not None:
                     tops.setdefault(record.pattern, []).append(node)
+                    routes.setdefault(record.pattern, []).append(path)
             _name_leaves(held)
-            holdings = self._holdings(tops)
+            holdings = self._holdings(tops, routes, {item.storage for item in held}, occasion != "pass")
             alive = list(reachable([node for nodes in tops.values() for node in nodes]))
             nodes, saved_bytes = weigh(alive)
         names = {
@@ -152,13 +155,20 @@ class Scanner:
             self._leaves.fingerprint(tensor) if with_value else None,
         )
 
-    def _holdings(self, tops: dict[str, list[Node]]) -> dict[str, Holding]:
+    def _holdings(
+        self, tops: dict[str, list[Node]], routes: dict[str, list[Path]], kept: Set[int], weighs_all: bool
+    ) -> dict[str, Holding]:
         for pattern, nodes in tops.items():
             self._pattern_of_top.update((graph.birth(node), pattern) for node in nodes if len(nodes) == 1)
-        self._previous = {pattern: self._holding(pattern, nodes) for pattern, nodes in tops.items()}
+        self._previous = {
+            pattern: self._holding(pattern, nodes, _item_ends(routes[pattern], nodes), kept, weighs_all)
+            for pattern, nodes in tops.items()
+        }
         return {pattern: previous.holding for pattern, previous in self._previous.items()}
 
-    def _holding(self, pattern: str, tops: list[Node]) -> _Previous:
+    def _holding(
+        self, pattern: str, tops: list[Node], ends: list[int], kept: Set[int], weighs_all: bool
+    ) -> _Previous:
         """Walks only what is new since the last scan, so a long chain costs no more than a short one."""
         births = frozenset(map(graph.birth, tops))
         before = self._previous.get(pattern)
@@ -167,21 +177,40 @@ class Scanner:
         includes = {
             self._pattern_of_top[birth] for birth in reached - births if birth in self._pattern_of_top
         }
-        has_layers = any(is_layer(type(node).__name__) for node in nodes)
-        spent, added = is_spent(tops), nodes if pattern.endswith("[*]") and len(tops) == 1 else []
+        # Items that are all pieces of one result hold one graph between them.
+        shared = ends[0] if len(ends) > 2 else -1
+        has_layers = any(is_layer(type(node).__name__) and graph.birth(node) > shared for node in nodes)
+        lineage, count, stride = next(self._lineages), len(nodes), 0
         if before and {before.oldest, before.holding.newest} <= reached:
             old = before.holding
-            lineage, count = old.lineage, old.nodes + sum(birth > old.newest for birth in reached)
-            added = [node for node in nodes if graph.birth(node) > old.newest]
+            gained = sum(birth > old.newest for birth in reached)
+            lineage, count, stride = old.lineage, old.nodes + gained, before.stride
+            if not ends or before.oldest not in births:
+                stride = min(filter(None, (stride, gained)), default=0)
             includes |= old.includes
             has_layers |= old.has_layers
-        else:
-            lineage, count = next(self._lineages), len(nodes)
-        added_bytes = 0 if spent else weigh(added)[1]
+        cost = 0
+        if stride:
+            cost = costs.of_links(tops, stride, kept)
+        elif ends and (weighs_all or (before and before.holding.newest in births)):
+            cost = costs.of_items(tops, ends, kept)
         holding = Holding(
-            lineage, count, max(births), spent, has_layers, frozenset(includes - {pattern}), added_bytes
+            lineage, count, max(births), is_spent(tops), has_layers, frozenset(includes - {pattern}), cost
         )
-        return _Previous(holding, min(births), births)
+        return _Previous(holding, min(births), stride)
+
+
+def _item_ends(routes: list[Path], tops: list[Node]) -> list[int]:
+    """The newest birth in each item of a collection, in order. Of nested ones, the longest has the items."""
+    depths = paths.positions(routes[-1])
+    if not depths:
+        return []
+    depth = max(depths, key=lambda depth: routes[-1][depth - 1].size)
+    ends: dict[tuple[int, str, int], int] = {}
+    for path, top in zip(routes, tops, strict=True):
+        item = path[depth - 1].object_id, path[depth].text, path[depth].object_id
+        ends[item] = max(ends.get(item, -1), graph.birth(top))
+    return sorted(set(ends.values()))
 
 
 def _name_leaves(held: list[Held]) -> None:

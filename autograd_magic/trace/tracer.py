@@ -20,7 +20,7 @@ from torch.optim import optimizer as optimizers
 
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
-from autograd_magic.torch_api import graph
+from autograd_magic.torch_api import arrays, graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError
 from autograd_magic.trace import unrun
 from autograd_magic.trace.backward import BackwardWatch, Focus, StopTrace
@@ -124,6 +124,7 @@ class Tracer:
         guide, timeline = self._focus.guide, self._timeline
         if guide and isinstance(timeline, FollowingTimeline):
             timeline.on_statement = guide.before_statement
+            self._hooks.enter_context(arrays.never_refused())
             self._hooks.enter_context(
                 guide.installed(Stage(timeline, self._workspace.namespace, self._function_of))
             )
@@ -216,16 +217,18 @@ class Tracer:
             return
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         moment = self._timeline.raised_at(error)
-        if kind is GraphError.VIEW_MODIFIED:
+        refused = any(map(arrays.is_refusal, _causes(error)))
+        if refused or kind is GraphError.VIEW_MODIFIED:
             scan = self._scanner.scan("end", moment, len(trace.passes), self._watch.updates, frames=frames)
             trace.scans.append(scan)
+        if kind is GraphError.VIEW_MODIFIED:
             write = Write(moment, False) if graph.writes_to_view(error) else None
             if self._writes and not write:
                 read = moment.calls[-1].read_keys
                 write = self._writes.latest({held.storage for held in scan.held if held.keys[-1] in read})
             trace.fault = ViewFault(moment, write)
         else:
-            trace.failure = Failure(trace.runs, error, moment.calls[-1] if moment.calls else None)
+            trace.failure = Failure(trace.runs, error, moment.calls[-1] if moment.calls else None, refused)
 
     def _note_what_ran(self) -> None:
         trace, timeline = self.trace, self._timeline

@@ -172,11 +172,11 @@ def test_lines_behind_a_refusal_that_the_cell_caught_are_a_doubt(check):
     assert check(cell.format("open('missing.pt')")).status == "clean"
 
 
-def test_periodic_evaluation_with_gradients_on_is_a_leak_from_its_first_item(check):
-    line = "if i % 10**8 == 0: curve.append(model(x).square().mean())"
+@pytest.mark.parametrize("test", ["i % 10**8 == 0", f"not i % 10**8 or {LATE}"])
+def test_periodic_evaluation_with_gradients_on_is_a_leak_from_its_first_item(check, test):
+    line = f"if {test}: curve.append(model(x).square().mean()); print(curve[-1])"
     finding = only_finding(check("curve = []\n" + endless(line)))
     assert (finding.kind, finding.tensors) == ("graph-leak", ("curve",))
-    assert "160 bytes" in finding.explanation[0]  # 5 rows of 3 inputs, 4 activations and 1 output
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.leaks.symptom import conversions
 from autograd_magic.meanings import Meaning
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
@@ -62,7 +63,7 @@ def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]
 
 
 def _is_log_of_numbers(cause: Cause, stores: list[Statement], trace: Trace) -> bool:
-    """A list of scalars that is only printed or plotted. Elsewhere `.detach()` is safer, keeping the type."""
+    """Scalars that only go to `print` or NumPy. Elsewhere `.detach()` is safer: it keeps the type."""
     keys = {held.keys[-1] for held in cause.held}
     readers = [s for s in trace.program.mentioning(*keys) if keys & s.read_keys and s not in stores]
     is_list = all(store.calls_to("append") and not store.function for store in stores)
@@ -70,7 +71,7 @@ def _is_log_of_numbers(cause: Cause, stores: list[Statement], trace: Trace) -> b
         is_list
         and bool(readers)
         and all(not held.shape for held in cause.held)
-        and all(s.calls_to("print", "plot") for s in readers)
+        and all(s.calls_to("print") or conversions(s) for s in readers)
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -127,7 +128,7 @@ def _under(path: Path, scope: Scope, held: Iterable[Held]) -> list[Held]:
 
 def _assignable(path: Path, members: list[Held], patterns: set[str]) -> Iterator[tuple[Path, list[Held]]]:
     """A dict or list with other things in it too is left as it is, and its guilty entries are assigned."""
-    children = _children(len(path), members) if path[-1].form in ("dict", "list") else {}
+    children = _children(len(path), members) if path[-1].form in ("dict", "list", "deque") else {}
     is_all_guilty = all(member.pattern in patterns for member in members) and _is_full(path, children)
     is_shared = path[-1].kind == "hidden" and path[-1].form == "dict"  # rebinding a default does not last
     is_one_name = (
@@ -135,7 +136,9 @@ def _assignable(path: Path, members: list[Held], patterns: set[str]) -> Iterator
         and len(children) == 1
         and not paths.pattern_of(members[0].path[: len(path) + 1]).endswith("[*]")
     )
-    if not children or (is_all_guilty and not is_shared and not is_one_name):
+    # A plain copy of a subclass would not behave like it.
+    is_subclass = path[-1].object_type not in (dict, list, deque, OrderedDict)
+    if not children or (is_all_guilty and not (is_shared or is_one_name or is_subclass)):
         yield path, members
         return
     for own in children.values():

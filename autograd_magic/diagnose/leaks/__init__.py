@@ -1,0 +1,30 @@
+"""Find the holders in which graphs pile up, and the lines that store them."""
+
+from __future__ import annotations
+
+from autograd_magic.diagnose.leaks import growth, outlets
+from autograd_magic.diagnose.leaks.leak import Leak, sightings
+from autograd_magic.trace.records import Trace
+
+
+def find(trace: Trace) -> list[list[Leak]]:
+    """In groups that one edit may cure: those that are stored in the same block, or hold the same tensors."""
+    if not trace.passes or any(statement.calls_to("backward", "grad") for statement in trace.unrun):
+        return []  # a backward pass that did not run may be what consumes them
+    found = (growth.piling_up(holder) for holder in sightings(trace))
+    leaks = {leak.pattern: leak for leak in found if leak and not outlets.has_outlet(leak)}
+    groups: list[list[Leak]] = []
+    for leak in leaks.values():
+        # A list of leaking sums is the same fault as the sum.
+        if all(leaks[other].store in leak.store.block for other in leak.holding.includes & leaks.keys()):
+            if group := next((group for group in groups if _go_together(group[0], leak)), None):
+                group.append(leak)
+            else:
+                groups.append([leak])
+    return groups
+
+
+def _go_together(one: Leak, other: Leak) -> bool:
+    return one.store in other.store.block or not {h.node for h in one.held}.isdisjoint(
+        h.node for h in other.held
+    )

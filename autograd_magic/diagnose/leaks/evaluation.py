@@ -1,0 +1,91 @@
+"""Tell evaluation with gradients on from a forward pass, whose graph grows as a matter of course."""
+
+from __future__ import annotations
+
+import ast
+
+from autograd_magic.diagnose.leaks.leak import Leak
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+
+_LEAST_PASSES_OUTLASTED = 2
+# They gather what they are given, and compute nothing from it.
+_GATHERING = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hstack", "len", "get"})
+
+
+def is_evaluation(leak: Leak) -> bool:
+    """Of a holder that grew in a loop with no backward pass."""
+    if _is_let_go_for_update(leak):
+        return False
+    return _only_collects(leak) or _outlasts_training(leak) or _is_chained_for_score(leak)
+
+
+def _is_let_go_for_update(leak: Leak) -> bool:
+    """Is it a stage of each iteration, such as a rollout, whose graphs are gone by that iteration's pass?"""
+    last, passes = leak.scans[-1], leak.trace.passes
+    at = passes[last.passes] if last.passes < len(passes) else None
+    if at is None or at.scan is None or leak.pattern in at.scan.holdings:
+        return False
+    scope = leak.held[0].scope
+    shares_a_loop = any(turn in last.moment.turns for turn in at.moment.turns)
+    return (
+        shares_a_loop and at.moment.same_iteration(last.moment) and (scope is None or scope in at.scan.locals)
+    )
+
+
+def _only_collects(leak: Leak) -> bool:
+    """A state that feeds the next step is a forward pass, not a log."""
+    store, key = leak.store, leak.name.key
+    loops = [outer for outer in store.enclosing if outer.is_loop]
+    readers = [
+        s for s in (loops[0].inner if loops else []) if key in s.read_keys and key not in s.stored_keys
+    ]
+    return not is_fed_back(store, key) and all(reader.calls_to("print", "item", "len") for reader in readers)
+
+
+def is_fed_back(store: Statement, key: str) -> bool:
+    """Does the line compute with the holder's last value, beyond adding to it?"""
+    gathering = _GATHERING | syntax.ADDING_METHODS
+    operands: list[ast.AST] = [call for call in store.calls if syntax.called_name(call) not in gathering]
+    operands += [
+        node for node in (store.node, *store.expressions) if isinstance(getattr(node, "op", 0), ast.MatMult)
+    ]
+    own = [syntax.keys_of(target) for target in store.stores if syntax.key_of(target) == key]
+    return any(syntax.keys_of(reference) in own for part in operands for reference in syntax.references(part))
+
+
+def _outlasts_training(leak: Leak) -> bool:
+    """Is a state that the loop chained still there, unspent, after later updates of that run?"""
+    last = leak.scans[-1]
+    later = (s for s in leak.trace.scans if s.occasion == "pass" and s.moment.run == last.moment.run)
+    return any(
+        scan.passes >= last.passes + _LEAST_PASSES_OUTLASTED
+        and scan.updates > last.updates
+        and (holding := scan.holdings.get(leak.pattern))
+        and not holding.spent
+        and holding.lineage == leak.holding.lineage
+        for scan in later
+    )
+
+
+def _is_chained_for_score(leak: Leak) -> bool:
+    """A loop that adds up a number from each step is done with that step's graph, yet the state keeps it."""
+    turns = leak.scans[-1].moment.turns
+    loop = turns[-1].loop if turns else None
+    sums = (
+        line
+        for line in (loop.inner if loop else [])
+        if isinstance(line.node, ast.AugAssign) and line.calls_to("item") and line in leak.trace.executed
+    )
+    keys = {key for line in sums for key in line.stored_keys}
+    starts = (line for key in keys for line in leak.trace.program.storing(key))
+    values = (value for line in starts for value in line.values_for(keys))
+    has_score = any(isinstance(value, ast.Constant) and value.value == 0 for value in values)
+    # A loop that is ever followed by a pass through its graph is the forward pass of training.
+    trains = any(
+        turn.loop is loop
+        for at in leak.trace.passes
+        for operation in at.operations or ()
+        for turn in (operation.made.turns if operation.made else ())
+    )
+    return has_score and not trains

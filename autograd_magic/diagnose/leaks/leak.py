@@ -1,0 +1,108 @@
+"""A holder of graphs, followed through the scans of a trace."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from autograd_magic.diagnose import origins
+from autograd_magic.diagnose.leaks.receivers import Name
+from autograd_magic.program.source import Statement
+from autograd_magic.trace import paths
+from autograd_magic.trace.records import Held, Holding, Moment, Scan, Trace
+
+LEAST_GRAPHS = 8  # for a collection to count as a store of them, without being seen to grow for good
+
+
+@dataclass(frozen=True)
+class Leak:
+    """A suspect, until the rules have had their say."""
+
+    trace: Trace
+    pattern: str
+    scans: tuple[Scan, ...]  # that show it, oldest first
+    evaluates: bool = False  # it is filled by a model that runs forward with no pass in between
+
+    def seen_in(self, scans: Iterable[Scan], *, evaluates: bool = False) -> Leak:
+        return replace(self, scans=tuple(scans), evaluates=evaluates)
+
+    def held_in(self, scan: Scan) -> list[Held]:
+        return [held for held in scan.held if held.pattern == self.pattern and held.node is not None]
+
+    def births_in(self, scan: Scan) -> set[int]:
+        return {held.node for held in self.held_in(scan) if held.node is not None}
+
+    @cached_property
+    def held(self) -> list[Held]:
+        return self.held_in(self.scans[-1])
+
+    @property
+    def holdings(self) -> list[Holding]:
+        return [scan.holdings[self.pattern] for scan in self.scans]
+
+    @property
+    def holding(self) -> Holding:
+        return self.scans[-1].holdings[self.pattern]
+
+    @property
+    def born(self) -> Moment | None:
+        """Where its newest tensor was made, if during the trace."""
+        return self.trace.births.get(self.holding.newest)
+
+    @property
+    def is_collection(self) -> bool:
+        """Dropping an item of a list or dict frees its graph. Overwriting a row of a tensor does not."""
+        return bool(paths.positions(self.held[-1].path))
+
+    @cached_property
+    def name(self) -> Name:
+        """What the code calls the whole: `memory` for `agent.memory[7].action`."""
+        held = self.held[-1]
+        keys = paths.keys_in(held.path[: min(paths.positions(held.path), default=None)])
+        return Name(keys[-1], held.scope if len(keys) == 1 else None)
+
+    @cached_property
+    def is_idle(self) -> bool:
+        """Does it hold a model's activations that no pass has come near?"""
+        holdings = zip(self.scans, self.holdings, strict=True)
+        return self.holding.has_layers and not any(
+            holding.spent or any(at.oldest <= holding.newest for at in self.trace.passes[scan.passes :])
+            for scan, holding in holdings
+        )
+
+    @cached_property
+    def reachable(self) -> set[Statement]:
+        return self.trace.program.reachable_functions(self.trace.entered)
+
+    @cached_property
+    def found_store(self) -> Statement | None:
+        held = max(self.held, key=lambda held: held.node or -1)
+        return origins.find_store(held, self.born, self.trace, self.reachable)
+
+    @property
+    def store(self) -> Statement:
+        """The line to blame. The rules pass only leaks that have one."""
+        assert self.found_store is not None
+        return self.found_store
+
+    @property
+    def comprehensions(self) -> list[ast.ListComp | ast.DictComp]:
+        """Those of the storing line."""
+        parts = self.found_store.expressions if self.found_store else []
+        return [part for part in parts if isinstance(part, (ast.ListComp, ast.DictComp))]
+
+    @property
+    def bytes_each(self) -> int:
+        """For each iteration that adds to it. 0 if unknown."""
+        return next(filter(None, (holding.added_bytes for holding in reversed(self.holdings))), 0)
+
+
+def sightings(trace: Trace) -> list[Leak]:
+    """Everything that ever held a graph, with all the scans that met it."""
+    scans: dict[str, list[Scan]] = {}
+    for scan in trace.scans:
+        for pattern in scan.holdings:
+            scans.setdefault(pattern, []).append(scan)
+    return [Leak(trace, pattern, tuple(own)) for pattern, own in scans.items()]

@@ -1,0 +1,149 @@
+"""The reasons why a holder that grew may be no leak: it is consumed later, emptied each round, or bounded."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import math
+from collections.abc import Iterator
+
+from autograd_magic.diagnose import origins
+from autograd_magic.diagnose.leaks.leak import LEAST_GRAPHS, Leak
+from autograd_magic.diagnose.leaks.receivers import Name, goes_backward, name_of, receivers
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.trace.records import Scan
+from autograd_magic.trace.unrun import unreached
+
+_HEAP_POPS = ("heappop", "heappushpop", "heapreplace")
+
+
+def has_outlet(leak: Leak) -> bool:
+    return _is_bounded(leak) or _is_emptied(leak) or _may_be_emptied(leak) or _may_be_consumed(leak)
+
+
+def _may_be_consumed(leak: Leak) -> bool:
+    """Could a pass that has yet to run, or a line that a cut left out, get hold of its graphs?"""
+    trace, held = leak.trace, leak.held[-1]
+    if leak.holding.spent:
+        return False
+    if any(leak.name.key in line.read_keys - line.stored_keys for line in trace.unrun):
+        return True
+    # An object may hand out its items under no name of theirs, as through `__iter__`.
+    names = [leak.name, Name(held.keys[0], held.scope)]
+    return any(goes_backward(line) and line not in trace.executed for line in receivers(names, trace.program))
+
+
+def _is_emptied(leak: Leak) -> bool:
+    """Does a list start afresh each round? One that evaluation fills is a leak all the same, for its size."""
+    if not leak.is_collection or not any(_empties(leak, *pair) for pair in _scans_of_one_run(leak)):
+        return False
+    if not leak.evaluates:
+        return True
+    return any(map(goes_backward, receivers([leak.name], leak.trace.program, with_graph=False)))  # a rollout
+
+
+def _scans_of_one_run(leak: Leak) -> Iterator[tuple[Scan, Scan]]:
+    """Each that met it, with the next at the same line, or at the end."""
+    scans = [scan for scan in leak.trace.scans if scan.occasion != "start"]
+    for index, scan in enumerate(scans):
+        if leak.pattern in scan.holdings and scan.occasion != "end":
+            later = (s for s in scans[index + 1 :] if s.moment.run == scan.moment.run)
+            alike = (s for s in later if s.moment.calls == scan.moment.calls or leak.pattern in s.holdings)
+            yield from ((scan, other) for other in itertools.islice(alike, 1))
+
+
+def _empties(leak: Leak, earlier: Scan, later: Scan) -> bool:
+    old, new = (scan.holdings.get(leak.pattern) for scan in (earlier, later))
+    is_this_runs = (born := old and leak.trace.births.get(old.newest)) and born.run == earlier.moment.run
+    if not old or not is_this_runs or (new and new.lineage == old.lineage):
+        return False
+    return leak.births_in(earlier).isdisjoint(leak.births_in(later))
+
+
+def _may_be_emptied(leak: Leak) -> bool:
+    """By a line that a cut left out. A list also by one whose turn has not come, or has come only once."""
+    trace, key = leak.trace, leak.name.key if leak.is_collection else leak.held[-1].keys[-1]
+    lines = [line for line in _lines_about(leak, key) if _clears(line, key)]
+    waiting = {line for line in lines if line not in trace.executed}
+    if not leak.is_collection:
+        return bool(waiting) and not waiting.isdisjoint(unreached(trace))
+    own = [line for line in lines if not line.targets or _rebinds(line, leak.name)]
+    repeated = (line for line in own if line not in waiting and any(o.is_loop for o in line.enclosing))
+    return (not leak.evaluates and any(repeated)) or any(
+        origins.can_run(line, trace, leak.reachable) for line in own if line in waiting
+    )
+
+
+def _rebinds(line: Statement, name: Name) -> bool:
+    """The whole, and not just one item, as in `by_epoch[epoch] = []`."""
+    return any(syntax.without_indices(t) is t and name_of(t, line) == name for t in line.targets)
+
+
+def _lines_about(leak: Leak, key: str) -> list[Statement]:
+    lines = leak.trace.program.mentioning(key)
+    return [s for s in lines if key in s.read_keys | s.stored_keys or isinstance(s.node, ast.Delete)]
+
+
+def _clears(line: Statement, key: str) -> bool:
+    if isinstance(line.node, ast.Delete):
+        return any(syntax.key_of(t) == key and ast.unparse(t).endswith("[:]") for t in line.node.targets)
+    if line.calls_to("append") or _is_first_use(line, key):
+        return False
+    return (key in line.stored_keys and origins.is_cut(line)) or bool(line.calls_to("clear"))
+
+
+def _is_first_use(line: Statement, key: str) -> bool:
+    """Like `if name not in logs: logs[name] = []`."""
+    tests = (getattr(outer.node, "test", None) for outer in line.enclosing[:1] if key in outer.read_keys)
+    return any(
+        isinstance(test, ast.Compare) and isinstance(test.ops[0], (ast.NotIn, ast.Is)) for test in tests
+    )
+
+
+def _is_bounded(leak: Leak) -> bool:
+    """A bounded history of spent graphs costs little. One of whole graphs is a leak, unless it is short."""
+    if any(step.kind == "cache" for step in leak.held[-1].path):
+        return True
+    room = _room(leak) if leak.is_collection else None
+    return room is not None and (room < LEAST_GRAPHS or not leak.is_idle)
+
+
+def _room(leak: Leak) -> float | None:
+    """For how many items: infinite if the bound is not known, and None if there is none."""
+    if capacities := [step.capacity for step in leak.held[-1].path if step.capacity is not None]:
+        return max(capacities)
+    trace, key = leak.trace, leak.name.key
+    trims = [
+        s for s in _lines_about(leak, key) if _trims(s, key) and origins.can_run(s, trace, leak.reachable)
+    ]
+    if not trims:
+        return None
+    seen = [leak.births_in(scan) for scan in trace.scans if scan.moment.run == leak.scans[-1].moment.run]
+    if any(old - new and old & new for old, new in itertools.pairwise(seen)):
+        return max(map(len, seen))
+    guards = (outer for line in trims for outer in line.enclosing if isinstance(outer.node, ast.If))
+    parts = (part for line in (*trims, *guards) for part in line.expressions)
+    numbers = (part.value for part in parts if isinstance(part, ast.Constant) and type(part.value) is int)
+    return max((number for number in numbers if number > 1), default=math.inf)
+
+
+def _trims(statement: Statement, key: str) -> bool:
+    if isinstance(statement.node, ast.Delete):
+        return any(syntax.key_of(t) == key and isinstance(t, ast.Subscript) for t in statement.node.targets)
+    if any(syntax.key_of(call.args[0]) == key for call in statement.calls_to(*_HEAP_POPS) if call.args):
+        return True
+    indices = (t.slice for t in statement.targets if isinstance(t, ast.Subscript) and syntax.key_of(t) == key)
+    if any(isinstance(index, ast.BinOp) and isinstance(index.op, ast.Mod) for index in indices):
+        return True  # a ring
+    pops = statement.calls_to("pop", "popleft", "popitem")
+    if any(syntax.key_of(syntax.receiver(call) or call) == key for call in pops):
+        return True
+    slices = (
+        node
+        for node in statement.expressions
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice)
+    )
+    return key in statement.stored_keys and any(
+        syntax.key_of(n) == key and isinstance(n.ctx, ast.Load) for n in slices
+    )

@@ -1,0 +1,64 @@
+"""Trace "Can't call numpy() on Tensor that requires grad" back to the lines that stored the graphs."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Set
+
+from autograd_magic.diagnose.leaks.evaluation import is_fed_back
+from autograd_magic.diagnose.leaks.leak import Leak, sightings
+from autograd_magic.diagnose.leaks.receivers import goes_backward, receivers
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.trace.records import Trace
+
+_ARRAY_MODULES = frozenset({"np", "numpy", "plt", "pd"})
+
+
+def behind_refusal(trace: Trace, failed: Statement) -> list[Leak]:
+    """The sums and collections that the failing line reads; then those that would stop a later line.
+
+    None, if the line converts a result that nothing collected: then it is itself at fault.
+    """
+    holders = [holder for holder in sightings(trace) if _collects(holder)]
+    reach = {holder.pattern: receivers([holder.name], trace.program) for holder in holders}
+    # The terms of a loss need their graphs.
+    holders = [h for h in holders if not (h.holding.spent and any(map(goes_backward, reach[h.pattern])))]
+
+    def feeds(one: Leak, other: Leak) -> bool:
+        return other.store in reach[one.pattern] and other.name != one.name
+
+    sources = [h for h in holders if not any(feeds(other, h) and not feeds(h, other) for other in holders)]
+    read = [holder for holder in sources if _is_converted(failed, reach[holder.pattern].get(failed, set()))]
+    later = [
+        holder
+        for holder in sources
+        if holder not in read and any(map(conversions, reach[holder.pattern].keys() - trace.executed))
+    ]
+    return read + later if read else []
+
+
+def conversions(line: Statement) -> list[ast.Call]:
+    """Its calls that hand something to NumPy, as far as their names tell."""
+    calls = (call for call in line.calls if _ARRAY_MODULES.intersection(syntax.keys_of(call.func)[:1]))
+    return [*line.calls_to("numpy", "plot"), *calls]
+
+
+def _is_converted(failed: Statement, references: Set[ast.expr]) -> bool:
+    """A line with no known conversion has failed inside some other library, or as it wrote into an array."""
+    parts: list[ast.AST] = [*conversions(failed)] or [failed.node]
+    return any(node in references for part in parts for node in ast.walk(part))
+
+
+def _collects(holder: Leak) -> bool:
+    store = holder.found_store
+    if not store or is_fed_back(store, holder.name.key):
+        return False
+    if holder.is_collection:
+        return bool(store.calls_to(*syntax.ADDING_METHODS) or store.writes_in_place or holder.comprehensions)
+    # A local and a global of one name hold two graphs between them, and are no sum.
+    is_one_variable = len({held.scope for scan in holder.scans for held in holder.held_in(scan)}) == 1
+    return is_one_variable and any(
+        a.lineage == b.lineage and a.nodes < b.nodes for a, b in itertools.pairwise(holder.holdings)
+    )

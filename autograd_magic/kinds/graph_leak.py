@@ -79,14 +79,10 @@ def _explanation(group: list[Leak]) -> str:
         growth = f"grew from {least:,} to {wording.count(most, 'node')} while it was watched"
     if cost := leak.bytes_each:
         growth += f", at about {round(cost, 2 - len(str(cost))):,} bytes for each iteration that stores one"
-    weight = (
-        "Backward has freed their saved tensors, but not the nodes."
-        if leak.holding.spent
-        else (
-            "No backward pass in this cell frees them, so their activations stay in memory too. If a "
-            "later cell goes backward through them, all is well."
-        )
-    )
+    weight = "Backward has freed their saved tensors, but not the nodes."
+    if not leak.holding.spent:
+        weight = "No backward pass in this cell frees them, so their activations stay in memory too."
+        weight += "" if leak.trace.failure else " If a later cell goes backward through them, all is well."
     return f"A tensor keeps its whole history alive, however small it is. {subject} {growth}. {weight}"
 
 

@@ -170,6 +170,20 @@ def test_a_chain_that_is_a_forward_pass_is_no_leak(diagnose, cell):
     assert diagnose("joint = torch.eye(3, requires_grad=True)", cell).status == "clean"
 
 
+def test_no_grad_does_not_go_around_an_update_that_has_not_come_round(session, check):
+    cell = "train()\nkept = []\n" + loop("kept.append(actor(x))", "if step == due: train()")
+    report = check("due = 500", cell)
+    assert report.repair.verified
+    session.run("due = 5")
+    assert session.error_of(report.repair.edits[0].after) is None
+
+
+def test_a_chain_is_blamed_on_the_line_that_extends_it(diagnose):
+    learn = "def learn(steps):\n    first = steps.pop()\n    train()"
+    cell = "state = x\n" + loop("older = [state]", "state = x + actor(state)", "learn(older)")
+    assert essence(diagnose(learn, cell)) == (("state",), "state = x + actor(state)")
+
+
 def test_state_chained_through_a_validation_function(check):
     validate = """
     def validate():

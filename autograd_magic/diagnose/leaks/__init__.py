@@ -13,6 +13,8 @@ def find(trace: Trace) -> list[list[Leak]]:
         return []  # a backward pass that did not run may be what consumes them
     found = (growth.piling_up(holder) for holder in sightings(trace))
     leaks = {leak.pattern: leak for leak in found if leak and not outlets.has_outlet(leak)}
+    # A name that is merely given a piece of a growing chain grows with it.
+    leaks = {pattern: leak for pattern, leak in leaks.items() if not _is_alias(leak)} or leaks
     groups: list[list[Leak]] = []
     for leak in leaks.values():
         # A list of leaking sums is the same fault as the sum.
@@ -22,6 +24,10 @@ def find(trace: Trace) -> list[list[Leak]]:
             else:
                 groups.append([leak])
     return groups
+
+
+def _is_alias(leak: Leak) -> bool:
+    return not leak.is_collection and leak.born is not None and leak.store not in leak.born.calls
 
 
 def _go_together(one: Leak, other: Leak) -> bool:

@@ -81,13 +81,27 @@ def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> list[Chang
     calls = [call for moment in cause.births[-1:] for call in moment.calls if call.function is store.function]
     maker = calls[-1] if calls else store
     training = {turn.loop for p in trace.passes for turn in p.moment.turns}
+    # A replay store is filled in the thick of other work, and only what goes into it is at fault.
+    is_store = any(step.bounded for held in cause.held[-1:] for step in held.path)
     loops = [
         outer
-        for outer in maker.enclosing
-        if outer.is_loop and outer not in training and outer in trace.executed
+        for outer in ([] if is_store else maker.enclosing)
+        if outer.is_loop
+        and outer not in training
+        and outer in trace.executed
+        and not _may_train(outer, trace)
     ]
     computes = has_layers and any(syntax.called_name(c) not in syntax.ADDING_METHODS for c in maker.calls)
     return under_no_grad(loops[-1] if loops else maker, cause, trace) if loops or computes else []
+
+
+def _may_train(loop: Statement, trace: Trace) -> bool:
+    """In a line whose turn has not come, which no trial would show to be broken by `no_grad`."""
+    waiting = (line for line in loop.inner if line not in trace.executed)
+    return any(
+        line.calls_to("backward", "grad") or any(map(trace.program.functions_named, line.read_keys))
+        for line in waiting
+    )
 
 
 def _detaching_newest(slot: Slot, place: Statement) -> str:

@@ -54,7 +54,7 @@ compat:
 compat-%:
 	$(if $(filter oldest,$*),$(OLDEST_PYTHON),$(NEWEST_PYTHON)) -m venv $(COMPAT_VENV)-$*
 	$(COMPAT_VENV)-$*/bin/pip install --quiet --requirement tests/compat/$*.txt --editable .
-	$(COMPAT_VENV)-$*/bin/pytest --numprocesses 2 $(COMPAT_TESTS)
+	$(COMPAT_VENV)-$*/bin/pytest --numprocesses 2 --dist worksteal $(COMPAT_TESTS)
 	rm -r $(COMPAT_VENV)-$*
 
 node_modules/.package-lock.json: package-lock.json
@@ -83,6 +83,8 @@ lint: $(VENV)/.installed node_modules/.package-lock.json lint-labextension
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/watch.py
 	$(BIN)/python benchmarks/command_line.py
 	$(BIN)/python benchmarks/large_model.py
+	$(BIN)/python benchmarks/leak_cost.py

@@ -1,11 +1,13 @@
 """What a check of a 100M-parameter model with Adam costs beside plain steps. It needs Linux, g++ and 6 GB."""
 
+import os
+import statistics
 import sys
 from pathlib import Path
 
 from kernel import new_kernel
 
-STEPS, RUNS = 3, 2
+STEPS, RUNS, ROUNDS = 3, 2, 5
 ROOT = Path(__file__).resolve().parents[1]
 DEVICE = f"""
 %load_ext autograd_magic
@@ -48,20 +50,18 @@ def cost(kernel, cell, take_peak):
 def on_cpu():
     with new_kernel() as kernel:
         kernel.run(SETUP + CELL)
-        before, checked, after = (cost(kernel, c, "take_resident_peak()") for c in (CELL, CHECK, CELL))
-        step = (before[0] + after[0]) / 2 / STEPS
-        plain = step * STEPS * RUNS
-        yield "On the CPU: peak host memory, GB", before[1], checked[1], ""
-        yield (
-            f"CPU seconds for {STEPS * RUNS} steps",
-            plain,
-            checked[0],
-            f"{(checked[0] - plain) / step:.1f} steps",
-        )
+        rounds = [[cost(kernel, c, "take_resident_peak()") for c in (CELL, CHECK)] for _ in range(ROUNDS)]
+    (_, plain_peak), (_, checked_peak) = rounds[0]  # in later ones, malloc has kept what the check freed
+    plain, checked = (statistics.median(pair[side][0] for pair in rounds) for side in (0, 1))
+    steps = sorted((ours - theirs * RUNS) / (plain / STEPS) for (theirs, _), (ours, _) in rounds)
+    extra = f"{statistics.median(steps):.1f} steps ({steps[0]:.1f} to {steps[-1]:.1f})"
+    yield "On the CPU: peak host memory, GB", plain_peak, checked_peak, ""
+    yield f"CPU seconds for {STEPS * RUNS} steps", plain * RUNS, checked, extra
 
 
 def on_device():
     """The device's memory is really the host's, so it is taken off the resident peak."""
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = str(2**20)  # or what the device has freed would stay resident
     with new_kernel(warm=False) as kernel:  # no device can be added after a backward pass
         kernel.run(DEVICE)
         kernel.run(SETUP + CELL)

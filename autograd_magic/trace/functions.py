@@ -93,8 +93,8 @@ def find_definitions(program: Program, functions: Iterable[FunctionType]) -> dic
         # A module's function may have a twin in the cell that it was copied from.
         home = code.co_filename if code.co_filename in files else None
         owners = getattr(code, "co_qualname", function.__qualname__).split(".")
-        for source in (program.cell, *reversed(program.context)):
-            if source.origin.file != home or code.co_name not in source.text:
+        for source in reversed(program.defining(code.co_name)):
+            if source.origin.file != home:
                 continue
             # Two classes may have methods that read the same.
             twins = _twins(source, flags, behaviour)

@@ -30,7 +30,7 @@ class References:
 
     def offer(self, trace: Trace, preparations: Sequence[str]) -> None:
         """A run of the program as it is stands for that of any chain which changes nothing computed."""
-        if trace.readings and not trace.fault:
+        if trace.readings and trace.is_whole and not trace.fault:
             self._made[(), tuple(preparations), 0.0, tuple(cut.mark for cut in trace.cuts), None] = trace
 
     def verdict(self, edited: Trace, chain: Sequence[Meaning], preparations: Sequence[str]) -> Verdict:

@@ -101,7 +101,7 @@ class Holding:
     spent: bool
     has_layers: bool  # it holds a model's activations, not just arithmetic on parameters
     includes: frozenset[str]  # patterns whose graphs are part of this one
-    added_bytes: int = 0  # saved by the nodes that it has gained since the last scan, unless it is spent
+    added_bytes: int = 0  # that each iteration adds to it, as `costs` weighs them; 0 if unknown
 
 
 @dataclass(frozen=True, eq=False)

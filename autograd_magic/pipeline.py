@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 from autograd_magic import kinds, preflight, status
@@ -24,16 +26,22 @@ from autograd_magic.sandbox import CannotSave, DryRun
 from autograd_magic.trace.functions import find_definitions, users_functions
 from autograd_magic.trace.records import Trace
 from autograd_magic.trace.tracer import Workspace
-from autograd_magic.trials import Outcome, Trials
+from autograd_magic.trials import Outcome, Trials, deadline_of
 
 
 def program_of(cell: Source, namespace: dict[str, Any], host: Host) -> Program:
     return Program(cell, (*read_modules(user_modules(namespace, cell.text)), *host.earlier_cells))
 
 
-def workspace_of(program: Program, namespace: dict[str, Any], options: Options, host: Host) -> Workspace:
+def workspace_of(
+    program: Program,
+    namespace: dict[str, Any],
+    options: Options,
+    host: Host,
+    functions: Sequence[FunctionType] | None = None,
+) -> Workspace:
     modules = user_modules(namespace, program.cell.text)
-    functions = users_functions([namespace, *map(vars, modules)])
+    functions = users_functions([namespace, *map(vars, modules)]) if functions is None else functions
     definitions = find_definitions(program, functions)
     lost = {f.__qualname__ for f in functions} - {f.__qualname__ for f in definitions}
     return Workspace(
@@ -50,14 +58,16 @@ def workspace_of(program: Program, namespace: dict[str, Any], options: Options, 
 def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> Report:
     __tracebackhide__ = True
     program = program_of(cell, namespace, host)
-    workspace = workspace_of(program, namespace, options, host)
     code = compile(cell.python, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    dry_run = DryRun(namespace, workspace.modules, host.hidden_names, options.allow_side_effects, code)
+    modules = user_modules(namespace, cell.text)
+    dry_run = DryRun(namespace, modules, host.hidden_names, options.allow_side_effects, code)
 
     report = None
-    trials = Trials(workspace, options, dry_run, host)  # starts the budget, which the snapshot comes out of
+    deadline = deadline_of(options)  # the snapshot comes out of the budget
     try:
         with dry_run:
+            workspace = workspace_of(program, namespace, options, host, dry_run.functions)
+            trials = Trials(workspace, options, dry_run, host, deadline)
             host.progress("Running the cell")
             first = past_broken_step(trials.first(program), trials)
             _surface_own_error(first)

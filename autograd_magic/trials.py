@@ -36,6 +36,10 @@ class Outcome:
     preparations: tuple[str, ...] = ()  # that every later trial has to make too
 
 
+def deadline_of(options: Options) -> float:
+    return perf_counter() + options.budget
+
+
 class Trials:
     def __init__(
         self,
@@ -43,13 +47,14 @@ class Trials:
         options: Options,
         dry_run: DryRun,
         host: Host,
+        deadline: float,
     ) -> None:
         self._workspace = workspace
         self._options = options
         self._dry_run = dry_run
         self._host = host
         self._seed = secrets.randbits(64)
-        self._deadline = perf_counter() + options.budget
+        self._deadline = deadline
         self._pace = Pace(
             self._allowance(_FIRST_SHARE), limit=self._allowance(_LIMIT_SHARE), clock=perf_counter
         )

@@ -5,7 +5,9 @@ from __future__ import annotations
 import gc
 import itertools
 import mmap
+import operator
 from collections.abc import Iterable, Iterator
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -17,21 +19,24 @@ from autograd_magic.sandbox.tensors import is_trainable
 
 MODELS = (torch.nn.Module, torch.optim.Optimizer)
 _SCHEDULES = (torch.optim.lr_scheduler.LRScheduler, torch.GradScaler)
+_GLOBALS = operator.attrgetter("__globals__")
 _BATCH = 1000  # objects, which are let go while the processor's cache still holds them
 
 
 class Census:
-    """Every module, optimizer, scheduler, trainable leaf and SQLite connection in the process."""
+    """Every module, optimizer, scheduler, trainable leaf and SQLite connection in the process.
 
-    def __init__(self) -> None:
+    Also the functions whose globals are one of `namespaces`, which would take another walk of the heap.
+    """
+
+    def __init__(self, namespaces: Iterable[dict[str, Any]]) -> None:
         connection, history = (
             loaded("sqlite3", "Connection"),
             loaded("IPython.core.history", "HistoryAccessor"),
         )
         graphs = loaded("torch.cuda", "CUDAGraph"), loaded("torch.xpu", "XPUGraph")
-        found = _instances(
-            (*MODELS, *_SCHEDULES, *graphs, torch.Tensor, mmap.mmap, memoryview, connection, history)
-        )
+        kinds = *MODELS, *_SCHEDULES, *graphs, torch.Tensor, mmap.mmap, memoryview, connection, history
+        found, self.functions = _instances(kinds, set(map(id, namespaces)))
 
         def only(kind: Any) -> list[Any]:
             return [value for value in found if issubclass(type(value), kind)]
@@ -60,16 +65,20 @@ def unnamed(value: object) -> Name:
     return Name.of(f"<{type.__getattribute__(type(value), '__name__')}>")
 
 
-def _instances(kinds: Iterable[Any]) -> list[Any]:
+def _instances(kinds: Iterable[Any], namespaces: set[int]) -> tuple[list[Any], list[FunctionType]]:
     """There can be millions of objects, so no Python code runs for each: not ours, and not a metaclass's."""
     everything = gc.get_objects()
     wanted = {id(found) for kind in kinds if kind for found in _family(kind)}
     found: list[Any] = []
+    functions: list[FunctionType] = []
     while everything:
         batch = everything[: -_BATCH - 1 : -1]
         del everything[-_BATCH:]
-        found += itertools.compress(batch, map(wanted.__contains__, map(id, map(type, batch))))
-    return found[::-1]
+        types = list(map(id, map(type, batch)))
+        found += itertools.compress(batch, map(wanted.__contains__, types))
+        some = list(itertools.compress(batch, map(operator.eq, types, itertools.repeat(id(FunctionType)))))
+        functions += itertools.compress(some, map(namespaces.__contains__, map(id, map(_GLOBALS, some))))
+    return found[::-1], functions[::-1]
 
 
 def _family(kind: type) -> list[type]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Collection, Iterable, Iterator
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from autograd_magic.report import NotRestored
@@ -51,6 +51,11 @@ class DryRun:
         reasons = dict(self._unprotected)
         reasons |= {f"thread {name!r}": reason for name, reason in self._threads.stragglers.items()}
         return (*self._snapshot.not_restored, *(NotRestored(*entry) for entry in reasons.items()))
+
+    @property
+    def functions(self) -> list[FunctionType]:
+        """Those of the namespace and the modules, wherever they were kept when the snapshot was taken."""
+        return self._snapshot.functions
 
     @property
     def blocked(self) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import copy
 import gc
 import itertools
 from collections.abc import Collection, Iterable, Iterator
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -58,6 +58,7 @@ class Snapshot:
         self.streams: list[tuple[Name, Any]] = []
         self.shared_streams: list[Any] = []  # with an older thread
         self.function_holders: list[dict[Any, Any]] = []
+        self.functions: list[FunctionType] = []  # that the user's code defined
         self._switches: list[Record] = []
         self._records: list[Record] = []
         self._watches: list[IteratorWatch] = []
@@ -74,7 +75,7 @@ class Snapshot:
     def __enter__(self) -> Snapshot:
         switches = list(switch_records())
         with state.plain_torch(), _collector_paused():
-            census = Census()
+            census = Census([self._namespace, *map(vars, self._modules)])
             scanner, shared = self._scan(census)
             blocks = scanner.memory.save(shared.memory, census.has_closed_mapping)
             records = [*scanner.records, *blocks, *process_records()]
@@ -88,7 +89,7 @@ class Snapshot:
         self._watches = [record for record in records if isinstance(record, IteratorWatch)]
         self._memory, self._skipped, self._unsaved = scanner.memory, scanner.skipped, scanner.unsaved
         self._shared, self.model_readers = shared, shared.readers
-        self.function_holders = scanner.function_holders
+        self.function_holders, self.functions = scanner.function_holders, census.functions
         self._distributed = {id(model): model for model in census.distributed}
         return self
 

@@ -87,7 +87,9 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
         yield stored.for_later_iterations(cause, trace, detach.CARRY)
     yield detach.between_updates(cause, trace)
     yield stored.for_later_iterations(cause, trace, detach.CARRY)
-    yield reallocate.reset(cause, trace)
+    # A store with a bound is there to keep values from one update to the next.
+    if not any(step.bounded for held in cause.held for step in held.path):
+        yield reallocate.reset(cause, trace)
     yield stored.as_constant(cause, trace, _UNTRAINED)
 
 

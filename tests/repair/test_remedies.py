@@ -322,3 +322,19 @@ def test_an_input_that_is_optimised_by_hand_becomes_a_new_leaf(check):
         "torch.autograd.grad(model(z).sum(), z)\n    z = z + g.sign()"
     )
     assert added_lines(check(cell).repair) == ["z = (z + g.sign()).detach().requires_grad_()"]
+
+
+def test_a_bounded_memory_is_never_emptied_for_each_update(check):
+    setup = "import collections\nSeen = collections.namedtuple('Seen', 'out label')"
+    cell = f"""
+    memory = collections.deque(maxlen=3)
+    for _ in range(5):
+        now = Seen(model(x).tanh(), x)
+        bank = Seen(*map(torch.cat, zip(now, *memory)))
+        (now.out @ bank.out.T).mean().backward()
+        {UPDATE}
+        memory.append(now._replace(out=now.out))
+    """
+    report = check(setup, cell)
+    assert report.findings[0].kind == "carried-state"
+    assert "reallocate" not in (report.repair.remedies if report.repair else ())

@@ -16,6 +16,13 @@ from autograd_magic.sandbox.record import Name, Phase
 from autograd_magic.sandbox.tensors import gradient
 from autograd_magic.torch_api import state
 
+_LEAST_BYTES = 64 * 1024
+
+
+def is_worth_freeing(leaf: torch.Tensor) -> bool:
+    """A small one costs next to nothing to hold, and so comes back as the very same object."""
+    return is_replaceable(leaf) and state.field(leaf, "grad").untyped_storage().nbytes() >= _LEAST_BYTES
+
 
 def is_replaceable(leaf: torch.Tensor) -> bool:
     """Is its gradient an ordinary tensor on a device, with no variable, view or graph that leads to it?"""

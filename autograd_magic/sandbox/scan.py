@@ -261,7 +261,7 @@ class Scanner:
 
     def _tensor(self, name: Name, tensor: torch.Tensor) -> None:
         may_free = self._frees_gradients and not self._is_stray and id(tensor) not in self._shared
-        by_value = may_free and is_trainable(tensor) and gradients.is_replaceable(tensor)
+        by_value = may_free and is_trainable(tensor) and gradients.is_worth_freeing(tensor)
         record = (TensorRecord if state.view_base(tensor) is None else ViewRecord)(name, tensor, not by_value)
         self.records.append(record)
         if by_value:

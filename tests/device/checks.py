@@ -147,8 +147,18 @@ def test_a_check_takes_no_more_of_the_device_than_the_cell_does(session):
     assert torch.ops.simulated.take_peak() - plain < 300 * 300  # a quarter of one gradient
 
 
+def test_a_small_gradient_comes_back_as_the_same_object():
+    leaf = torch.ones(3, requires_grad=True)
+    leaf.exp().sum().backward()
+    before = id(leaf.grad), leaf.grad.data_ptr()
+    with DryRun({"w": leaf}) as dry, dry.trial():
+        leaf.grad = None
+        leaf.sum().backward()
+    assert (id(leaf.grad), leaf.grad.data_ptr()) == before
+
+
 def trained_leaf():
-    leaf = torch.randn(3, 4).t().requires_grad_()
+    leaf = torch.randn(128, 160).t().requires_grad_()
     for _ in range(2):
         leaf.exp().sum().backward()
     return leaf
@@ -164,7 +174,7 @@ def trained_leaf():
         "w.grad.requires_grad_().note = 1",
         "w.grad = other",
         "w.grad = other.detach()",
-        "w.grad.resize_(50)",
+        "w.grad.resize_(50_000)",
         "w.grad = None; w.data = w.data.double()[:2]; w.sum().backward()",
     ],
 )
@@ -174,7 +184,7 @@ def test_a_gradient_that_was_let_go_comes_back(cell):
         extras = grad.requires_grad, vars(grad), grad._version
         return grad.tolist(), grad.device, grad.dtype, grad.stride(), extras, names["other"].tolist()
 
-    names = {"w": trained_leaf(), "other": torch.ones(3, 4).t()}
+    names = {"w": trained_leaf(), "other": torch.ones(128, 160).t()}
     before = copy.deepcopy(state())
     with DryRun(names) as dry:
         for _ in range(2):

@@ -79,7 +79,7 @@ class Itinerary:
         self._ends[loop.statement] = has_news or self._ends.get(loop.statement, False)
 
     def counters(self, loop: Loop, lines: Iterable[Statement]) -> list[Statement]:
-        """Those that a condition on numbers reads, that move steadily, and that none of these lines resets."""
+        """Those that a condition on numbers reads, that move steadily, and that these lines never reset."""
         steady = [key for key, own in loop.samples.items() if isinstance(key, Statement) and slope(own)]
         read = {key for own in self._counts.conditions.values() if own.outcomes for key in own.keys}
         stores = Counter(key for line in set(lines) for key in line.stored_keys) if steady else {}

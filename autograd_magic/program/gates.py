@@ -53,7 +53,8 @@ def _parts(statement: ast.stmt) -> Iterator[tuple[ast.AST, bool]]:
     """Each expression, and whether only its truth is used."""
     pending: list[tuple[ast.AST, bool]] = [(statement, False)]
     while pending:
-        yield (node := pending[-1][0]), pending.pop()[1]
+        node, is_truth = pending.pop()
+        yield node, is_truth
         is_logic = isinstance(node, ast.BoolOp) or isinstance(getattr(node, "op", None), ast.Not)
         pending += [
             (part, is_logic or part is getattr(node, "test", None))

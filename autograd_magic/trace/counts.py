@@ -94,7 +94,7 @@ class Counts:
 
     def _note(self, subject: Condition | Statement, value: Any, period: Any = 0, bound: Any = 0) -> None:
         for loop in reversed(self._loops):
-            position = loop.iterations + loop.skipped
+            position = loop.position
             if (samples := loop.samples.get(subject)) is None:
                 samples = loop.samples[subject] = deque(maxlen=_KEPT_SAMPLES)
             if not samples or samples[-1].position != position:

@@ -145,10 +145,8 @@ class Shortener:
 
     def _may_train(self, loop: Loop, progress: _Progress) -> bool:
         passes, updates = len(self._trace.passes), self._observer.count_updates(True)
-        just_updated = updates > (
-            progress.updates if progress.updates_seen is None else progress.updates_seen
-        )
-        just_updated &= progress.updates_seen is not None or loop.iterations == 1
+        before = progress.updates if loop.iterations == 1 else progress.updates_seen
+        just_updated = before is not None and updates > before
         just_ran_backward = passes > progress.passes_seen
         progress.updates_seen, progress.passes_seen = updates, passes
         progress.last_update = loop.iterations if just_updated else progress.last_update
@@ -164,7 +162,7 @@ class Shortener:
             return (is_patient and self._has_doubts(loop, progress)) or self._cut(loop, made)
         # An update may be many passes away: accumulation, warm-up, a scaler's skipped steps.
         is_over = now > self._deadlines.awaited_update and (
-            (just_ran_backward and not just_updated) or self._is_endless(loop, progress, now)
+            just_ran_backward or self._is_endless(loop, progress, now)
         )
         return not is_over or just_updated or self._cut(loop, made)
 

@@ -19,7 +19,7 @@ from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
 from autograd_magic.repair.leftovers import discounted, past_broken_step
-from autograd_magic.repair.search import find_repair
+from autograd_magic.repair.relearning import find_repair
 from autograd_magic.repair.write_up import own_failure
 from autograd_magic.report import Report
 from autograd_magic.sandbox import CannotSave, DryRun

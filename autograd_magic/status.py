@@ -8,7 +8,7 @@ from dataclasses import replace
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.ignores import unknown_kinds
 from autograd_magic.diagnose.wording import count
-from autograd_magic.kinds import all_causes
+from autograd_magic.kinds import all_causes, notes_on_learning
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Statement
 from autograd_magic.report import Finding, Status
@@ -124,6 +124,7 @@ def notes(trace: Trace, causes: Sequence[Cause]) -> list[str]:
         for failure in trace.excused
         if failure.statement
     )
+    found += [] if causes and causes[0].finding.kind == "not-updated" else notes_on_learning(trace)
     found += [_skipped(statement) for statement in trace.skipped]
     found += [
         f"`autograd: ignore[{kind}]` names no kind of finding, and silences nothing."

@@ -8,9 +8,10 @@ import secrets
 from collections.abc import Sequence
 from time import perf_counter
 
+from autograd_magic.diagnose import learning
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.host import Host
-from autograd_magic.kinds import diagnose
+from autograd_magic.kinds import diagnose, diagnose_learning
 from autograd_magic.options import Options
 from autograd_magic.program.program import Program
 from autograd_magic.sandbox import DryRun, SnapshotTooLarge
@@ -84,7 +85,26 @@ class Trials:
             )
             if logged.fault:
                 return Outcome(logged, diagnose(logged), preparations)
-        return dataclasses.replace(self.examined(trace, preparations), preparations=preparations)
+        outcome = self.with_learning(self.examined(trace, preparations), preparations)
+        return dataclasses.replace(outcome, preparations=preparations)
+
+    def with_learning(self, outcome: Outcome, preparations: Sequence[str]) -> Outcome:
+        """With the causes of what does not learn, too. Only a trace with no graph error can show them."""
+        trace = outcome.trace
+        if trace.fault:
+            return outcome
+        if learning.needs_closer_look(trace):
+            self.closer_look(trace, preparations)
+        return dataclasses.replace(outcome, causes=[*diagnose_learning(trace), *outcome.causes])
+
+    def closer_look(self, trace: Trace, preparations: Sequence[str]) -> Trace:
+        """Its start again, until each line has run backward, with the lineage of its values."""
+        if trace.closer is None:
+            passes = learning.first_passes(trace)
+            enough = passes[-1].index + 2 if passes and not trace.failure else None
+            focus = Focus(enough_passes=enough, readings=True, flow=True, lineage=True)
+            trace.closer = self.trace(trace.program, preparations, focus)
+        return trace.closer
 
     def _scouted(self, program: Program, preparations: Sequence[str]) -> Trace:
         trace = self.trace(program, preparations, Focus())
@@ -138,14 +158,14 @@ class Trials:
         """Diagnose; where a pass, a write or a name is missing, after a slower look at just that."""
         if trace.fault and trace.has_gaps:
             trace = self._again(trace, preparations, Focus())
-        if (focus := _closer_look(trace, diagnose(trace))) != Focus():
+        if (focus := _focus_for(trace, diagnose(trace))) != Focus():
             trace = self._again(trace, preparations, focus)
         return Outcome(trace, diagnose(trace))
 
     def followed(self, outcome: Outcome, preparations: Sequence[str]) -> Outcome | None:
         """The same program again, with the flow that remedies need. None if it then shows no fault."""
         trace = outcome.trace
-        focus = _closer_look(trace, outcome.causes)
+        focus = _focus_for(trace, outcome.causes)
         focus = dataclasses.replace(
             focus,
             flow=True,
@@ -155,7 +175,7 @@ class Trials:
             thorough_passes=focus.thorough_passes | trace.thorough_passes,
         )
         again = self.trace(trace.program, preparations, focus)
-        if (closer := _closer_look(again, causes := diagnose(again))).log_writes > focus.log_writes:
+        if (closer := _focus_for(again, causes := diagnose(again))).log_writes > focus.log_writes:
             again = self.trace(
                 trace.program, preparations, dataclasses.replace(focus, log_writes=closer.log_writes)
             )
@@ -181,7 +201,7 @@ def _identities(trace: Trace) -> set[frozenset[str]]:
     return {cause.identity for cause in diagnose(trace)}
 
 
-def _closer_look(trace: Trace, causes: Sequence[Cause]) -> Focus:
+def _focus_for(trace: Trace, causes: Sequence[Cause]) -> Focus:
     if isinstance(trace.fault, ViewFault) or any(cause.needs_writes for cause in causes):
         return Focus(log_writes=True)
     unnamed = [cause for cause in causes if not cause.held or (cause.earlier and cause.earlier.scan is None)]

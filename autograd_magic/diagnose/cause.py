@@ -25,6 +25,7 @@ class Cause:
     shared: tuple[Cause, ...] = ()  # of a modified graph, the parts that an earlier pass had too
     needs_writes: bool = False  # a log of them, to be told in full
     advice: str = ""  # for a cause that no edit of ours fits
+    in_words: str = ""  # its remedy, if its kind's words are too general
     idle_detaches: tuple[Statement, ...] = ()
     is_loss_term: bool = False  # it is added to the loss as it stands
     collects_terms: bool = False  # it is a sum or list of parts of the loss

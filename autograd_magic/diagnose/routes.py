@@ -20,20 +20,26 @@ _MOST_ROUTES = 24
 def terms_of(at: Pass, is_cut: IsCut = lambda *_: False) -> dict[object, list[Operation]]:
     """The addends of the loss, through any scaling. Those that a loop makes at one line count as one."""
     terms: dict[object, list[Operation]] = {}
-    pending = [root for root in roots_of(at) if not is_cut(None, root)]
-    seen = set(pending)
-    for operation in pending:
-        is_sum = kinds.is_linear(operation.name, len(operation.inputs) + len(operation.leaves))
-        if not is_sum or operation.leaves:
+    for operation in _sum_and_terms(at, is_cut):
+        if not _is_sum(operation):
             line = operation.made.calls if operation.made else operation
             terms.setdefault((line, operation.name), []).append(operation)
-        else:
-            new = [
-                source for source in operation.inputs if source not in seen and not is_cut(operation, source)
-            ]
-            seen.update(new)
-            pending += new
     return terms
+
+
+def sums_of(at: Pass) -> list[Operation]:
+    """The operations that add up the terms of the loss."""
+    found = _sum_and_terms(at, lambda *_: False)
+    return [op for op in found if kinds.is_linear(op.name, len(op.inputs) + len(op.leaves))]
+
+
+def _sum_and_terms(at: Pass, is_cut: IsCut) -> list[Operation]:
+    roots = (root for root in roots_of(at) if not is_cut(None, root))
+    return reach(roots, lambda op: (s for s in op.inputs if not is_cut(op, s)) if _is_sum(op) else ())
+
+
+def _is_sum(operation: Operation) -> bool:
+    return not operation.leaves and kinds.is_linear(operation.name, len(operation.inputs))
 
 
 def cut_by(constant: Constant) -> IsCut:
@@ -69,6 +75,9 @@ def routes_of(trace: Trace) -> tuple[Route, ...]:
     for at in sorted(first.values(), key=lambda p: p.index):
         for term in terms_of(at).values():
             leaves, made = reached_by(term), term[0].made
+            if any(leaf.optimized or leaf.written for leaf in at.leaves or ()):
+                wiped = at.fate.wiped if at.fate else {}
+                leaves = {leaf for leaf in leaves if (leaf not in wiped if leaf.optimized else leaf.written)}
             steps = (
                 u.moment.calls[-1] for u in updates_after(at, trace) if u.leaves & leaves and u.moment.calls
             )

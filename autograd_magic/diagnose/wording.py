@@ -40,6 +40,15 @@ def owners(names: Sequence[str]) -> tuple[str, ...]:
     return groups
 
 
+def groups(names: Sequence[str]) -> tuple[str, ...]:
+    """The same, but as closely as is short: one leaf by its name, and one layer's by the layer's."""
+    parts = [re.findall(r"\[[^]]*\]|\.?[^.[]+", name) for name in names]
+    shared = "".join(
+        same[0] for same in itertools.takewhile(lambda s: len(set(s)) == 1, zip(*parts, strict=False))
+    )
+    return (shared,) if re.search(r"[.[]", shared) else owners(names)
+
+
 def tensor_names(held: Sequence[Held]) -> tuple[str, ...]:
     """Each by its own name; a long collection by the collection's."""
     by_pattern: dict[str, dict[str, None]] = {}

@@ -13,8 +13,10 @@ from autograd_magic.diagnose.ignores import is_ignored
 from autograd_magic.kinds import (
     carried_state,
     computed_once,
+    cut_graph,
     graph_leak,
     modified_in_place,
+    not_updated,
     reused_buffer,
     shared_graph,
 )
@@ -23,7 +25,16 @@ from autograd_magic.program.source import Statement
 from autograd_magic.trace.records import BackwardFault, Trace, ViewFault
 from autograd_magic.trace.unrun import unreached
 
-_FILES = (carried_state, computed_once, graph_leak, modified_in_place, reused_buffer, shared_graph)
+_FILES = (
+    carried_state,
+    computed_once,
+    cut_graph,
+    graph_leak,
+    modified_in_place,
+    not_updated,
+    reused_buffer,
+    shared_graph,
+)
 KINDS: dict[str, KindOfFault] = {file.KIND.name: file.KIND for file in _FILES}
 
 # For a pass that enters an old graph, the first that applies names the cause.
@@ -53,6 +64,16 @@ def diagnose(trace: Trace) -> list[Cause]:
         for cause in all_causes(trace)
         if not is_ignored(cause.finding)
     ]
+
+
+def diagnose_learning(trace: Trace) -> list[Cause]:
+    """For a trace with no graph error. One fault can show the signs of both kinds."""
+    first, second = (not_updated, cut_graph) if trace.failure else (cut_graph, not_updated)
+    return [cause for cause in first.find(trace) or second.find(trace) if not is_ignored(cause.finding)]
+
+
+def notes_on_learning(trace: Trace) -> list[str]:
+    return [] if trace.fault or trace.failure else [*cut_graph.notes(trace), *not_updated.notes(trace)]
 
 
 def all_causes(trace: Trace) -> list[Cause]:

@@ -88,6 +88,16 @@ def is_dotted_name(node: ast.expr) -> bool:
     return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and is_dotted_name(node.value))
 
 
+def is_inside(inner: ast.expr, outer: ast.expr) -> bool:
+    """For two expressions of one text."""
+    starts, ends = [(n.lineno, n.col_offset) for n in (outer, inner)], [_end(n) for n in (inner, outer)]
+    return inner is not outer and starts[0] <= starts[1] and ends[0] <= ends[1]
+
+
+def _end(node: ast.expr) -> tuple[int, int]:
+    return node.end_lineno or 0, node.end_col_offset or 0
+
+
 def is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 

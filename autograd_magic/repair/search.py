@@ -48,6 +48,13 @@ def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None
     return _Search(outcome, trials, progress).run()
 
 
+def best_attempt(outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> Attempt | None:
+    """With no alternatives and no advice, for a program that has been edited already."""
+    search = _Search(outcome, trials, progress)
+    best = search.best()
+    return best and search.tidied(best)
+
+
 class _Search:
     def __init__(self, outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> None:
         self._start = Attempt(outcome, preparations=outcome.preparations)
@@ -61,20 +68,20 @@ class _Search:
         self._furthest = self._start
 
     def run(self) -> Found:
-        best = self._best() or self._furthest
+        best = self.best() or self._furthest
         if not best.steps or best.trace.fault:
             ran_out = "" if self._has_time() else " in the time allowed (`--budget` gives more)"
-            advice = (f"No edit could be verified{ran_out}.", *map(_in_words, self._start.outcome.causes))
+            advice = (f"No edit could be verified{ran_out}.", *map(in_words, self._start.outcome.causes))
             return Found(None, (), (*advice, *self._explained()), tuple(self._notes))
         leaks = best.outcome.causes
-        best = best if leaks else self._tidied(best)
+        best = best if leaks else self.tidied(best)
         repair = write_up.repair_of(best, self._start.trace, self._judge.trained)
         if repair.verified:
             repair = dataclasses.replace(repair, alternatives=tuple(self._alternatives(best)))
-        advice = (*map(_in_words, leaks), *self._about_retaining(best), *self._explained(best))
+        advice = (*map(in_words, leaks), *self._about_retaining(best), *self._explained(best))
         return Found(repair, self._hidden(best), advice, tuple(self._notes))
 
-    def _best(self, wanted: Wanted | None = None) -> Attempt | None:
+    def best(self, wanted: Wanted | None = None) -> Attempt | None:
         """The first chain that passes; failing that, the first that nothing speaks against."""
         likely = None
         for attempt in self._completions(self._start, wanted):
@@ -162,7 +169,7 @@ class _Search:
         _log.debug("Skipped %s", skipped, exc_info=error)
         self._notes[write_up.own_failure(f"Skipped {skipped}", error)] = None
 
-    def _tidied(self, best: Attempt) -> Attempt:
+    def tidied(self, best: Attempt) -> Attempt:
         """Without edits that later ones made needless, or a `retain_graph=True` that masked a fault."""
         for step in best.steps[:-1]:
             # An edit that no trial runs cannot be shown to be needless.
@@ -191,13 +198,13 @@ class _Search:
                 ways = (
                     functools.partial(_chooses_otherwise, chosen, frozenset(taken), a) for a in (True, False)
                 )
-                other = next(filter(None, map(self._best, ways)), None)
+                other = next(filter(None, map(self.best, ways)), None)
                 steps = other.edits if other else []
                 intents = [s.candidate.intent for s in steps if _is_same_choice(chosen, s.cause, s.candidate)]
                 if other is None or not intents:
                     break
                 taken.update(intents)
-                other = self._tidied(other)
+                other = self.tidied(other)
                 if write_up.is_verified(other) and not any(
                     computes_the_same(k.trace, other.trace) for k in known
                 ):
@@ -232,8 +239,8 @@ class _Search:
         return known[len(self._start.outcome.causes) :]
 
 
-def _in_words(cause: Cause) -> str:
-    return cause.advice or kind_of(cause).in_words.format(subject(cause))
+def in_words(cause: Cause) -> str:
+    return cause.advice or cause.in_words or kind_of(cause).in_words.format(subject(cause))
 
 
 def _intents(attempt: Attempt) -> set[str]:

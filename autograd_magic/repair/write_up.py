@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from autograd_magic.diagnose import wording
+from autograd_magic.diagnose import learning, wording
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.program.program import Program
 from autograd_magic.repair.edit.apply import undone
@@ -15,6 +15,7 @@ from autograd_magic.report import NOT_RUN_AGAIN, RELOAD, Edit, Remedy, Repair
 from autograd_magic.trace.records import BackwardFault, Trace
 from autograd_magic.verify import routes
 from autograd_magic.verify.judge import Attempt, Step
+from autograd_magic.verify.learning import Learns
 from autograd_magic.verify.verdict import Passed, Unknown
 
 _LONGEST_ERROR = 120
@@ -91,6 +92,8 @@ def _evidence(attempt: Attempt, trained: Set[str]) -> str:
         sentences = [f"It runs with no error, but {subject(leaks[0])} still leaks."]
     elif isinstance(verdict, Unknown):
         sentences = [f"It runs with no finding, but could not be compared: {verdict.reason}."]
+    elif isinstance(verdict, Learns):
+        sentences = [_learning(verdict), _health(trace, set())]
     else:
         sentences = [_agreement(verdict, attempt), _health(trace, trained)]
     if (failure := trace.failure) and failure.statement:
@@ -112,6 +115,18 @@ def _agreement(verdict: Passed, attempt: Attempt) -> str:
     reference = f"the original run {ways}" if ways else "the original's"
     beyond = " Beyond that, rounding alone tells two runs apart." if verdict.until_rounding else ""
     return f"{', '.join(compared[:-1])} and {compared[-1]} match {reference}.{beyond}"
+
+
+def _learning(verdict: Learns) -> str:
+    values = "The original stops before its first loss"
+    if verdict.losses:
+        values = (
+            f"The first {'loss is' if verdict.losses == 1 else f'{verdict.losses} losses are'} the original's"
+        )
+    route = (
+        f"Updates now reach {learning.described(verdict.gained)}" if verdict.gained else "The route is whole"
+    )
+    return f"{values}. {route}, and no other route is lost."
 
 
 def _health(trace: Trace, trained: Set[str]) -> str:

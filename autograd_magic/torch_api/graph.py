@@ -250,6 +250,10 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._base is not None
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
 def is_parameter_or_its_view(tensor: torch.Tensor) -> bool:
-    base = tensor if tensor._base is None else tensor._base
+    base = base_of(tensor)
     return base.requires_grad and base.is_leaf

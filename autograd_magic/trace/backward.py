@@ -41,6 +41,7 @@ class Focus:
     stop_at_fault: bool = False
     readings: bool = False  # take them, to compare it with another
     flow: bool = False
+    lineage: bool = False  # which needs the flow
     guide: Guide | None = None
     every_pass: bool = False  # walk even the routine ones
     log_writes: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -55,18 +56,21 @@ class FollowingTimeline(Timeline):
 
     def __init__(self, may_continue: Callable[[Loop], bool], allow_shell: bool) -> None:
         super().__init__(may_continue, allow_shell)
-        self.on_statement: Callable[[Statement], None] | None = None
+        self.listeners: list[Callable[[Statement], None]] = []
+        self.on_value: Callable[[Statement, ast.expr, Any], None] | None = None
         self._shuffled: set[Statement] = set()
         self._sights: dict[tuple[int, int], _Sights] = {}
 
     def at(self, serial: int) -> None:
         super().at(serial)
-        if self.on_statement and self.on_thread:
-            self.on_statement(self.statements[serial])
+        for listener in self.listeners if self.on_thread else ():
+            listener(self.statements[serial])
 
     def saw(self, serial: int, index: int, value: T) -> T:
         if not self.on_thread or not self.run or graph.inside_transform():
             return value
+        if self.on_value:
+            self.on_value(self.statements[serial], self.statements[serial].expressions[index], value)
         sights = self._sights.get((serial, index)) or self._sights.setdefault((serial, index), _Sights())
         if sights.stretch != self._passes:
             sights.end_stretch()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 import torch
@@ -36,7 +36,8 @@ class Leaves:
     def _entry(self, tensor: torch.Tensor) -> _Watched:
         entry = self._watched.get(id(tensor))
         if entry is None or entry.tensor() is not tensor:
-            entry = self._watched[id(tensor)] = _Watched(weakref.ref(tensor), Leaf(), graph.version(tensor))
+            leaf = Leaf(is_parameter=isinstance(tensor, torch.nn.Parameter))
+            entry = self._watched[id(tensor)] = _Watched(weakref.ref(tensor), leaf, graph.version(tensor))
         return entry
 
     def close(self) -> None:
@@ -45,6 +46,13 @@ class Leaves:
 
     def of(self, tensor: torch.Tensor) -> Leaf:
         return self._entry(tensor).leaf
+
+    def tensors_of(self, leaves: Set[Leaf]) -> dict[Leaf, torch.Tensor]:
+        """Those that are still alive."""
+        found = (
+            (entry.leaf, entry.tensor()) for entry in list(self._watched.values()) if entry.leaf in leaves
+        )
+        return {leaf: tensor for leaf, tensor in found if tensor is not None}
 
     def was_read(self, tensor: torch.Tensor) -> bool:
         return self._entry(tensor).seen_at >= 0

@@ -26,8 +26,9 @@ _VIEW = _named(
     ],
     *["T", "Transpose", "Unbind", "Unfold", "Unsqueeze", "View", "ViewAsComplex", "ViewAsReal"],
 )
-_SUM = _named("Add", "Sub", "Neg", "Sum", "Mean", "Stack", "Cat", "Clone", "ToCopy", "Copy")
+_SUM = _named("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "Cat", "Clone", "ToCopy", "Copy")
 _SCALING = _named("Mul", "Div")
+_FLAT = _named("Round", "Floor", "Ceil", "Trunc", "Sign", "Bernoulli", "Normal", "Poisson")
 _COMPARISON = _named("Sub", "Div", "MseLoss", "SmoothL1Loss", "HuberLoss")
 
 
@@ -48,6 +49,11 @@ def is_linear(name: str, attached_inputs: int) -> bool:
     """Does it only add up or scale what it is given?"""
     is_scaling = attached_inputs == 1 and _SCALING.fullmatch(name)
     return bool(_SUM.fullmatch(name) or is_scaling) or is_view(name) or name == "CopyBackwards"
+
+
+def is_flat(name: str) -> bool:
+    """Is its derivative zero wherever it has one?"""
+    return bool(_FLAT.fullmatch(name))
 
 
 def is_comparison(name: str) -> bool:

@@ -14,12 +14,14 @@ from autograd_magic.program.syntax import ArmKey
 from autograd_magic.report import Place
 from autograd_magic.trace import paths
 from autograd_magic.trace.flow import Flow
+from autograd_magic.trace.lineage import Lineage
 from autograd_magic.trace.paths import Path
 
 Scope = Statement | None  # a `def`, or None for the notebook's globals
 Fingerprint = tuple[float, float]  # a tensor's norm and a fixed projection of it
 CutKey = tuple[int, str, int]  # run, id of the loop, how often it had been entered
 ReadingKind = Literal["loss", "gradient", "update", "state"]
+Symptom = Literal["no-graph", "non-leaf", "no-gradient"]  # errors that come of a program's not learning
 
 
 class Turn(NamedTuple):
@@ -56,6 +58,8 @@ class Leaf:
     name: str | None = None
     written: bool = False  # its value or version changed during the trace
     optimized: bool = False  # an optimizer that stepped holds it
+    fed: bool = False  # and one of its steps found a gradient that is not zero
+    is_parameter: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +177,14 @@ class Write:
 
 
 @dataclass(eq=False)
+class Fate:
+    """What became of the gradients of one pass. Those that are zero, or still wait, are in neither."""
+
+    stepped: set[Leaf] = field(default_factory=set)
+    wiped: dict[Leaf, Statement | None] = field(default_factory=dict)  # by which line, in a lineage's trace
+
+
+@dataclass(eq=False)
 class Pass:
     """One call of `backward` or `grad`. Only the first few at each line are recorded in detail."""
 
@@ -191,6 +203,7 @@ class Pass:
     scan: Scan | None = None
     leaves: frozenset[Leaf] | None = None
     operations: list[Operation] | None = None  # the roots first
+    fate: Fate | None = None
     root_count: int = 1
     position: int = 0  # of its loop, where that has skipped ahead
 
@@ -277,6 +290,7 @@ class Failure:
     error: BaseException
     statement: Statement | None
     is_numpy_refusal: bool = False  # of a tensor that requires grad; the last scan was made there
+    symptom: Symptom | None = None  # with a last scan too
 
 
 @dataclass(eq=False)
@@ -307,6 +321,8 @@ class Trace:
     output: str = ""
     flow: Flow = field(default_factory=Flow)  # empty unless it was asked for
     readings: list[Reading] = field(default_factory=list)  # likewise
+    lineage: Lineage = field(default_factory=Lineage)  # likewise
+    closer: Trace | None = None  # its first iterations again, with their lineage, if it may not be learning
     rounding: float = 0.0  # epsilon of the lowest precision in its graphs, where readings are taken
     thorough_passes: frozenset[int] = frozenset()  # at which every container was searched
     is_whole: bool = False  # each run got to its end

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import gc
-import itertools
 import os
 import re
 import traceback
@@ -22,12 +21,13 @@ from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import arrays, graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError
-from autograd_magic.trace import unrun
+from autograd_magic.trace import errors, unrun
 from autograd_magic.trace.backward import BackwardWatch, Focus, StopTrace
 from autograd_magic.trace.event_loop import tasks_cancelled
 from autograd_magic.trace.execute import captured_output, ends_script, execute
 from autograd_magic.trace.following import FollowingTimeline
 from autograd_magic.trace.functions import ProbedProgram
+from autograd_magic.trace.gradients import Gradients
 from autograd_magic.trace.guide import Stage
 from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.loop import Loop, Stop, StopStatement
@@ -38,6 +38,7 @@ from autograd_magic.trace.records import Cut, Failure, Scan, Trace, Update, View
 from autograd_magic.trace.scanner import Scanner
 from autograd_magic.trace.shortening import Shortener
 from autograd_magic.trace.timeline import Timeline
+from autograd_magic.trace.tracking import Tracker
 from autograd_magic.trace.writes import WriteLog
 
 _DETAILED_UPDATES = 64
@@ -83,6 +84,8 @@ class Tracer:
             program.loop_variables,
         )
         self._readings = Readings(trace, leaves) if focus.readings else None
+        self._gradients = Gradients(leaves)
+        self._tracker = Tracker(trace, timeline, leaves) if focus.lineage else None
         self._writes = WriteLog(timeline, lambda: self._stepping > 0) if focus.log_writes else None
         self._watch = BackwardWatch(
             trace, timeline, leaves, focus, self._scan_at_pass, self._writes, self._readings
@@ -117,6 +120,7 @@ class Tracer:
             pass
         finally:
             self._timeline.close()
+            self._gradients.close()
             self._leaves.close()
         return self._finished()
 
@@ -126,7 +130,7 @@ class Tracer:
     def _install_guide(self) -> None:
         guide, timeline = self._focus.guide, self._timeline
         if guide and isinstance(timeline, FollowingTimeline):
-            timeline.on_statement = guide.before_statement
+            timeline.listeners.append(guide.before_statement)
             self._hooks.enter_context(arrays.never_refused())
             self._hooks.enter_context(
                 guide.installed(Stage(timeline, self._workspace.namespace, self._function_of))
@@ -151,6 +155,11 @@ class Tracer:
         self._hooks.enter_context(optimizers.register_optimizer_step_post_hook(self._after_step))
         if self._writes:
             self._hooks.enter_context(graph.WriteObserver(self._writes.note))
+        if (tracker := self._tracker) and isinstance(self._timeline, FollowingTimeline):
+            self.trace.lineage = tracker.lineage
+            self._timeline.listeners += [tracker.before_statement, self._gradients.before_statement]
+            self._timeline.on_value = tracker.after_expression
+            self._hooks.enter_context(tracker.installed())
 
     def _run_once(self) -> bool:
         trace, cell = self.trace, self.trace.program.cell
@@ -210,18 +219,20 @@ class Tracer:
         is_refused = isinstance(error, ValueError) and _READ_ONLY.search(str(error))
         if is_refused and len(trace.refused_writes) < _MOST_REFUSED_WRITES:
             trace.refused_writes.append(error)
-        if statement not in trace.swallowed and (is_refused or self._has_cut or _is_refusal(error)):
+        if statement not in trace.swallowed and (is_refused or self._has_cut or errors.is_refusal(error)):
             trace.swallowed.append(statement)
 
     def _record_error(self, error: BaseException) -> None:
         trace = self.trace
-        kind = next(filter(None, map(graph.graph_error, _causes(error))), None)
+        kind = next(filter(None, map(graph.graph_error, errors.causes(error))), None)
         if kind and trace.fault:
             return
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         moment = self._timeline.raised_at(error)
-        refused = any(map(arrays.is_refusal, _causes(error)))
-        if refused or kind is GraphError.VIEW_MODIFIED:
+        refused = any(map(arrays.is_refusal, errors.causes(error)))
+        statement = moment.calls[-1] if moment.calls else None
+        symptom = errors.symptom_of(error, bool(statement and statement.gradients_read))
+        if refused or symptom or kind is GraphError.VIEW_MODIFIED:
             scan = self._scanner.scan("end", moment, len(trace.passes), self._watch.updates, frames=frames)
             trace.scans.append(scan)
         if kind is GraphError.VIEW_MODIFIED:
@@ -231,7 +242,7 @@ class Tracer:
                 write = self._writes.latest({held.storage for held in scan.held if held.keys[-1] in read})
             trace.fault = ViewFault(moment, write)
         else:
-            trace.failure = Failure(trace.runs, error, moment.calls[-1] if moment.calls else None, refused)
+            trace.failure = Failure(trace.runs, error, statement, refused, symptom)
 
     def _note_what_ran(self) -> None:
         trace, timeline = self.trace, self._timeline
@@ -283,11 +294,19 @@ class Tracer:
                 raise
         if is_on_thread:
             self._timeline.note_pass()
-        return self._watch.run_pass(call, observe=is_late)
+        index = len(self.trace.passes)
+        if self._tracker:
+            self._tracker.before_pass(index, call.roots)
+        self._gradients.look()
+        result = self._watch.run_pass(call, observe=is_late)
+        if not self._stepping:
+            self._gradients.after_pass(self.trace.passes[index])
+        return result
 
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._stepping += 1
         self._passes_before_step = len(self.trace.passes)
+        self._gradients.at_step(optimizer)
         updates = self.trace.updates
         if len(updates) >= _DETAILED_UPDATES and id(optimizer) in self._optimizers and not self._readings:
             return
@@ -301,8 +320,10 @@ class Tracer:
         updates.append(Update(self._timeline.now(), len(self.trace.passes), leaves, id(optimizer)))
         self._optimizers[id(optimizer)] = updates[-1]
 
-    def _after_step(self, *_: Any) -> None:
+    def _after_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._stepping -= 1
+        if len(self.trace.passes) > self._passes_before_step:  # its closure made the gradients
+            self._gradients.at_step(optimizer)
 
     def count_updates(self, look_again: bool) -> int:
         if look_again:
@@ -353,23 +374,3 @@ def _old_objects_frozen() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
-
-
-def _is_refusal(error: BaseException) -> bool:
-    """Is it, or does it come of, the dry run's refusal of a connection or a process?"""
-    refusals = (
-        e
-        for e in _causes(error, or_contexts=True)
-        if isinstance(e, (ConnectionRefusedError, PermissionError))
-    )
-    origins = (frame for e in refusals for frame, _ in list(traceback.walk_tb(e.__traceback__))[-1:])
-    return any(str(frame.f_globals.get("__name__")).startswith("autograd_magic.") for frame in origins)
-
-
-def _causes(error: BaseException, or_contexts: bool = False) -> Iterator[BaseException]:
-    """Libraries and thread pools re-raise errors as their own."""
-    current: BaseException | None = error
-    for _ in itertools.repeat(None, 8):
-        if current is not None:
-            yield current
-            current = current.__cause__ or (current.__context__ if or_contexts else None)

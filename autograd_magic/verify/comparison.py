@@ -66,6 +66,18 @@ def differences(
         yield Difference(one, {key: _deviation(one, two, key, floor) / tolerance for key in keys})
 
 
+def first_losses(one: Trace, other: Trace, passes: int) -> list[bool] | None:
+    """Whether each loss of so many passes is the same in both. None if one has more of them."""
+    tolerance = max(_LEAST_TOLERANCE, _ROUNDINGS * max(one.rounding, other.rounding))
+    ours, theirs = (
+        [r for r in own.readings if r.kind == "loss" and r.passes <= passes] for own in (one, other)
+    )
+    if len(ours) != len(theirs):
+        return None
+    pairs = zip(ours, theirs, strict=True)
+    return [all(_deviation(a, b, key, 0.0) <= tolerance for key in {*a.values, *b.values}) for a, b in pairs]
+
+
 def _comparable_state(reference: Trace, chain: Sequence[Meaning]) -> set[str]:
     """A result that still has its graph is a temporary, which shows in the losses if it matters."""
     held = [held for scan in reference.scans if scan.occasion == "end" for held in scan.held]

@@ -149,7 +149,7 @@ class Judge:
 
     def _judged(self, attempt: Attempt) -> Attempt | Failed:
         trace, causes = attempt.trace, [step.cause for step in attempt.steps]
-        objection = _does_not_run(trace, {held.keys[-1] for cause in causes for held in cause.held})
+        objection = does_not_run(trace, {held.keys[-1] for cause in causes for held in cause.held})
         if objection and self.references.fails_by_skipping(trace, attempt.meanings, attempt.preparations):
             objection = None
         if objection := objection or routes.starved(causes, self._original, trace, self.trained):
@@ -160,7 +160,7 @@ class Judge:
         return verdict if isinstance(verdict, Failed) else dataclasses.replace(attempt, verdict=verdict)
 
 
-def _does_not_run(trace: Trace, keys: set[str]) -> Failed | None:
+def does_not_run(trace: Trace, keys: set[str]) -> Failed | None:
     """`keys` are the names that the edits concern."""
     failure = trace.failure
     if failure is None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence, Set
 from autograd_magic.diagnose import routes, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import beneath, consumers_in, leaves_beneath
+from autograd_magic.diagnose.learning import names
 from autograd_magic.diagnose.reach import above
 from autograd_magic.meanings import Constant
 from autograd_magic.trace.operations import is_layer, is_view
@@ -17,11 +18,6 @@ from autograd_magic.trace.records import Leaf, Pass, Trace
 from autograd_magic.verify.verdict import Failed
 
 _NO_GRADIENT = 1e-12
-
-
-def names(leaves: Iterable[Leaf] | None) -> set[str]:
-    """Leaves are told apart by name from one trace to the next."""
-    return {leaf.name for leaf in leaves or () if leaf.name}
 
 
 def sources_of(cause: Cause) -> set[str]:

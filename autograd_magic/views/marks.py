@@ -12,6 +12,8 @@ _REMEDIES: dict[Kind, tuple[Remedy, ...]] = {
     "shared-graph": ("merge", "retain", "detach", "recompute", "reorder"),
     "modified-in-place": ("out-of-place", "reorder", "detach", "recompute"),
     "graph-leak": ("detach",),
+    "cut-graph": ("reconnect",),
+    "not-updated": ("register", "reorder"),
 }
 
 

@@ -202,7 +202,7 @@ def leaf_last(cause: Cause, trace: Trace) -> Iterator[Candidate]:
     if len(makers) != 1 or len(store.targets) != 1 or value is None or makers[0] is value:
         return
     maker = makers[0]
-    inner = code_with(store, value, {maker: _without_grad(store, maker)})
+    inner = code_with(store, value, {maker: without_grad(store, maker)})
     is_parameter = syntax.called_name(maker) == "Parameter"
     if is_parameter:
         new = f"{store.source.code(maker.func)}({inner})"
@@ -224,7 +224,7 @@ def leaf_last(cause: Cause, trace: Trace) -> Iterator[Candidate]:
         )
 
 
-def _without_grad(store: Statement, maker: ast.Call) -> str:
+def without_grad(store: Statement, maker: ast.Call) -> str:
     name, receiver = syntax.called_name(maker), syntax.receiver(maker)
     if name == "requires_grad_" and receiver:
         return operand(store, receiver)

@@ -1,0 +1,211 @@
+"""Find the breaks that matter: those behind an error, a dead term, or a leaf that gets no gradient."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from autograd_magic.diagnose import learning, routes
+from autograd_magic.diagnose.frontier import roots_of
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.trace.lineage import Break
+from autograd_magic.trace.records import Leaf, Operation, Pass, Trace
+
+_SAYS_SO = ("detach", "no-grad", "library")
+
+
+@dataclass(frozen=True, eq=False)
+class Spot:
+    """The breaks that one expression or block made, and the wanted leaves behind them."""
+
+    breaks: tuple[Break, ...]
+    leaves: frozenset[Leaf]
+
+    @property
+    def first(self) -> Break:
+        return self.breaks[0]
+
+    @property
+    def key(self) -> object:
+        return _key(self.first)
+
+    @property
+    def is_target(self) -> bool:
+        return all(cut.is_target for cut in self.breaks)
+
+    @property
+    def may_be_meant(self) -> bool:
+        return self.first.how in _SAYS_SO or self.is_target
+
+
+@dataclass(frozen=True, eq=False)
+class Blockage:
+    """Something that does not learn from a pass, though the value of that pass's loss depends on it."""
+
+    what: Literal["error", "term", "leaf", "baseline", "frozen"]  # the last two may well be meant
+    at: Pass
+    spots: tuple[Spot, ...]  # the likeliest first
+    waiting: frozenset[Break]  # that would cut the same value again
+    rivals: tuple[Spot, ...] = ()  # as likely as the first
+    term: Statement | None = None  # that made the term, or added it
+
+
+def find(trace: Trace) -> list[Blockage]:
+    closer = trace.closer
+    if closer is None or not closer.passes:
+        return []
+    if trace.failure:
+        return list(_behind_error(closer)) if closer.failure and closer.failure.symptom else []
+    starved = learning.names(learning.starved(trace))
+    found: list[Blockage] = []
+    for at in learning.first_passes(closer):
+        wanted = learning.meant_to_learn(at, closer)
+        if not _adds_gradients_by_hand(trace):
+            found += _dead_terms(at, closer, wanted, starved)
+        found += _behind_samples(at, closer, wanted, starved)
+        found += _starved(at, closer, {leaf for leaf in wanted if leaf.name in starved}, trace)
+    return found
+
+
+def _key(cut: Break) -> object:
+    return cut.statement, None if cut.how in ("no-grad", "switched-off", "function") else cut.expression
+
+
+def _spots(breaks: frozenset[Break], wanted: set[Leaf], at: Pass, trace: Trace) -> list[Spot]:
+    """A value from before a leaf's last step is history, and can only be a constant."""
+    steps = [update for update in trace.updates if update.passes <= at.index]
+    by_key: dict[object, dict[Break, frozenset[Leaf]]] = {}
+    for cut in sorted(breaks, key=position):
+        if leaves := (cut.leaves & wanted).difference(*(step.leaves for step in steps[cut.updates :])):
+            by_key.setdefault(_key(cut), {})[cut] = leaves
+    return [Spot(tuple(own), frozenset().union(*own.values())) for own in by_key.values()]
+
+
+def position(cut: Break) -> tuple[int, int, str]:
+    return cut.statement.serial if cut.statement else -1, getattr(cut.expression, "col_offset", 0), cut.how
+
+
+def _ranked(
+    what: Literal["error", "term", "leaf", "baseline", "frozen"],
+    at: Pass,
+    spots: list[Spot],
+    breaks: frozenset[Break],
+    starved: set[str],
+    term: Statement | None = None,
+) -> Iterator[Blockage]:
+    """A cut with a starved leaf behind it comes first, and a target last."""
+
+    def is_drawn_target(spot: Spot) -> bool:
+        return spot.is_target and spot.first.how in ("choice", "sample")
+
+    def merit(spot: Spot) -> tuple[bool, bool]:
+        return is_drawn_target(spot), starved.isdisjoint(learning.names(spot.leaves))
+
+    if spots := sorted(spots, key=lambda spot: (merit(spot), spot.is_target, spot.may_be_meant)):
+        rivals = tuple(spot for spot in spots[1:] if merit(spot) == merit(spots[0]))
+        waiting = frozenset(cut for cut in breaks if not cut.after.isdisjoint(spots[0].breaks))
+        yield Blockage(what, at, tuple(spots), waiting, rivals, term)
+
+
+def _behind_error(trace: Trace) -> Iterator[Blockage]:
+    at = trace.passes[-1]
+    has_learnt = learning.names(leaf for leaf in learning.all_leaves(trace) if leaf.fed)
+    for part in trace.lineage.losses.get(at.index, ()):
+        behind = {leaf for cut in part for leaf in cut.leaves}
+        wanted = behind if at.is_grad else behind - (at.leaves or set())
+        if not at.is_grad:
+            wanted = wanted & learning.in_optimizers(trace.scans) or wanted
+        yield from _ranked(
+            "error", at, _spots(part, wanted, at, trace), part, learning.names(wanted) - has_learnt
+        )
+
+
+def _dead_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) -> Iterator[Blockage]:
+    lineage = trace.lineage
+    for part in lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
+        yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved)
+    for term in learning.idle_terms(at, trace):
+        part = _breaks_of(term, trace)
+        yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term[0]))
+    sums = routes.sums_of(at)
+    addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
+    # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
+    live = {operation.birth for total in sums for operation in total.inputs}
+    if any(not live.isdisjoint(cut.sources) for _, addend in addends for cut in addend.breaks):
+        return
+    for total, addend in addends:
+        spots, line = _spots(addend.breaks, wanted, at, trace), _line_of(total)
+        is_baseline = addend.is_subtracted and all(p.may_be_meant for p in spots) and not _is_weighted(line)
+        yield from _ranked("baseline" if is_baseline else "term", at, spots, addend.breaks, starved, line)
+
+
+def _behind_samples(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) -> Iterator[Blockage]:
+    """A draw whose density is never asked for gives no gradient by either way of estimating one."""
+    for term in routes.terms_of(at).values():
+        part = _breaks_of(term, trace)
+        dropped = {earlier for cut in part for earlier in cut.after}
+        draws = frozenset(cut for cut in part - dropped if cut.how == "sample" and not cut.is_target)
+        spots = _spots(draws, wanted - routes.reached_by(term), at, trace) if draws else []
+        for spot in spots:
+            yield from _ranked("term", at, [spot], part, starved, _line_of(term[0]))
+
+
+def _starved(at: Pass, trace: Trace, leaves: set[Leaf], whole: Trace) -> Iterator[Blockage]:
+    if whole.unrun or not leaves:  # a line that was left out may be the one that trains them
+        return
+    part = frozenset().union(*trace.lineage.losses.get(at.index, ()))
+    with_graph = learning.names(learning.reached(whole))
+    sloped = learning.reached_with_slope(roots_of(at))
+    flat = frozenset(cut for cut in part if cut.how == "flat")
+    unreached = {leaf for leaf in leaves if leaf.name not in with_graph}
+    flattened = (leaves & (at.leaves or set())) - sloped if at.operations else set()
+    spots = [*_spots(part, unreached, at, trace), *_spots(flat, flattened, at, trace)]
+    ways = {tuple(spot for spot in spots if leaf in spot.leaves) for leaf in leaves} - {()}
+    for own in sorted(ways, key=lambda own: [position(spot.first) for spot in own]):
+        meant = [spot for spot in own if spot.may_be_meant]
+        is_frozen = meant and not _idles_an_optimizer(meant[0], whole)
+        yield from _ranked("frozen" if is_frozen else "leaf", at, meant or list(own), part, set())
+
+
+def _idles_an_optimizer(spot: Spot, trace: Trace) -> bool:
+    """Nobody steps an optimizer that is meant to do nothing, unless the freeze has a switch."""
+    statement, behind = spot.first.statement, learning.names(spot.leaves)
+    lines = [statement, *statement.enclosing] if statement else []
+    if any(
+        isinstance(line.node, ast.If) or any(isinstance(n, ast.IfExp) for n in line.expressions)
+        for line in lines
+    ):
+        return False
+    own = (update.leaves for update in trace.updates if behind & learning.names(update.leaves))
+    return not any(leaf.fed for leaves in own for leaf in leaves)
+
+
+def _breaks_of(term: list[Operation], trace: Trace) -> frozenset[Break]:
+    return frozenset().union(*(trace.lineage.breaks.get(operation.birth, ()) for operation in term))
+
+
+def _line_of(operation: Operation) -> Statement | None:
+    return operation.made.calls[-1] if operation.made and operation.made.calls else None
+
+
+def _is_weighted(line: Statement | None) -> bool:
+    """Does it subtract a multiple of something? A baseline is subtracted as it is."""
+    nodes = [line.node, *line.expressions] if line else []
+    differences = (
+        n for n in nodes if isinstance(n, (ast.BinOp, ast.AugAssign)) and isinstance(n.op, ast.Sub)
+    )
+    subtracted = (n.right if isinstance(n, ast.BinOp) else n.value for n in differences)
+    return any(isinstance(n, ast.BinOp) and isinstance(n.op, ast.Mult) for n in subtracted)
+
+
+def _adds_gradients_by_hand(trace: Trace) -> bool:
+    def adds(line: Statement) -> bool:
+        is_sum = isinstance(line.node, ast.AugAssign) and isinstance(line.node.op, (ast.Add, ast.Sub))
+        is_new = isinstance(line.node, ast.Assign) and not line.is_blank_store
+        return is_sum or is_new or bool(line.calls_to("add_", "sub_", "addcmul_", "addcdiv_", "copy_"))
+
+    stores = ((line, store) for line in trace.executed for store in line.stores)
+    return any("grad" in syntax.keys_of(store)[1:] and adds(line) for line, store in stores)

@@ -1,0 +1,167 @@
+"""What a trace shows of learning: who is meant to learn, from which pass, and whether to look closer."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from autograd_magic.diagnose import routes, wording
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.graph import GraphBuilder
+from autograd_magic.program.source import Statement
+from autograd_magic.trace import operations
+from autograd_magic.trace.paths import Path
+from autograd_magic.trace.records import Held, Leaf, Operation, Pass, Scan, Trace
+
+
+@dataclass(frozen=True, eq=False)
+class NotLearning(Cause):
+    """A cause of either kind that stops learning."""
+
+    passes: tuple[Pass, ...] = ()  # whose gradients go astray; the first of each line
+    starved: frozenset[str] = frozenset()  # leaves that a repair has to make learn
+    doubt: str = ""  # why no run could show an edit to be the one that is meant
+
+
+def names(leaves: Iterable[Leaf] | None) -> set[str]:
+    """Leaves are told apart by name from one trace to the next."""
+    return {leaf.name for leaf in leaves or () if leaf.name}
+
+
+def described(leaves: Iterable[str]) -> str:
+    """`encoder` (12 parameters), or `w` and `b`."""
+    own = sorted(leaves)
+    if len(own) <= 2:
+        return wording.listed(own) or "its parameters"
+    return f"{wording.listed(wording.groups(own))} ({wording.count(len(own), 'parameter')})"
+
+
+def first_passes(trace: Trace) -> list[Pass]:
+    """At each line that calls `backward`."""
+    own = (at for at in reversed(trace.passes) if at.moment.calls and not at.is_grad and not at.outer)
+    return sorted({at.moment.calls: at for at in own}.values(), key=lambda at: at.index)
+
+
+def all_leaves(trace: Trace) -> set[Leaf]:
+    held = {held.leaf for scan in trace.scans for held in scan.held if held.leaf}
+    return held.union(*(at.leaves or () for at in trace.passes), *(update.leaves for update in trace.updates))
+
+
+def reached(trace: Trace) -> set[Leaf]:
+    return set().union(*(at.leaves or () for at in trace.passes if not at.is_grad))
+
+
+def meant_to_learn(at: Pass, trace: Trace) -> set[Leaf]:
+    """From this pass: the leaves of the steps that follow it, or else those that are updated by hand."""
+    if trace.updates:
+        return {leaf for update in routes.updates_after(at, trace) for leaf in update.leaves}
+    return {leaf for leaf in all_leaves(trace) if leaf.written}
+
+
+def learning_from(at: Pass) -> set[Leaf]:
+    wiped = at.fate.wiped if at.fate else {}
+    return {leaf for leaf in at.leaves or () if (leaf not in wiped if leaf.optimized else leaf.written)}
+
+
+def optimizer_of(held: Held) -> Path | None:
+    """If that is what this name leads through."""
+    ends = (end for end, step in enumerate(held.path) if step.key == "param_groups")
+    return next((held.path[:end] for end in ends), None)
+
+
+def in_optimizers(scans: Iterable[Scan]) -> set[Leaf]:
+    """Also in those that have yet to step."""
+    return {held.leaf for scan in scans for held in scan.held if held.leaf and optimizer_of(held)}
+
+
+def starved(trace: Trace) -> set[Leaf]:
+    """Leaves that an optimizer steps, and never with a gradient."""
+    trainable = {held.leaf for scan in trace.scans for held in scan.held if held.leaf}
+    own = {leaf for update in trace.updates for leaf in update.leaves if not leaf.fed} & trainable
+    with_graph = reached(trace)
+    return {leaf for leaf in own if leaf in with_graph or not leaf.written}
+
+
+def orphans(trace: Trace) -> set[Leaf]:
+    """Leaves that get gradients which nothing uses, while an optimizer trains or tries to."""
+    idle = {leaf for leaf in reached(trace) if not leaf.optimized and not leaf.written}
+    return idle - in_optimizers(trace.scans) if idle and trace.updates else set()
+
+
+def reached_with_slope(term: Iterable[Operation]) -> set[Leaf]:
+    sloped = (operation for operation in term if not operations.is_flat(operation.name))
+    return routes.reached_by(sloped, lambda _, source: operations.is_flat(source.name))
+
+
+def idle_terms(at: Pass, trace: Trace) -> list[list[Operation]]:
+    """Those that have a graph, which leads to nothing that learns."""
+    if any(other.outer is at for other in trace.passes):  # a reentrant checkpoint hides its leaves
+        return []
+    useful = meant_to_learn(at, trace) | learning_from(at)
+    return [term for term in routes.terms_of(at).values() if useful.isdisjoint(reached_with_slope(term))]
+
+
+def needs_closer_look(trace: Trace) -> bool:
+    """Is there any sign that only the lineage of values can confirm or explain?"""
+    if trace.failure:
+        return trace.failure.symptom in ("no-graph", "no-gradient")
+    passes = first_passes(trace)
+    if any(map(is_wasted, passes)):
+        return True
+    if not any(meant_to_learn(at, trace) for at in passes):
+        return False
+    return bool(
+        starved(trace)
+        or any(leaf.is_parameter and is_passing(leaf, trace) for leaf in orphans(trace))
+        or any(at.operations == [] or idle_terms(at, trace) for at in passes)
+        or any(_may_add_constant(operation) for at in passes for operation in routes.sums_of(at))
+        or any(statement.calls_to("sample") for statement in trace.executed)
+    )
+
+
+def is_wasted(at: Pass) -> bool:
+    """Were its gradients wiped, with no step and no update by hand before that?"""
+    fate = at.fate
+    if not fate or fate.stepped or any(leaf.written and not leaf.optimized for leaf in fate.wiped):
+        return False
+    return bool(fate.wiped) and bool(at.statement.calls_to("backward"))
+
+
+def is_passing(leaf: Leaf, trace: Trace) -> bool:
+    """Did only one pass reach it, though that line ran again?"""
+    own = [at for at in trace.passes if leaf in (at.leaves or ())]
+    return len(own) == 1 and any(
+        at.leaves and at.moment.calls == own[0].moment.calls for at in trace.passes if at is not own[0]
+    )
+
+
+def _may_add_constant(operation: Operation) -> bool:
+    if operation.name.startswith("Stack"):
+        return True
+    has_one_operand = len(operation.inputs) + len(operation.leaves) == 1
+    if not has_one_operand or not operation.name.startswith(("Add", "Sub", "Rsub")):
+        return False
+    return not (operation.made and operation.made.calls and _only_adds_literals(operation.made.calls[-1]))
+
+
+def _only_adds_literals(statement: Statement) -> bool:
+    sums = [
+        n for n in statement.expressions if isinstance(n, ast.BinOp) and isinstance(n.op, (ast.Add, ast.Sub))
+    ]
+    is_plain = bool(sums) and not isinstance(statement.node, ast.AugAssign) and not statement.calls_to("sum")
+    return is_plain and all(
+        isinstance(n.left, ast.Constant) or isinstance(n.right, ast.Constant) for n in sums
+    )
+
+
+def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
+    """The line to blame, beside the pass that suffers."""
+    lines = {at.moment.calls for at in cause.passes} if isinstance(cause, NotLearning) else set()
+    for at in [at for at in picture.passes if at.moment.calls in lines][:1]:
+        end = picture.backward(at)
+        culprit = picture.sketch.box(end.lane, cause.stores[0])
+        picture.blame_box(culprit, index)
+        culprit.label = cause.finding.tensors[0]
+        culprit.slot = at.clock, at.index - 0.5
+        picture.sketch.connect(culprit, end, "fault", index)

@@ -1,0 +1,238 @@
+"""cut-graph: a value loses its graph on the way from a trainable leaf to a loss.
+
+The loss has the right value, so nothing looks wrong; but a term of it, or a part of the model, does
+nothing. Which breaks matter is decided in `diagnose/breaks`.
+
+    loss = error + penalty.item()
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence, Set
+
+from autograd_magic.diagnose import breaks, learning, origins, wording
+from autograd_magic.diagnose.breaks import Blockage
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.ignores import kinds_in
+from autograd_magic.kinds.kind import Candidates, KindOfFault
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.remedies import reconnect
+from autograd_magic.repair.remedies.reconnect import CutGraph
+from autograd_magic.report import Annotation, Finding
+from autograd_magic.trace.lineage import Break, How
+from autograd_magic.trace.records import Held, Trace
+
+# What the line does, and what to do where no edit of ours fits.
+_WORDS: dict[How, tuple[str, str]] = {
+    "detach": (
+        "detaches it",
+        "Use the tensor itself here, and detach only what is logged or meant as a target.",
+    ),
+    "no-grad": ("runs under `no_grad`", "Compute what should learn outside the `no_grad`."),
+    "library": (
+        "calls code that returns no graph",
+        "Get this value by a call that keeps the graph, such as the module's `forward`.",
+    ),
+    "switched-off": (
+        "switches gradients off, for all that runs later",
+        "Run `torch.set_grad_enabled(True)`, and evaluate in a `with torch.no_grad():` block.",
+    ),
+    "number": (
+        "takes it out of torch",
+        "Autograd follows only torch's own operations: write this part with them, not with `math` or NumPy.",
+    ),
+    "copy": (
+        "copies the values alone",
+        "Join tensors with `torch.stack` or `torch.cat`, which keep the graph.",
+    ),
+    "leaf": (
+        "makes a new leaf of it",
+        "Pass the computed tensor on as it is: to a function of `torch.nn.functional`, if it is a weight.",
+    ),
+    "derivative": ("returns a derivative with no graph", "Pass `create_graph=True`."),
+    "function": (
+        "runs with no input that requires grad, and so records nothing",
+        "Pass `use_reentrant=False` to a checkpoint; give a custom function its parameters as arguments.",
+    ),
+    "sample": (
+        "draws with no graph",
+        "Use `rsample()`. Where there is none, use `gumbel_softmax`, or weight `log_prob` by the outcome.",
+    ),
+    "choice": (
+        "makes a hard choice, which has no gradient",
+        "Train on the probabilities or logits, and keep `argmax` and thresholds for metrics. If the value must "
+        "be hard, use `hard + soft - soft.detach()`, or weight the `log_prob` of a draw by its outcome.",
+    ),
+    "flat": (
+        "has a gradient of zero everywhere",
+        "Let the gradient pass straight through, as in `x + (x.round() - x).detach()`.",
+    ),
+}
+_NO_CURE = "Making the loss require grad stops torch's error, and brings no graph back."
+
+
+def find(trace: Trace) -> list[Cause]:
+    by_spot: dict[object, list[Blockage]] = {}
+    for blockage in breaks.find(trace):
+        if blockage.what not in ("baseline", "frozen"):
+            by_spot.setdefault(blockage.spots[0].key, []).append(blockage)
+    found = [_describe(own, trace) for own in by_spot.values()]
+    return found or list(_all_frozen(trace))
+
+
+def notes(trace: Trace) -> list[str]:
+    """About what cannot be told from a deliberate freeze."""
+    frozen: dict[tuple[str, Statement, How], set[str]] = {}
+    for blockage in breaks.find(trace):
+        for spot in blockage.spots if blockage.what in ("baseline", "frozen") else ():
+            key = blockage.what, _line_of(spot.first, blockage, trace), spot.first.how
+            frozen.setdefault(key, set()).update(learning.names(spot.leaves))
+    found = []
+    for (what, line, how), leaves in frozen.items():
+        is_plural = len(leaves) == 2 or len(wording.groups(sorted(leaves))) > 1
+        state = "are in the optimizer, and get" if is_plural else "is in the optimizer, and gets"
+        subject = f"{learning.described(leaves)} {state} no gradient"
+        if what == "baseline":
+            subject = "The loss subtracts a constant, which trains nothing"
+        if "cut-graph" not in kinds_in(line.place.text):
+            found.append(f"{subject}: {line.place} {_WORDS[how][0]}.")
+    return found
+
+
+def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
+    first = min(blockages, key=lambda blockage: (bool(blockage.rivals), blockage.what == "leaf"))
+    spots = [blockage.spots[0] for blockage in blockages]
+    cut, at = first.spots[0].first, first.at
+    line = _line_of(cut, first, trace)
+    behind = learning.names(leaf for spot in spots for leaf in spot.leaves)
+    starved = behind & learning.names(learning.starved(trace))
+    waiting = sorted({own for blockage in blockages for own in blockage.waiting}, key=breaks.position)
+    name = _name_of(cut, line)
+    subject = f"`{name}` loses its graph" if name else "the graph is cut"
+    if cut.how == "flat":
+        subject = "the gradient is zero from here back"
+    consequence, suffering = f"{learning.described(starved)} cannot learn", "gives it no gradient"
+    if first.what == "error":
+        consequence, suffering = f"no gradient can reach {learning.described(behind)}", "fails for want of it"
+    elif not starved:
+        consequence, suffering = f"a term of the loss does not train {learning.described(behind)}", ""
+    used = trace.failure.statement if trace.failure and trace.failure.statement else at.statement
+    labels = {line: _WORDS[cut.how][0]}
+    for rival in first.rivals:
+        labels.setdefault(_line_of(rival.first, first, trace), "cuts the same term")
+    cures = [own.statement for own in waiting if own.how == "leaf" and own.statement]
+    labels |= {cure: "starts a new graph, which leads nowhere" for cure in cures if cure not in labels}
+    if first.term:
+        labels.setdefault(first.term, "this term has the right value, and not its gradient")
+    labels.setdefault(used, suffering or "trains by the other terms, if any")
+    finding = Finding(
+        kind="cut-graph",
+        severity="error",
+        tensors=tuple(dict.fromkeys(filter(None, [name, *wording.groups(sorted(starved or behind))])))[
+            : wording.MOST_NAMES
+        ]
+        or (origins.name_in(line),),
+        made_at=line.place,
+        changed_at=None,
+        used_at=used.place,
+        spans=(),
+        message=f"{subject}, so {consequence}",
+        annotations=tuple(Annotation(statement.place, label) for statement, label in labels.items()),
+        explanation=(_NO_CURE,) if cures and at.operations == [] else (),
+    )
+    return CutGraph(
+        finding,
+        (),
+        (),
+        (line,),
+        uses=(at.moment,),
+        passes=tuple(dict.fromkeys(blockage.at for blockage in blockages)),
+        starved=frozenset(starved),
+        doubt=_doubt(blockages, first, line),
+        in_words=_WORDS["number" if any(own.how == "number" for own in waiting) else cut.how][1],
+        cut=cut,
+        waiting=tuple(waiting),
+    )
+
+
+def _doubt(blockages: Sequence[Blockage], first: Blockage, line: Statement) -> str:
+    if first.rivals:
+        return "the term is cut in several places, and one of them may be meant"
+    if first.spots[0].may_be_meant and all(blockage.what == "leaf" for blockage in blockages):
+        return "the loss trains something else as it is, so the cut may be meant"
+    if isinstance(line.node, ast.With) and len(line.node.body) > 1:
+        return "some lines of that block may be meant to have no graph"
+    return ""
+
+
+def _line_of(cut: Break, blockage: Blockage, trace: Trace) -> Statement:
+    """Grad mode that was off from the start was switched off by an earlier cell."""
+    if cut.statement:
+        return cut.statement
+    earlier = (s for s in trace.program.mentioning("set_grad_enabled") if reconnect.switches_off(s))
+    return next(reversed(list(earlier)), blockage.at.statement)
+
+
+def _name_of(cut: Break, line: Statement) -> str:
+    """What the line calls the value."""
+    operand = reconnect.operand_of(cut.expression) if cut.how in ("detach", "number", "leaf") else None
+    if operand is not None and syntax.is_dotted_name(operand):
+        return ast.unparse(operand)
+    own = line.inner[0] if isinstance(line.node, ast.With) and len(line.inner) == 1 else line
+    return origins.name_in(own) if own.stores and not own.is_loop else ""
+
+
+def _all_frozen(trace: Trace) -> Iterator[Cause]:
+    """A loss with no graph and no cut: nothing that the optimizer holds requires grad."""
+    failure = trace.failure
+    if not failure or failure.symptom != "no-graph" or not failure.statement or not trace.passes:
+        return
+    scan = trace.scans[-1]
+    own = [held for held in scan.held if learning.optimizer_of(held)]
+    identities = {held.identity for held in own}
+    named = [held for held in scan.held if held.identity in identities and not learning.optimizer_of(held)]
+    if not named or any(held.leaf for held in own) or not (line := _freezing(named, trace)):
+        return
+    names = sorted({held.identity: held.name for held in reversed(named)}.values())
+    finding = Finding(
+        kind="cut-graph",
+        severity="error",
+        tensors=wording.groups(names)[: wording.MOST_NAMES],
+        made_at=line.place,
+        changed_at=None,
+        used_at=failure.statement.place,
+        spans=(),
+        message=f"all that the optimizer holds is frozen, so the loss has no graph: {learning.described(names)}",
+        annotations=(
+            Annotation(line.place, "leaves `requires_grad` off"),
+            Annotation(failure.statement.place, "fails for want of a graph"),
+        ),
+    )
+    at = trace.passes[-1]
+    advice = "Call `requires_grad_(True)` on what should learn, or freeze before you add the new layers."
+    yield CutGraph(finding, tuple(named), (), (line,), uses=(at.moment,), passes=(at,), in_words=advice)
+
+
+def _freezing(held: Sequence[Held], trace: Trace) -> Statement | None:
+    keys = {key for item in held for key in item.keys}
+
+    def freezes(line: Statement) -> bool:
+        if line.calls_to("from_pretrained"):
+            return reconnect.frozen_table(line) is not None and not keys.isdisjoint(line.stored_keys)
+        flags = [arg for call in line.calls_to("requires_grad_") for arg in call.args]
+        flags += [flag.value for call in line.calls if (flag := syntax.keyword(call, "requires_grad"))]
+        flags += [line.value] if line.value and "requires_grad" in line.stored_keys else []
+        return any(not (isinstance(flag, ast.Constant) and flag.value) for flag in flags)
+
+    lines = [line for line in trace.program.mentioning("requires_grad", "from_pretrained") if freezes(line)]
+    return lines[-1] if lines else None
+
+
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    if isinstance(cause, CutGraph):
+        yield reconnect.candidates(cause, trace)
+
+
+KIND = KindOfFault("cut-graph", remedies, "Keep the graph of {}.", draw=learning.draw)

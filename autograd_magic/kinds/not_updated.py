@@ -1,0 +1,319 @@
+"""not-updated: a gradient arrives, and no update uses it.
+
+An optimizer trains the very tensors that it was given, with the gradients that it finds when it steps.
+
+    model = Net()    # made again, while `optimizer` holds the old one
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any
+
+from autograd_magic.diagnose import learning, optimizers, origins, routes, wording
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.learning import described, names
+from autograd_magic.kinds.kind import Candidates, KindOfFault
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.remedies import register, wipes
+from autograd_magic.repair.remedies.register import NotUpdated, Way
+from autograd_magic.report import Annotation, Finding
+from autograd_magic.trace import paths
+from autograd_magic.trace.records import Held, Leaf, Pass, Scan, Trace
+
+_ADVICE: dict[Way, str] = {
+    "wiped": "Call `zero_grad()`, then each `backward()`, then `step()`.",
+    "rebound": "Change the tensor in place, under `torch.no_grad()`, so that it stays the same leaf.",
+    "stale": "Make the optimizer, and any scheduler, after the model's last change, from that model.",
+    "container": "Keep layers in an `nn.ModuleList` or `nn.ModuleDict`, and make the optimizer after that.",
+    "attribute": "Wrap the finished value in `nn.Parameter`, and make the optimizer after that.",
+    "non-leaf": "Compute, move and convert first, and ask for gradients last.",
+    "passing": "Make the layer once, in `__init__`; an `nn.LazyLinear` finds its input size by itself.",
+}
+
+
+def find(trace: Trace) -> list[Cause]:
+    if trace.failure:
+        return list(_behind_error(trace))[:1]
+    found = [cause for at in learning.first_passes(trace) for cause in _wiped(at, trace)]
+    if orphans := _unread(learning.orphans(trace), trace):
+        found += list(_stale(orphans, trace))[:1] or [*_unregistered(orphans, trace), *_passing(trace)]
+    return found
+
+
+def notes(trace: Trace) -> list[str]:
+    """Leaving a part out of the optimizer is a common way to freeze it."""
+    idle = names(leaf for leaf in _unread(learning.orphans(trace), trace) if leaf.is_parameter)
+    return [f"No optimizer holds {described(idle)}, whose gradients go unused."] if idle else []
+
+
+def _cause(
+    way: Way, tensors: Iterable[str], message: str, labels: Mapping[Statement, str], **details: Any
+) -> NotUpdated:
+    """The first of the labelled lines is the one to blame."""
+    passes: Sequence[Pass] = details.get("passes", ())
+    finding = Finding(
+        kind="not-updated",
+        severity="error",
+        tensors=tuple(dict.fromkeys(tensors))[: wording.MOST_NAMES],
+        made_at=next(iter(labels)).place,
+        changed_at=None,
+        used_at=list(labels)[-1].place,
+        spans=(),
+        message=message,
+        annotations=tuple(Annotation(line.place, label) for line, label in labels.items()),
+    )
+    details = {"held": (), "scans": (), "stores": tuple(labels)[:1], **details}
+    uses = tuple(at.moment for at in passes)
+    return NotUpdated(finding, uses=uses, way=way, in_words=_ADVICE[way], **details)
+
+
+def _unread(leaves: set[Leaf], trace: Trace) -> set[Leaf]:
+    """Less those whose gradients the user's code may be reading, as it does of an attacked input."""
+    read = {syntax.key_of(owner) for line in trace.executed for owner in line.gradients_read}
+    keys = {held.leaf: held.keys[-1] for scan in trace.scans for held in scan.held if held.leaf in leaves}
+    return {leaf for leaf in leaves if leaf not in keys or keys[leaf] not in read}
+
+
+def _wiped(at: Pass, trace: Trace) -> Iterator[Cause]:
+    again = [other for other in trace.passes if other.fate and other.moment.calls == at.moment.calls]
+    twins = learning.first_passes(trace.closer) if trace.closer else []
+    twin = next((other for other in twins if other.moment.calls == at.moment.calls), None)
+    if not (at.fate and twin and twin.fate and all(map(learning.is_wasted, again))):
+        return
+    leaves = {leaf for leaf in at.fate.wiped if leaf.optimized or leaf in learning.in_optimizers(trace.scans)}
+    wiper = next((line for leaf, line in twin.fate.wiped.items() if leaf.name in names(leaves)), None)
+    steps = [u for u in trace.updates if u.moment.calls and u.moment.turns[:1] == at.moment.turns[:1]]
+    steps = [step for step in steps if step.moment.same_iteration(at.moment)]
+    own = next((step.moment.calls[-1] for step in steps if step.leaves & leaves), None)
+    uncalled = optimizers.uncalled_step(trace)
+    has_learnt = any(leaf.fed for leaf in leaves)
+    if own and not has_learnt:
+        is_lost = True
+    elif own:  # another pass trains them, and this one may be for a look at its gradients
+        is_lost = bool(at.moment.turns) and not _reads_gradients(trace)
+    else:
+        is_forgotten = bool(steps and at.moment.turns) and not optimizers.is_ever_stepped(leaves, trace)
+        is_lost = (is_forgotten or uncalled is not None) and not _reads_gradients(trace)
+    if not (wiper and is_lost) or trace.unrun:
+        return
+    labels = {wiper: "wipes them before a step has used them", at.statement: "makes the gradients"}
+    if step := own or uncalled:
+        labels.setdefault(step, "does not find them" if own else "is not called")
+    whose = "this pass's gradients" if has_learnt else "the gradients"
+    message = f"{whose} for {described(names(leaves))} are wiped, and never used"
+    yield _cause(
+        "wiped",
+        wording.groups(sorted(names(leaves))) or [origins.name_in(at.statement)],
+        message,
+        labels,
+        passes=(at,),
+        starved=frozenset(names(leaf for leaf in leaves if not leaf.fed)),
+        step=step,
+    )
+
+
+def _reads_gradients(trace: Trace) -> bool:
+    def reads(line: Statement) -> bool:
+        is_measured = line.calls_to("clip_grad_norm_") and not isinstance(line.node, ast.Expr)
+        return bool(is_measured or line.gradients_read) and not line.is_blank_store
+
+    has_hooks = any(True for _ in trace.program.mentioning("register_hook", "backward_hook", "grad_hook"))
+    return has_hooks or any(map(reads, trace.executed))
+
+
+def _stale(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
+    """An optimizer holds what no pass reaches, while other leaves get the gradients."""
+    for at, scan in ((at, at.scan) for at in trace.passes if at.fate and at.scan and at.scan.complete):
+        named = [
+            held for held in _first_names(scan) if held.leaf in orphans and held.leaf in (at.leaves or ())
+        ]
+        for step in routes.updates_after(at, trace) if named else ():
+            own = [h for h in scan.held if h.leaf in step.leaves and learning.optimizer_of(h)]
+            owned = {held.leaf for held in scan.held if not learning.optimizer_of(held)}
+            dropped = [held for held in own if held.leaf not in owned and held.leaf not in (at.leaves or ())]
+            trains_nothing = not learning.learning_from(at) and not any(leaf.fed for leaf in step.leaves)
+            if own and step.moment.calls and (dropped or trains_nothing):
+                optimizer = learning.optimizer_of(own[0]) or ()
+                yield from _describe_stale(named, dropped, optimizer, at, step.moment.calls[-1], trace)
+
+
+def _describe_stale(
+    named: list[Held], dropped: list[Held], optimizer: paths.Path, at: Pass, step: Statement, trace: Trace
+) -> Iterator[Cause]:
+    maker, name = optimizers.constructor_of(optimizer, trace), paths.text_of(optimizer)
+    read = optimizers.keys_given(maker, trace) if maker else set()
+    meant = [held for held in named if held.keys[0] in read]
+    details: dict[str, Any] = {"passes": (at,), "optimizer": optimizer, "dropped": tuple(dropped)}
+    lines = {
+        held: line for held in meant or named for line in _rebinding(held, trace) if line in trace.executed
+    }
+    if dropped and lines:
+        tensors = [held.name for held in lines]
+        message = (
+            f"{wording.listed(tensors)} is bound to a new tensor, while `{name}` goes on with the old one"
+        )
+        labels = dict.fromkeys(lines.values(), "makes a new tensor") | {step: "updates the old one"}
+        yield _cause(
+            "rebound", tensors, message, labels, held=tuple(lines), stores=tuple(lines.values()), **details
+        )
+        return
+    if not meant and learning.learning_from(at):
+        return
+    leaves = names(held.leaf for held in meant or named if held.leaf)
+    remade = optimizers.remaking(meant, maker, trace) if maker and dropped else None
+    labels = {remade: "makes new parameters"} if remade else {}
+    labels |= {maker: "was given the old ones" if remade else "was given others"} if maker else {}
+    labels.setdefault(step, "finds no gradient for those")
+    message = f"`{name}` does not hold {described(leaves)}, but {'older' if remade else 'other'} tensors"
+    yield _cause(
+        "stale",
+        [*wording.groups(sorted(leaves))[:3], name],
+        message,
+        labels,
+        starved=frozenset(leaves),
+        step=remade,
+        **details,
+    )
+
+
+def _first_names(scan: Scan) -> list[Held]:
+    return [
+        held for held in scan.held if (held.leaf and held.leaf.name == held.name) or (held.leaf and held.scope)
+    ]
+
+
+def _rebinding(held: Held, trace: Trace) -> list[Statement]:
+    """Lines that give its name a new tensor, made of the old one."""
+    reachable = trace.program.reachable_functions(trace.entered)
+    return [
+        line
+        for line in trace.program.storing(held.keys[-1])
+        if isinstance(line.node, ast.Assign)
+        and list(map(syntax.key_of, line.targets)) == held.keys[-1:]
+        and syntax.is_dotted_name(line.targets[0])
+        and held.keys[-1] in line.read_keys
+        and origins.can_run(line, trace, reachable)
+        and (line.function or line.enclosing or line.gradients_read)
+    ]
+
+
+def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
+    """What a model holds, but does not list among the parameters that its optimizer was given."""
+    found: dict[tuple[Way, Statement], tuple[Pass, list[Held]]] = {}
+    for at in learning.first_passes(trace):
+        held = at.scan.held if at.scan else ()
+        trained = {step.object_id for item in held if item.leaf and item.leaf.optimized for step in item.path}
+        hidden = {
+            operation.birth
+            for operation in at.operations or ()
+            if operation.made is None or not operation.made.turns
+            if operation.birth in (at.scan.by_node if at.scan else ())
+            and (behind := routes.reached_by([operation])) <= orphans
+            and not names(behind)
+        }
+        for item in (item for item in held if item.leaf in orphans or item.node in hidden):
+            way, depth = register.hiding(item)
+            owners = {step.object_id for step in item.path[:depth] if step.is_network}
+            is_input = way == "attribute" and any(other.is_grad for other in trace.passes)
+            line = register.assignment(item.path[: depth + 1], trace) if owners & trained else None
+            if (
+                way
+                and line
+                and not is_input
+                and (way == "container" or any(map(syntax.makes_leaf, line.calls)))
+            ):
+                found.setdefault((way, line), (at, []))[1].append(item)
+    for (way, line), (at, own) in found.items():
+        tensors = list(
+            dict.fromkeys(paths.text_of(item.path[: register.hiding(item)[1] + 1]) for item in own)
+        )
+        what = "a plain container" if way == "container" else "no `nn.Parameter`"
+        message = f"`{tensors[0]}` is {what}, so `parameters()` leaves it out and it never learns"
+        labels = {
+            line: "does not register it with its module",
+            at.statement: "gives it gradients that go unused",
+        }
+        starved = frozenset(item.name for item in own)
+        yield _cause(way, tensors, message, labels, held=tuple(own), passes=(at,), starved=starved)
+
+
+def _passing(trace: Trace) -> Iterator[Cause]:
+    """Layers that the forward pass makes, with other values each time: a fixed filter has the same."""
+    if not (closer := trace.closer):
+        return
+    lineage, made = closer.lineage, dict[Statement, dict[Pass, set[object]]]()
+    orphans = learning.orphans(closer)
+    for at in closer.passes:
+        functions = {op.made.calls[-1].function for op in at.operations or () if op.made and op.made.calls}
+        for leaf in orphans.intersection(at.leaves or (), lineage.first_uses):
+            calls = lineage.first_uses[leaf].calls
+            line = next(
+                (call for call in reversed(calls) if call.function and call.function in functions), None
+            )
+            if line and line.class_name and learning.is_passing(leaf, closer):
+                made.setdefault(line, {}).setdefault(at, set()).add(lineage.first_values.get(leaf))
+    for line, values in made.items():
+        if len(set(map(frozenset, values.values()))) > 1:
+            at = next(iter(values))
+            name = origins.name_in(line)
+            message = f"`{name}` uses a layer that is made anew in each forward pass, and so never learns"
+            labels = {
+                line: "makes it, with new random weights",
+                at.statement: "gives it gradients that go unused",
+            }
+            yield _cause("passing", [name], message, labels, passes=(at,), starved=frozenset([name]))
+
+
+def _behind_error(trace: Trace) -> Iterator[Cause]:
+    failure, scan = trace.failure, trace.scans[-1]
+    if not failure or not failure.symptom or not (failed := failure.statement):
+        return
+    passes = tuple(trace.passes[-1:]) if failure.symptom != "non-leaf" else ()
+    read = {syntax.key_of(owner) for owner in failed.gradients_read}
+    were_leaves = {held.name for earlier in trace.scans for held in earlier.held if held.leaf}
+    lines = {
+        held: line
+        for held in scan.held
+        if failure.symptom != "non-leaf" and not held.leaf and (held.node is None or read)
+        if held.path[-1].kind in ("name", "attribute")
+        for line in _rebinding(held, trace)
+        if held.keys[-1] in map(syntax.key_of, line.gradients_read) or held.name in were_leaves
+    }
+    if lines and (failure.symptom == "no-graph" or not read.isdisjoint(held.keys[-1] for held in lines)):
+        tensors = [held.name for held in lines]
+        message = (
+            f"the update binds {wording.listed(tensors)} to a result, which is no leaf and gets no `.grad`"
+        )
+        labels = dict.fromkeys(lines.values(), "makes a new tensor")
+        labels.setdefault(failed, "fails in the next iteration")
+        yield _cause(
+            "rebound",
+            tensors,
+            message,
+            labels,
+            held=tuple(lines),
+            stores=tuple(lines.values()),
+            passes=passes,
+        )
+    wanted = failed.read_keys if failure.symptom == "non-leaf" else read
+    nodes = {held.node for held in scan.held if held.node is not None and not wanted.isdisjoint(held.keys)}
+    reachable = trace.program.reachable_functions(trace.entered)
+    for held in (held for held in scan.held if held.node in nodes and held.node is not None):
+        line = origins.find_store(held, trace.births.get(held.node or -1), trace, reachable)
+        is_own = line and (any(map(syntax.makes_leaf, line.calls)) or line.stored_keys & line.read_keys)
+        if line and is_own and list(map(syntax.key_of, line.targets)) == held.keys[-1:]:
+            message = f"`{held.name}` is computed from a leaf, and is none itself, so it gets no `.grad`"
+            labels = {line: "stores a result, and lets the leaf go"}
+            labels.setdefault(failed, "needs a leaf, and fails")
+            yield _cause("non-leaf", [held.name], message, labels, held=(held,), passes=passes)
+
+
+def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    if isinstance(cause, NotUpdated):
+        yield wipes.candidates(cause, trace) if cause.way == "wiped" else register.candidates(cause, trace)
+
+
+KIND = KindOfFault("not-updated", remedies, "See that an optimizer holds {}.", draw=learning.draw)

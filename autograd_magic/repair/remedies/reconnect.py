@@ -1,0 +1,247 @@
+"""Keep the graph: drop a cut, or say the same thing in a way that autograd can follow."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
+
+from autograd_magic.diagnose.learning import NotLearning
+from autograd_magic.meanings import Meaning
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.edit.changes import (
+    Change,
+    Insert,
+    Remove,
+    call_on,
+    code_with,
+    rewrite,
+    with_comment,
+)
+from autograd_magic.repair.remedies.candidate import Candidate
+from autograd_magic.trace import paths
+from autograd_magic.trace.lineage import Break
+from autograd_magic.trace.records import Trace
+
+_METHODS = frozenset({"detach", "detach_", "item", "numpy", "tolist", "requires_grad_"})
+_WRAPPERS = frozenset({"float", "Variable", "Parameter", "from_numpy"})
+_CONSTRUCTORS = frozenset({"tensor", "as_tensor", "Tensor", "FloatTensor", "DoubleTensor", "array"})
+_IN_TORCH_TOO = frozenset(
+    ["exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "erf", "lgamma", "abs", "square"]
+)
+_JOININGS = ("torch.stack", "", "torch.cat")  # a run tells which of them gives the same values
+
+
+@dataclass(frozen=True, eq=False)
+class CutGraph(NotLearning):
+    cut: Break | None = None  # None if the leaves themselves are frozen
+    waiting: tuple[Break, ...] = ()  # that would cut the same value again
+
+
+def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
+    line, cut = cause.stores[0], cause.cut
+    effect = "The values stay as they are, and the gradient gets through."
+    stand_ins: tuple[str, ...] = ()
+    cures = [own for own in cause.waiting if own.how == "leaf"]
+    if cut is None:
+        effect = "The table is now trained; `from_pretrained` freezes it by default."
+        ways = [[_with_keyword(line, call, "freeze", "False")] for call in filter(None, [frozen_table(line)])]
+        lasting = (held for held in cause.held if held.name in trace.start.by_name)
+        stand_ins = tuple(
+            f"{paths.code_of(held.path)}.requires_grad_()"
+            for held in lasting
+            if line.stored_keys & {*held.keys}
+        )
+    elif cut.how == "switched-off":
+        effect = "Gradients are off only where they are not needed."
+        ways = [_switching_back(line, trace)]
+        is_replayed = cut.statement or not line.function
+        stand_ins = () if is_replayed else ("__import__('torch').set_grad_enabled(True)",)
+    elif cut.how in ("no-grad", "function"):
+        own = _without_block(line) if cut.how == "no-grad" else _not_reentrant(line)
+        ways = [own + _reconnected(cures, "")] if own else []
+    else:
+        near = [cut, *cures, *(own for own in cause.waiting if own.statement is line)]
+        far = [*near, *(own for own in cause.waiting if own.how != "detach")]
+        ways = [_as_functional_call(line, cut)]
+        if _code(line, cut.expression, {cut.expression}, "") != _code(line, cut.expression, set(), ""):
+            ways += [_reconnected(own, joining) for own in (near, far) for joining in _JOININGS]
+    for changes in dict.fromkeys(map(tuple, ways)):
+        title = f"keeping the graph at {line.place}"
+        yield Candidate(title, "reconnect", changes, effect, Meaning(), stand_ins=stand_ins, heals=True)
+
+
+def operand_of(node: ast.expr | None) -> ast.expr | None:
+    """`x`, for `x.detach()`, `x.data` and `float(x)`."""
+    if isinstance(node, ast.Call):
+        return syntax.receiver(node) if syntax.called_name(node) in _METHODS else next(iter(node.args), None)
+    return node.value if isinstance(node, ast.Attribute) else None
+
+
+def _reconnected(cuts: Iterable[Break], joining: str) -> list[Change]:
+    by_line: dict[Statement, set[ast.expr | None]] = {}
+    for cut in cuts:
+        if cut.statement:
+            by_line.setdefault(cut.statement, set()).add(cut.expression)
+    changes: list[Change] = []
+    for line, chosen in by_line.items():
+        after = _code(line, line.value, chosen, joining)
+        is_idle = isinstance(line.node, ast.Expr) and after.replace(".", "").isidentifier()
+        is_same = isinstance(line.node, ast.Assign) and [after] == list(map(line.source.code, line.targets))
+        if is_idle or is_same or "requires_grad" in line.stored_keys:
+            changes += [_removed(line), *_still_logged_as_number(line)]
+        else:
+            changes += [
+                rewrite(line, node, _code(line, node, chosen, joining)) for node in _outermost(chosen)
+            ]
+    return changes
+
+
+def _outermost(nodes: Iterable[ast.expr | None]) -> list[ast.expr]:
+    own = sorted((node for node in nodes if node), key=lambda node: (node.lineno, node.col_offset))
+    return [node for node in own if not any(syntax.is_inside(node, other) for other in own)]
+
+
+def _code(line: Statement, node: ast.expr | None, chosen: Set[ast.expr | None], joining: str) -> str:
+    """Its text, with the chosen expressions in it written so that they keep the graph."""
+
+    def code(part: ast.expr) -> str:
+        return _code(line, part, chosen, joining)
+
+    if node is None:
+        return ""
+    inner = _outermost(part for part in chosen if part and syntax.is_inside(part, node))
+    parts = {part: code(part) for part in inner}
+    operand, name = operand_of(node), syntax.called_name(node)
+    if node not in chosen or not isinstance(node, (ast.Call, ast.Attribute)):
+        return code_with(line, node, parts)
+    if isinstance(node, ast.Call):
+        package = syntax.key_of(syntax.receiver(node) or node)
+        if name == "grad":
+            return _create_graph(line, node)
+        if name == "sample":
+            return code_with(
+                line, node, {node.func: line.source.code(node.func).removesuffix(name) + "rsample"}
+            )
+        if name in _IN_TORCH_TOO and package in ("math", "np", "numpy") and len(node.args) == 1:
+            return code_with(line, node, parts | {node.func: f"torch.{name}"})
+        if name in _CONSTRUCTORS and joining and operand:
+            return f"{joining}({code(operand)})"
+        if name == "round":
+            operand = syntax.receiver(node) if package != "torch" and not node.args else operand
+        elif name not in _METHODS | _WRAPPERS | _CONSTRUCTORS:
+            operand = None
+    if operand is None:
+        return code_with(line, node, parts)
+    is_atom = isinstance(operand, (*syntax.REFERENCES, ast.Call))
+    return code(operand) if is_atom or _stands_alone(line, node) else f"({code(operand)})"
+
+
+def _stands_alone(line: Statement, node: ast.expr) -> bool:
+    """So that it needs no brackets, whatever takes its place."""
+    arguments = (item for call in line.calls for item in (*call.args, *(k.value for k in call.keywords)))
+    return (node is line.value and node.lineno == node.end_lineno) or node in arguments
+
+
+def _removed(line: Statement) -> Remove:
+    """With an `if` that has nothing else to do."""
+    parent = line.parent
+    is_all = parent and isinstance(parent.node, ast.If) and parent.inner == [line] and not parent.calls
+    return Remove(parent if parent and is_all and parent.place.text.startswith("if") else line)
+
+
+def _still_logged_as_number(line: Statement) -> Iterator[Change]:
+    """After `x = x.item()` has gone, what `log.append(x)` stores must not keep the graph."""
+    later = line.block[line.block.index(line) + 1 :] if line.calls_to("item") else []
+    for other in itertools.takewhile(lambda other: not other.stored_keys & line.stored_keys, later):
+        payload = other.payload if other.calls_to("append") else None
+        if isinstance(payload, ast.Name) and payload.id in line.stored_keys:
+            yield call_on(other, payload, "item")
+
+
+def _with_keyword(line: Statement, call: ast.Call, name: str, value: str, instead_of: str = "") -> Change:
+    return rewrite(line, call, _call_with(line, call, name, value, instead_of))
+
+
+def _call_with(line: Statement, call: ast.Call, name: str, value: str, instead_of: str = "") -> str:
+    start, end = line.source.span(call)
+    if old := syntax.keyword(call, name) or syntax.keyword(call, instead_of):
+        (first, last), new = line.source.span(old), f"{name}={value}"
+    else:
+        first = last = max(line.source.span(part)[1] for part in (*call.args, *call.keywords))
+        new = f", {name}={value}"
+    return line.source.python[start:first] + new + line.source.python[last:end]
+
+
+def _create_graph(line: Statement, call: ast.Call) -> str:
+    return _call_with(line, call, "create_graph", "True", instead_of="retain_graph")
+
+
+def _not_reentrant(line: Statement) -> list[Change]:
+    calls = line.calls_to("checkpoint", "checkpoint_sequential")
+    return [_with_keyword(line, call, "use_reentrant", "False") for call in calls]
+
+
+def frozen_table(line: Statement) -> ast.Call | None:
+    """`Embedding.from_pretrained`, unless it is told not to freeze."""
+    for call in line.calls_to("from_pretrained"):
+        flag, owner = syntax.keyword(call, "freeze"), syntax.key_of(syntax.receiver(call) or call) or ""
+        if (
+            owner.startswith("Embedding")
+            and len(call.args) == 1
+            and (not flag or getattr(flag.value, "value", 0))
+        ):
+            return call
+    return None
+
+
+def _as_functional_call(line: Statement, cut: Break) -> list[Change]:
+    """A layer's weight can only be a leaf. A computed one is handed to it for the call."""
+    match line.node:
+        case ast.Assign([ast.Attribute(layer, name)], ast.Call(args=[weight, *_])) if (
+            line.value is cut.expression
+        ):
+            if cut.how != "leaf":
+                return []
+        case _:
+            return []
+    code = line.source.code
+    later = (own for other in line.block if other.index > line.index for own in (other, *other.inner))
+    calls = [(other, call) for other in later for call in other.calls if code(call.func) == code(layer)]
+    changes: list[Change] = []
+    for other, call in calls:
+        arguments = ", ".join(map(code, call.args))
+        arguments = arguments if len(call.args) == 1 else f"({arguments})"
+        new = f'torch.func.functional_call({code(layer)}, {{"{name}": {code(weight)}}}, {arguments})'
+        changes.append(rewrite(other, call, new))
+    return [Remove(line), *changes] if calls and not any(call.keywords for _, call in calls) else []
+
+
+def _block_code(lines: Sequence[Statement]) -> str:
+    return "\n".join(with_comment(line, line.code) for line in lines)
+
+
+def _without_block(line: Statement) -> list[Change]:
+    if not isinstance(line.node, ast.With) or len(line.node.items) > 1:
+        return []
+    return [Insert(line, _block_code(line.inner[0].block)), Remove(line)]
+
+
+def switches_off(line: Statement) -> bool:
+    calls = line.calls_to("set_grad_enabled") if isinstance(line.node, ast.Expr) else []
+    flags = (flag for call in calls for flag in (*call.args, *(keyword.value for keyword in call.keywords)))
+    return any(not getattr(flag, "value", False) for flag in flags)
+
+
+def _switching_back(line: Statement, trace: Trace) -> list[Change]:
+    """What it was switched off for goes in a block. An earlier cell's own lines are left alone."""
+    cell = trace.program.cell
+    if not switches_off(line) or not (line.function or line.source is cell):
+        return [Insert(cell.statements[0], "torch.set_grad_enabled(True)")]
+    if not (rest := line.block[line.block.index(line) + 1 :]):
+        return []
+    block = f"with torch.no_grad():\n{textwrap.indent(_block_code(rest), '    ')}"
+    return [Insert(line, block), Remove(line), *map(Remove, rest)]

@@ -1,0 +1,55 @@
+"""Put a step between a backward pass and the line that wipes its gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autograd_magic.diagnose.updates import goes_backward
+from autograd_magic.meanings import Meaning
+from autograd_magic.program.source import Statement
+from autograd_magic.repair.edit.changes import Change, Insert, Remove, rewrite, with_comment
+from autograd_magic.repair.remedies.candidate import Candidate
+from autograd_magic.repair.remedies.register import NotUpdated
+from autograd_magic.trace.records import Trace
+
+
+def candidates(cause: NotUpdated, trace: Trace) -> Iterator[Candidate]:
+    wiper, step = cause.stores[0], cause.step
+    if step is None:
+        return
+    if not step.calls:
+        yield _candidate("The optimizer now steps.", rewrite(step, step.node, f"{step.code}()"))
+        return
+    calls = (line for call in cause.passes[0].moment.calls for line in (call, *call.enclosing))
+    if (backward := next((line for line in calls if line in step.block), None)) is None:
+        return
+    effect = f"`{step.place.text}` now finds the gradients of `{backward.place.text}`."
+    if step.index < backward.index:
+        comes_between = wiper in step.block and step.index < wiper.index < backward.index
+        moved = [step, wiper] if comes_between and _follows_a_pass(step, trace) else [step]
+        yield _candidate(effect, *map(Remove, moved), Insert(backward, _code(moved), after=True))
+    elif wiper in step.block and backward.index < wiper.index < step.index:
+        is_repeated = any(line.code == wiper.code for line in step.block if line is not wiper)
+        first = next(line for line in step.block if line is backward or _is_unstepped(line, backward, trace))
+        yield _candidate(effect, Remove(wiper), *([] if is_repeated else [Insert(first, _code([wiper]))]))
+
+
+def _follows_a_pass(step: Statement, trace: Trace) -> bool:
+    return any(goes_backward(line, trace) for line in step.block[: step.block.index(step)])
+
+
+def _is_unstepped(line: Statement, backward: Statement, trace: Trace) -> bool:
+    """Is it an earlier pass whose gradients wait for the same step?"""
+    steps = {call for update in trace.updates for call in update.moment.calls}
+    between = line.block[line.block.index(line) : line.block.index(backward)]
+    return goes_backward(line, trace) and steps.isdisjoint(between)
+
+
+def _code(lines: list[Statement]) -> str:
+    return "\n".join(with_comment(line, line.code) for line in lines)
+
+
+def _candidate(effect: str, *changes: Change) -> Candidate:
+    return Candidate(
+        "stepping before the gradients are wiped", "reorder", changes, effect, Meaning(), heals=True
+    )

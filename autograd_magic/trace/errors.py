@@ -1,0 +1,41 @@
+"""Tell what kind of error the cell has raised."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import traceback
+from collections.abc import Iterator
+
+from autograd_magic.trace.records import Symptom
+
+_SYMPTOMS: dict[Symptom, re.Pattern[str]] = {
+    "no-graph": re.compile("does not require grad|not have been used in the graph"),
+    "non-leaf": re.compile("can't optimize a non-leaf"),
+    "no-gradient": re.compile("NoneType"),
+}
+
+
+def symptom_of(error: BaseException, reads_gradients: bool) -> Symptom | None:
+    """Of a program that does not learn."""
+    own = (e for e in causes(error) if isinstance(e, (RuntimeError, ValueError, TypeError, AttributeError)))
+    found = next((name for e in own for name, words in _SYMPTOMS.items() if words.search(str(e))), None)
+    return None if found == "no-gradient" and not reads_gradients else found
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Is it, or does it come of, the dry run's refusal of a connection or a process?"""
+    refusals = (
+        e for e in causes(error, or_contexts=True) if isinstance(e, (ConnectionRefusedError, PermissionError))
+    )
+    origins = (frame for e in refusals for frame, _ in list(traceback.walk_tb(e.__traceback__))[-1:])
+    return any(str(frame.f_globals.get("__name__")).startswith("autograd_magic.") for frame in origins)
+
+
+def causes(error: BaseException, or_contexts: bool = False) -> Iterator[BaseException]:
+    """Libraries and thread pools re-raise errors as their own."""
+    current: BaseException | None = error
+    for _ in itertools.repeat(None, 8):
+        if current is not None:
+            yield current
+            current = current.__cause__ or (current.__context__ if or_contexts else None)

@@ -1,0 +1,74 @@
+"""Where values lost their graphs, and which losses those values went into."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from autograd_magic.program.source import Statement
+
+if TYPE_CHECKING:
+    from autograd_magic.trace.records import Fingerprint, Leaf, Moment
+
+How = Literal[
+    "detach",  # or `.data`
+    "no-grad",  # a block or a decorator
+    "library",  # either of those, inside a call of someone else's code
+    "switched-off",  # grad mode, with nothing to switch it on again
+    "number",  # a Python one
+    "foreign",  # a function that is not torch's
+    "copy",  # `torch.tensor`
+    "leaf",  # a new one, made of a result
+    "derivative",  # without `create_graph`
+    "function",  # a custom one, none of whose inputs requires grad
+    "sample",
+    "choice",  # an index or a truth value
+    "flat",  # it has a graph, whose derivative is zero
+]
+
+
+@dataclass(eq=False)
+class Break:
+    """A place where a value goes on, and its gradient cannot come back."""
+
+    how: How
+    statement: Statement | None  # None if grad mode was off from the start
+    leaves: frozenset[Leaf]  # behind the value
+    updates: int  # optimizer steps that came before it
+    after: frozenset[Break]  # if any, the graph was gone already, and this would cut it once they are mended
+    sources: set[int] = field(default_factory=set)  # births of the nodes that it cuts off
+    expression: ast.expr | None = None
+    is_target: bool = False  # a loss or a density was given the value to compare with
+
+
+# The breaks that a value came through. For a sum of scalars that have no graph, those of each addend.
+Parts = tuple[frozenset[Break], ...]
+_MOST_PARTS = 16
+
+
+def merged(values: Iterable[Parts]) -> Parts:
+    parts = [part for value in values for part in value]
+    return (frozenset().union(*parts),) if len(parts) > 1 else tuple(parts)
+
+
+def summed(values: Iterable[Parts]) -> Parts:
+    parts = tuple(dict.fromkeys(part for value in values for part in value))
+    return parts if len(parts) <= _MOST_PARTS else merged([parts])
+
+
+class Addend(NamedTuple):
+    """A scalar with no graph that was added to one with a graph."""
+
+    breaks: frozenset[Break]
+    is_subtracted: bool
+
+
+@dataclass(eq=False)
+class Lineage:
+    breaks: dict[int, frozenset[Break]] = field(default_factory=dict)  # by the birth of a result's node
+    addends: dict[int, list[Addend]] = field(default_factory=dict)  # by the birth of the sum's node
+    losses: dict[int, Parts] = field(default_factory=dict)  # by the index of the pass
+    first_uses: dict[Leaf, Moment] = field(default_factory=dict)  # of parameters
+    first_values: dict[Leaf, Fingerprint | None] = field(default_factory=dict)  # at their first pass

@@ -1,0 +1,217 @@
+"""Follow values past the places where they lose their graphs: through torch, and outside it.
+
+It slows every operation and expression, so it is for a short second look at a program that may not learn.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.torch_api import graph, steering, values
+from autograd_magic.torch_api.steering import Call
+from autograd_magic.trace.breaking import Breaks, Origin
+from autograd_magic.trace.leaves import Leaves
+from autograd_magic.trace.lineage import Addend, How, Lineage, Parts, merged, summed
+from autograd_magic.trace.marks import Marks, is_array, is_float, items_of
+from autograd_magic.trace.operations import is_flat
+from autograd_magic.trace.records import Trace
+from autograd_magic.trace.scanner import grad_fn_of
+from autograd_magic.trace.timeline import Timeline
+
+# What cuts even where the graph has gone already.
+_CUTTING: dict[str, How] = {
+    "detach": "detach",
+    "data": "detach",
+    "tensor": "copy",
+    "requires_grad": "leaf",
+    **dict.fromkeys(values.LEAVING_TORCH, "number"),
+}
+
+
+class Tracker:
+    def __init__(self, trace: Trace, timeline: Timeline, leaves: Leaves) -> None:
+        self.lineage = Lineage()
+        self._timeline = timeline
+        self._leaves = leaves
+        self._breaks = Breaks(trace, timeline, leaves)
+        self._marks = Marks()
+        self._escaped: list[Parts] = []  # from torch, since the last expression finished
+        self._operands: dict[Statement, dict[ast.expr, tuple[Parts, torch.Tensor | None]]] = {}
+        self._totals: dict[tuple[Statement | None, str | None], Parts] = {}  # numbers made by `+=`
+        self._last_result: Any = None  # of torch, or of an expression
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        try:
+            with steering.Intercepted(self._run):
+                yield
+        finally:
+            self._marks.close()
+            self._operands.clear()
+            self._last_result = None
+
+    def before_statement(self, statement: Statement) -> None:
+        self._breaks.before_statement(statement)
+        self._escaped.clear()
+        self._operands.pop(statement, None)
+        for key in statement.stored_keys - statement.read_keys if self._totals else ():
+            self._totals.pop((statement.function, key), None)
+
+    def before_pass(self, index: int, roots: Sequence[Any]) -> None:
+        with graph.unobserved():
+            self.lineage.losses[index] = summed(map(self._marks.of, roots))
+            unread = self.lineage.first_uses.keys() - self.lineage.first_values.keys()
+            for leaf, tensor in self._leaves.tensors_of(unread).items():
+                self.lineage.first_values[leaf] = self._leaves.fingerprint(tensor)
+
+    def _run(self, call: Call) -> Any:
+        name = values.name_of(call)
+        is_setter = getattr(call.function, "__name__", "") == "__set__"
+        if graph.inside_backward() or graph.inside_transform() or (is_setter and name != "requires_grad"):
+            return call.run()
+        with graph.unobserved():
+            read = [item for argument in values.arguments_read(call, name) for item in items_of(argument)]
+            marked = [(item, parts) for item in read if (parts := self._marks.of(item))]
+            origins = self._origins(read)
+            addends = _addends(name, read, marked)
+        result = call.run()
+        if origins or marked:
+            with graph.unobserved():
+                for part in self._marks.within(values.target_of(call, name)):
+                    for cut in part:
+                        cut.is_target = True
+                self._note(call, name, result, origins, _combined(name, read, marked), addends)
+        self._last_result = result
+        return result
+
+    def _origins(self, read: list[Any]) -> list[Origin]:
+        tensors = [item for item in read if issubclass(type(item), torch.Tensor) and item.requires_grad]
+        for leaf in (self._leaves.of(t) for t in tensors if isinstance(t, torch.nn.Parameter)):
+            if leaf not in self.lineage.first_uses:
+                self.lineage.first_uses[leaf] = self._timeline.now()
+        return [tensor if (node := grad_fn_of(tensor)) is None else node for tensor in tensors]
+
+    def _note(
+        self, call: Call, name: str, result: Any, origins: list[Origin], parts: Parts, addends: list[Addend]
+    ) -> None:
+        if name in values.LEAVING_TORCH:
+            self._escaped.append(self._through(name, None, origins, parts))
+            return
+        target = call.target
+        if target is not None and target.requires_grad and target.is_leaf and name != "requires_grad":
+            return  # an update
+        outputs = steering.tensors_of(result) if target is None else [target]
+        for output in outputs:
+            node = grad_fn_of(output)
+            if node is None or not torch.is_grad_enabled():
+                is_same = target is None and any(output is origin for origin in origins)
+                live = [] if is_same or name == "requires_grad" else origins
+                own = self._through(name, output, live, parts)
+            else:
+                self._breaks.note_grad_mode_is_on()
+                is_dead = is_flat(type(node).__name__)
+                own = merged([parts, (frozenset([self._breaks.made("flat", origins)]),) if is_dead else ()])
+                if own:
+                    self.lineage.breaks[graph.birth(node)] = own[0]
+                if addends:
+                    self.lineage.addends[graph.birth(node)] = addends
+            self._marks.set(output, own)
+            if target is not None and not graph.is_parameter_or_its_view(target):
+                self._marks.set(base := graph.base_of(target), summed([own, self._marks.of(base)]))
+
+    def _through(self, name: str, output: torch.Tensor | None, origins: list[Origin], parts: Parts) -> Parts:
+        """What a result with no graph has come through."""
+        if not origins and not (parts and name in _CUTTING and torch.is_grad_enabled()):
+            return parts
+        if not torch.is_grad_enabled():
+            cut = self._breaks.of_grad_mode(origins)
+        elif name in _CUTTING or name == "grad":
+            cut = self._breaks.made(_CUTTING.get(name, "derivative"), origins, parts)
+        else:
+            is_real = output is not None and (output.is_floating_point() or output.is_complex())
+            cut = self._breaks.made("copy" if is_real else "choice", origins)
+        return merged([parts, (frozenset([cut]),)]) if origins else tuple(part | {cut} for part in parts)
+
+    def after_expression(self, statement: Statement, node: ast.expr, value: Any) -> None:
+        """Carries the marks through `math`, NumPy and the constructors that no mode hears of."""
+        if graph.inside_backward():
+            return
+        waiting = self._operands.setdefault(statement, {})
+        operands = [waiting.pop(inner) for inner in list(waiting) if syntax.is_inside(inner, node)]
+        escaped, self._escaped = self._escaped, []
+        is_tensor = issubclass(type(value), torch.Tensor)
+        with graph.unobserved():
+            if syntax.called_name(node) == "log_prob":
+                for cut in (cut for parts, _ in operands for part in parts for cut in part):
+                    cut.is_target |= cut.how in ("sample", "library", "choice")
+            parts = self._marks.within(value)
+            if escaped or (not parts and value is not self._last_result):
+                parts = self._inherited(statement, node, value, escaped, operands) or parts
+            if parts or (is_tensor and value.requires_grad):
+                before = waiting[node][0] if node in waiting else ()
+                waiting[node] = summed([before, parts]), value if is_tensor else None
+        if parts and not is_tensor and node is statement.value and isinstance(statement.node, ast.AugAssign):
+            key = statement.function, syntax.key_of(statement.node.target)
+            self._totals[key] = summed([self._totals.get(key, ()), parts])
+        self._breaks.after_expression(statement, node)
+        self._last_result = value
+
+    def _inherited(
+        self,
+        statement: Statement,
+        node: ast.expr,
+        value: Any,
+        escaped: list[Parts],
+        operands: list[tuple[Parts, torch.Tensor | None]],
+    ) -> Parts:
+        outside = [*escaped, *(parts for parts, tensor in operands if tensor is None)]
+        if issubclass(type(value), torch.Tensor):
+            if not isinstance(node, ast.Call) or not value.is_leaf or value is self._last_result:
+                return ()
+            for parts, tensor in operands:
+                is_other = tensor is not None and tensor is not value
+                if is_other and graph.storage_id(tensor) == graph.storage_id(value):  # type: ignore[arg-type]
+                    origins = self._origins([tensor])
+                    cut = self._breaks.made("leaf", origins, parts)
+                    self._marks.set(value, own := tuple(part | {cut} for part in parts or [frozenset()]))
+                    return own
+        elif is_float(value) and isinstance(node, syntax.REFERENCES):
+            outside.append(self._totals.get((statement.function, syntax.key_of(node)), ()))
+        elif not (escaped or is_float(value) or is_array(value)):
+            return ()
+        is_sum = is_float(value) and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)
+        is_scaled = is_float(value) and not isinstance(node, ast.Call) and sum(map(bool, outside)) == 1
+        parts = summed(outside) if is_sum or is_scaled else merged(outside)
+        if parts and not escaped and isinstance(node, ast.Call) and torch.is_grad_enabled():
+            parts = (parts[0] | {self._breaks.made("foreign", (), parts)},)
+        self._marks.set(value, parts)
+        return parts
+
+
+def _is_scalar(value: Any) -> bool:
+    return not issubclass(type(value), torch.Tensor) or (not value.is_nested and value.numel() == 1)
+
+
+def _addends(name: str, read: list[Any], marked: list[tuple[Any, Parts]]) -> list[Addend]:
+    is_difference = name in values.DIFFERENCES
+    if not (is_difference or name in values.SUMS or name == "stack") or not all(map(_is_scalar, read)):
+        return []
+    constants = (
+        parts for item, parts in marked if is_float(item) or not getattr(item, "requires_grad", True)
+    )
+    return [Addend(part, is_difference) for parts in constants for part in parts]
+
+
+def _combined(name: str, read: list[Any], marked: list[tuple[Any, Parts]]) -> Parts:
+    if name.endswith("mul") and any(type(item) in (int, float) and item == 0 for item in read):
+        return merged(parts for item, parts in marked if is_float(item))
+    is_linear = name in values.SUMS or ((name in values.SCALINGS or name in _CUTTING) and len(marked) == 1)
+    combine = summed if is_linear and all(map(_is_scalar, read)) else merged
+    return combine(parts for _, parts in marked)

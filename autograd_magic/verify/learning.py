@@ -1,0 +1,70 @@
+"""Whether an edit brings learning back, and changes nothing else.
+
+No run of the original can show what a missing gradient should have been. So the values have to stay as they
+were up to the pass that the edit is about, and the routes of all other passes have to stay too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autograd_magic.diagnose import learning, wording
+from autograd_magic.diagnose.learning import NotLearning, names
+from autograd_magic.report import Place
+from autograd_magic.trace.records import Trace
+from autograd_magic.verify.comparison import first_losses
+from autograd_magic.verify.verdict import Failed, Passed, Unknown, Verdict
+
+
+@dataclass(frozen=True)
+class Learns(Passed):
+    gained: frozenset[str] = frozenset()  # leaves that a pass trains now, and did not
+
+
+def same_values(cause: NotLearning, before: Trace, edited: Trace) -> Verdict:
+    """`before` has readings. A step that was moved leaves the losses from there on to other weights."""
+    last = min((at.index for at in cause.passes), default=len(before.passes) - 1) + 1
+    steps = [next((u.passes for u in own.updates if u.passes), last) for own in (before, edited)]
+    if cause.finding.kind == "not-updated" and steps[0] != steps[1]:
+        last = min(last, *steps)
+    found = first_losses(before, edited, last)
+    if found is None:
+        return Failed("it changes which backward passes run")
+    if changed := [number for number, is_same in enumerate(found, 1) if not is_same]:
+        if cause.finding.kind == "not-updated":  # new layers draw random numbers at another time
+            return Unknown(f"the {wording.ordinal(changed[0])} loss is not the same")
+        return Failed(f"it changes the {wording.ordinal(changed[0])} loss", is_tempting=True)
+    return Unknown(cause.doubt) if cause.doubt else Passed(len(found), 0, state=False)
+
+
+def routes_verdict(causes: Sequence[NotLearning], original: Trace, edited: Trace, losses: int) -> Verdict:
+    """For a program with no finding left."""
+    before, after = _routes(original), _routes(edited)
+    mended = {at.moment.places for cause in causes for at in cause.passes}
+    only_reconnects = all(cause.finding.kind == "cut-graph" for cause in causes)
+    for line in before.keys() & after.keys():
+        if lost := before[line] - after[line]:
+            return Failed(f"{line[-1]} stops training {wording.leaves(sorted(lost))}", is_tempting=True)
+        is_settled = line not in mended and only_reconnects and not original.failure
+        if is_settled and (new := after[line] - before[line]):
+            return Failed(f"{line[-1]} would train {wording.leaves(sorted(new))} too", is_tempting=True)
+    if not any(after.values()):
+        return (
+            Unknown("nothing was seen to be updated") if after or edited.passes else Failed("no pass is left")
+        )
+    moving = names(
+        leaf for leaf in learning.all_leaves(edited) if (leaf.fed if leaf.optimized else leaf.written)
+    )
+    gained = {name for line in after for name in after[line] - before.get(line, set())} & moving
+    newly = moving - names(leaf for leaf in learning.all_leaves(original) if leaf.fed)
+    for cause in (cause for cause in causes if cause.starved):
+        if not (cause.starved & moving if cause.finding.kind == "cut-graph" else newly):
+            return Failed(f"{learning.described(cause.starved)} would still not learn")
+    return Learns(losses, 0, False, gained=frozenset(gained))
+
+
+def _routes(trace: Trace) -> dict[tuple[Place, ...], set[str]]:
+    """What each line that calls `backward` trains."""
+    passes = learning.first_passes(trace)
+    return {at.moment.places: names(learning.learning_from(at)) for at in passes if at.leaves is not None}

@@ -3,6 +3,7 @@
 import functools
 import gc
 import hashlib
+import inspect
 import itertools
 import os
 import pickle
@@ -36,7 +37,7 @@ def symptom_of(outcome):
 def plain_outcome(notebook, labels):
     expressions = {key: labels[key] for key in ("observe", "holds") if key in labels}
     try:
-        return _cached(_train, notebook, expressions)
+        return cached(_train, notebook, expressions)
     except Crash as crash:
         return Outcome(f"Crash: {crash}")
 
@@ -48,7 +49,7 @@ def _train(notebook, labels):
 def piles_up(notebook):
     """Whether live graph nodes grow in number with each of three runs, or of four backward passes."""
     try:
-        after_runs, before_passes = _cached(_count_nodes, notebook)
+        after_runs, before_passes = cached(_count_nodes, notebook)
     except OutOfTime:
         return False
     starts = range(len(before_passes) - RISING_PASSES + 1)
@@ -94,9 +95,9 @@ def _live_nodes():
 
 
 @functools.cache
-def _method():
+def _method(job):
     """What a result depends on besides the program."""
-    files = (__file__, notebooks.__file__, shells.__file__)
+    files = (__file__, inspect.getfile(job), notebooks.__file__, shells.__file__)
     return (
         sys.version,
         torch.__version__,
@@ -104,8 +105,9 @@ def _method():
     )
 
 
-def _cached(job, *arguments):
-    path = CACHE / hashlib.sha256(repr((_method(), job.__name__, arguments)).encode()).hexdigest()
+def cached(job, *arguments):
+    """The result of an isolated job, from disk if it has been run before."""
+    path = CACHE / hashlib.sha256(repr((_method(job), job.__name__, arguments)).encode()).hexdigest()
     if not path.exists():
         try:
             result = isolated(job, *arguments, cpu_seconds=CPU_SECONDS)

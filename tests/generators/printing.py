@@ -4,11 +4,13 @@ import difflib
 import itertools
 import textwrap
 
+from autograd_magic.views.text import render_text
+from tests.generators.cut_verdicts import tallies
 from tests.generators.verdicts import Grade
 
 
 def describe_miss(program, verdict):
-    headline = f"{program.recipe}: {verdict.grade.value}"
+    headline = f"{program.recipe}: {verdict.title}"
     if verdict.remark:
         headline += f" ({textwrap.shorten(verdict.remark, 240)})"
     repair = verdict.report and verdict.report.repair
@@ -25,20 +27,31 @@ def describe_in_full(program, verdict):
     }
     sections |= {f"reference {name}": _diff(case.notebook, other) for name, other in case.references.items()}
     if report:
-        sections["report"] = "\n".join([report.summary, *(finding.message for finding in report.findings)])
-        sections["advice and notes"] = "\n".join([*report.advice, *report.notes])
+        sections["report"] = render_text(report)
     if report and (repair := report.repair):
         sections["repair"] = f"{repair.evidence}\n{_edit(case, repair)}"
         for number, other in enumerate(repair.alternatives, 1):
             sections[f"alternative {number}"] = f"{other.when}\n{_edit(case, other)}"
-    sections[f"{program.recipe}: {verdict.grade.value}"] = verdict.remark
+    sections[f"{program.recipe}: {verdict.title}"] = verdict.remark
     return "\n".join(f"==== {title}\n{text}" for title, text in sections.items())
 
 
 def describe_totals(grades, discarded):
-    total = grades.total()
+    return _table({grade.value: grades[grade] for grade in Grade}, grades.total(), discarded)
+
+
+def describe_cut_totals(judged, discarded):
+    rows, breakdowns = tallies(judged)
+    lines = [_table(rows, len(judged), discarded)]
+    for title, groups in breakdowns.items():
+        shares = (f"{name} {sum(located)}/{len(located)}" for name, located in sorted(groups.items()))
+        lines.append(f"located, by {title}: {', '.join(shares)}")
+    return "\n".join(lines)
+
+
+def _table(counts, total, discarded):
     reasons = ", ".join(f"{reason}: {count}" for reason, count in discarded.most_common())
-    rows = (f"{grades[grade]:5} {grades[grade] / total:4.0%}  {grade.value}" for grade in Grade)
+    rows = (f"{count:5} {count / total:4.0%}  {name}" for name, count in counts.items())
     return "\n".join([f"{total} programs; {discarded.total()} discarded{reasons and f' ({reasons})'}", *rows])
 
 

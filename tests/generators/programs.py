@@ -34,7 +34,7 @@ class Recipe:
     """All that is needed to build a program. Its `str` is the program's ID."""
 
     case: str
-    original: str | None = None  # the stem of the file that a guard is taken from
+    original: str | None = None  # the stem of the file that a guard is taken from, or a cut put into
     mutant: str | None = None
     rewrites: tuple = ()
     seed: int = 0
@@ -63,24 +63,24 @@ class Program:
 
 
 @functools.cache
-def _case(name):
+def read_case(name):
     return Case.read(CASES[name])
 
 
-def _correct_notebooks(name):
-    return _case(name).references or {"notebook": _case(name).notebook}
+def correct_notebooks(name):
+    return read_case(name).references or {"notebook": read_case(name).notebook}
 
 
 @functools.cache
 def _mutants(name, original):
-    notebook = _correct_notebooks(name).get(original)
+    notebook = correct_notebooks(name).get(original)
     return mutants_of(notebook) if notebook else {}
 
 
 def build(recipe):
     """The program as a case. Raises `Invalid` if plain PyTorch does not confirm it."""
     try:
-        case = _mutated(recipe) if recipe.mutant else _case(recipe.case)
+        case = _mutated(recipe) if recipe.mutant else read_case(recipe.case)
         if not case.references:
             raise Invalid("has no fault")
         if not recipe.rewrites:
@@ -112,12 +112,12 @@ def confirm_rewrite(case, result):
 
 
 def _mutated(recipe):
-    case, mutant = _case(recipe.case), _mutants(recipe.case, recipe.original).get(recipe.mutant)
+    case, mutant = read_case(recipe.case), _mutants(recipe.case, recipe.original).get(recipe.mutant)
     if mutant is None:
         raise Invalid("no such guard")
     if _syntax(mutant.notebook) == _syntax(case.notebook):
         raise Invalid("is a case already")
-    return mutant_case(mutant, _correct_notebooks(recipe.case)[recipe.original], case)
+    return mutant_case(mutant, correct_notebooks(recipe.case)[recipe.original], case)
 
 
 def mutant_case(mutant, original, case):
@@ -170,18 +170,18 @@ def attempt(recipe):
         return str(reason)
 
 
-def _shuffled(items, seed):
+def shuffled(items, seed):
     """An order in which a new case moves no other."""
     return sorted(items, key=lambda item: hashlib.sha256(f"{seed} {item}".encode()).digest())
 
 
 def _bare_mutants(names, seed):
     """One mutant of each correct program in turn, so that a small sample is a varied one."""
-    originals = _shuffled([(name, stem) for name in names for stem in _correct_notebooks(name)], seed)
+    originals = shuffled([(name, stem) for name in names for stem in correct_notebooks(name)], seed)
     turn = 0
     while originals:
         for name, stem in originals:
-            for mutant in _shuffled(_mutants(name, stem), f"{seed} {name}")[turn : turn + 1]:
+            for mutant in shuffled(_mutants(name, stem), f"{seed} {name}")[turn : turn + 1]:
                 recipe = Recipe(name, stem, mutant)
                 yield replace(recipe, mode=random.Random(f"{seed} {recipe}").choice(MODES))
         turn += 1
@@ -197,6 +197,18 @@ def _rewritten_recipes(bases, seed):
             )
 
 
+def distinct(attempts, seen, discarded):
+    """The programs whose text is not in `seen`. The other attempts are counted in `discarded`."""
+    for result in attempts:
+        if isinstance(result, str):
+            discarded[result] += 1
+        elif result.case.notebook.text in seen:
+            discarded["duplicate"] += 1
+        else:
+            seen.add(result.case.notebook.text)
+            yield result
+
+
 def draw(generator, seed, names, discarded, mapper):
     """Distinct valid programs from the cases with these names. The others are counted in `discarded`.
 
@@ -205,14 +217,7 @@ def draw(generator, seed, names, discarded, mapper):
     seen = set()
 
     def valid(recipes):
-        for result in mapper(attempt, recipes):
-            if isinstance(result, str):
-                discarded[result] += 1
-            elif result.case.notebook.text in seen:
-                discarded["duplicate"] += 1
-            else:
-                seen.add(result.case.notebook.text)
-                yield result
+        return distinct(mapper(attempt, recipes), seen, discarded)
 
     if generator == "guards":
         bases = []
@@ -220,5 +225,5 @@ def draw(generator, seed, names, discarded, mapper):
             bases.append(program.recipe)
             yield program
     else:
-        bases = [Recipe(name) for name in _shuffled(names, seed) if _case(name).references]
+        bases = [Recipe(name) for name in shuffled(names, seed) if read_case(name).references]
     yield from valid(_rewritten_recipes(bases, seed))

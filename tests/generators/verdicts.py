@@ -34,6 +34,10 @@ class Verdict:
     report: Report | None = None
 
     @property
+    def title(self):
+        return self.grade.value
+
+    @property
     def is_miss(self):
         return self.grade not in (Grade.REPAIRED, Grade.ADVISED)
 
@@ -58,7 +62,7 @@ def _check(case, mode):
 
 
 def verdict_on(report, case):
-    grade, remark = _grade_repair(report.repair, case)
+    grade, remark = grade_repair(report.repair, case)
     if mistake := _mistake_in(report.findings, case):
         return Verdict(
             grade if grade is Grade.WRONG else Grade.MISNAMED,
@@ -68,7 +72,7 @@ def verdict_on(report, case):
     return Verdict(grade, remark, report)
 
 
-def _grade_repair(repair, case):
+def grade_repair(repair, case):
     is_optional = case.labels.get("advice_only")
     if repair is None or not repair.edits:
         return Grade.ADVISED if is_optional else Grade.NO_REPAIR, ""

@@ -144,9 +144,7 @@ def _code(text, node):
 def _wrapped(site, text, traits):
     code = _code(text, site.node)
     dotted = code if isinstance(site.node, ATOMS) else f"({code})"
-    # A number has no methods, and no `backward`.
-    takes_number = "scalar" in traits and not site.is_receiver and site.user is not site.statement
-    takes_number |= "scalar" in traits and isinstance(site.statement, ast.AugAssign) and not site.is_receiver
+    takes_number = "scalar" in traits and not site.is_receiver  # a number has no methods
     for form, template in (WRAPPERS | SCALAR_WRAPPERS if takes_number else WRAPPERS).items():
         yield form, site.node, template.format(x=code, dotted=dotted)
 
@@ -194,7 +192,8 @@ def _edited(notebook, form, site, node, code, loss=None):
     additions = []  # source, line and text, from the bottom up
     if loss:
         is_below = loss.source == site.source and loss.statement.lineno > first
-        cure = f"{' ' * loss.statement.col_offset}{loss.node.id}.requires_grad = True"
+        line = notebook.sources[loss.source].split("\n")[loss.statement.lineno - 1]
+        cure = f"{line.removesuffix(line.lstrip())}{loss.node.id}.requires_grad = True"
         additions.append((loss.source, loss.statement.lineno + growth * is_below, cure))
     home = 0 if site.source < len(notebook.cells) else site.source
     for use, line in IMPORTS.items():

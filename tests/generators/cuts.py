@@ -12,6 +12,7 @@ from tests.generators.programs import Program, Recipe, correct_notebooks, distin
 from tests.notebooks import MODES, Case
 
 EXPLICIT = ("detach", "data", "no_grad", "numpy")  # the round trip says `detach` too
+RARE = ("math", "stack", "sample", "create_graph")  # few programs have a place for these
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,14 @@ def case_of(cut, effect, original, labels):
 
 
 def _order(seed, original):
-    """The names of a program's cuts, each form in turn, so that rare forms are drawn where they fit."""
+    """The names of a program's cuts, each form in turn, so that no form is drawn more for fitting more."""
     forms, key = {}, f"{seed} {original}"
     _, cuts = _survey(*original)
     for name in shuffled(cuts, key):
         form = cuts[name].form
         forms.setdefault(CURED if form.endswith(CURED) else form, []).append(name)
-    turns = itertools.zip_longest(*(forms[form] for form in shuffled(forms, key)))
+    rare_first = sorted(shuffled(forms, key), key=lambda form: form not in RARE)
+    turns = itertools.zip_longest(*(forms[form] for form in rare_first))
     return [name for turn in turns for name in turn if name]
 
 

@@ -35,7 +35,7 @@ class Learning:
 
     error: str | None
     reached_last_cell: bool
-    first_loss: list | None
+    first_losses: list  # before any update
     fed: frozenset  # the leaves that got a gradient
     trained: frozenset  # those of them that then changed
     live_terms: tuple  # for each line that starts passes, and each pass: the terms that train something
@@ -56,7 +56,8 @@ def effect_of(mutant, original):
         reads_no_gradient = "NoneType" in mutant.error and mutant.live_terms and starved
         if not reads_no_gradient and not any(message in mutant.error for message in NO_GRAPH):
             return "fails otherwise"
-    if not is_same(mutant.first_loss, original.first_loss, TOLERANCE):
+    pairs = zip(mutant.first_losses, original.first_losses, strict=False)
+    if not all(is_same(*pair, TOLERANCE) for pair in pairs):
         return "changes the forward values"
     if mutant.error:
         return Effect.RAISES
@@ -98,7 +99,7 @@ def _measure(notebook, observe):
 class _Recorder:
     def __init__(self):
         self.is_on = False
-        self.first_loss = None
+        self.first_losses, self.has_learnt = [], False
         self.optimizers = []
         self.fed = {}  # by id: the leaf, and its value before its first gradient
         self.passes = collections.defaultdict(list)  # by calling line: the leaves of each term of each pass
@@ -143,8 +144,9 @@ class _Recorder:
         return recorded
 
     def note(self, losses, inputs):
-        if self.first_loss is None:
-            self.first_loss = [torch.tensor(loss.tolist(), dtype=torch.float64) for loss in losses]
+        self.has_learnt = self.has_learnt or bool(self.trained())
+        if not self.has_learnt:
+            self.first_losses.append([torch.tensor(loss.tolist(), dtype=torch.float64) for loss in losses])
         roots = [loss.grad_fn for loss in losses if loss.grad_fn]
         behind = _leaves_behind(roots)
         for node, leaves in behind.items():
@@ -158,16 +160,19 @@ class _Recorder:
         terms = [behind[term] if inputs is None else behind[term] & inputs for term in _terms(roots)]
         self.passes[_calling_line()].append(terms)
 
+    def trained(self):
+        return {key for key, (leaf, before) in self.fed.items() if not torch.equal(leaf, before)}
+
     def learning(self, error, reached, observed):
         positions = {("observe", index): id(leaf) for index, leaf in enumerate(observed)}
         for number, optimizer in enumerate(self.optimizers):
             held = (leaf for group in optimizer.param_groups for leaf in group["params"])
             positions |= {(number, index): id(leaf) for index, leaf in enumerate(held)}
-        trained = {key for key, (leaf, before) in self.fed.items() if not torch.equal(leaf, before)}
+        trained = self.trained()
         return Learning(
             error,
             reached,
-            self.first_loss,
+            self.first_losses,
             frozenset(position for position, key in positions.items() if key in self.fed),
             frozenset(position for position, key in positions.items() if key in trained),
             tuple(

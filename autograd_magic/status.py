@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.ignores import unknown_kinds
+from autograd_magic.diagnose.learning import NotLearning
 from autograd_magic.diagnose.wording import count
 from autograd_magic.kinds import all_causes, notes_on_learning
 from autograd_magic.program.ipython_syntax import shell_call
@@ -117,14 +118,14 @@ def notes(trace: Trace, causes: Sequence[Cause]) -> list[str]:
     for cuts in plan_of(trace.cuts).values():
         if (loop := cuts[0].statement) not in told or cuts[0].skipped > told[loop][0].skipped == 0:
             told[loop] = cuts
-    found = list(map(_shortened, told.values()))
+    found = [_shortened(cuts) for cuts in told.values() if cuts[0].iterations != cuts[-1].length]
     found += dict.fromkeys(
         f"Passed over {failure.statement.place} (`{failure.statement.place.text}`): "
         "it needs a result that the shortened training did not get to."
         for failure in trace.excused
         if failure.statement
     )
-    found += [] if causes and causes[0].finding.kind == "not-updated" else notes_on_learning(trace)
+    found += [] if any(isinstance(cause, NotLearning) for cause in causes) else notes_on_learning(trace)
     found += [_skipped(statement) for statement in trace.skipped]
     found += [
         f"`autograd: ignore[{kind}]` names no kind of finding, and silences nothing."

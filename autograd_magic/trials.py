@@ -95,7 +95,10 @@ class Trials:
             return outcome
         if learning.needs_closer_look(trace):
             self.closer_look(trace, preparations)
-        return dataclasses.replace(outcome, causes=[*diagnose_learning(trace), *outcome.causes])
+        causes = diagnose_learning(trace)
+        # A graph that a cut keeps from its backward pass looks like a leak.
+        leaks = [] if any(cause.finding.kind == "cut-graph" for cause in causes) else outcome.causes
+        return dataclasses.replace(outcome, causes=[*causes, *leaks])
 
     def closer_look(self, trace: Trace, preparations: Sequence[str]) -> Trace:
         """Its start again, until each line has run backward, with the lineage of its values."""

@@ -64,7 +64,7 @@ def find(trace: Trace) -> list[Blockage]:
     for at in learning.first_passes(closer):
         wanted = learning.meant_to_learn(at, closer)
         if not _adds_gradients_by_hand(trace):
-            found += _dead_terms(at, closer, wanted, starved)
+            found += _dead_terms(at, closer, wanted, starved, trace)
         found += _behind_samples(at, closer, wanted, starved)
         found += _starved(at, closer, {leaf for leaf in wanted if leaf.name in starved}, trace)
     return found
@@ -123,18 +123,21 @@ def _behind_error(trace: Trace) -> Iterator[Blockage]:
         )
 
 
-def _dead_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) -> Iterator[Blockage]:
+def _dead_terms(
+    at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str], whole: Trace
+) -> Iterator[Blockage]:
     lineage = trace.lineage
     for part in lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
         yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved)
-    for term in learning.idle_terms(at, trace):
+    for term in learning.idle_terms(at, trace, whole):
         part = _breaks_of(term, trace)
         yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term[0]))
     sums = routes.sums_of(at)
     addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
     live = {operation.birth for total in sums for operation in total.inputs}
-    if any(not live.isdisjoint(cut.sources) for _, addend in addends for cut in addend.breaks):
+    cuts = (cut for _, addend in addends for cut in addend.breaks if cut.how != "derivative")
+    if any(not live.isdisjoint(cut.sources) for cut in cuts):
         return
     for total, addend in addends:
         spots, line = _spots(addend.breaks, wanted, at, trace), _line_of(total)

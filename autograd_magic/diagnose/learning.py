@@ -32,15 +32,20 @@ def names(leaves: Iterable[Leaf] | None) -> set[str]:
 def described(leaves: Iterable[str]) -> str:
     """`encoder` (12 parameters), or `w` and `b`."""
     own = sorted(leaves)
-    if len(own) <= 2:
+    if len(groups := wording.groups(own)) == len(own):
         return wording.listed(own) or "its parameters"
-    return f"{wording.listed(wording.groups(own))} ({wording.count(len(own), 'parameter')})"
+    return f"{wording.listed(groups)} ({wording.count(len(own), 'parameter')})"
 
 
 def first_passes(trace: Trace) -> list[Pass]:
     """At each line that calls `backward`."""
     own = (at for at in reversed(trace.passes) if at.moment.calls and not at.is_grad and not at.outer)
     return sorted({at.moment.calls: at for at in own}.values(), key=lambda at: at.index)
+
+
+def same_line(at: Pass, other: Trace) -> Pass | None:
+    """Its first pass in another trace of the same program."""
+    return next((own for own in other.passes if own.moment.calls == at.moment.calls and not own.outer), None)
 
 
 def all_leaves(trace: Trace) -> set[Leaf]:
@@ -94,12 +99,15 @@ def reached_with_slope(term: Iterable[Operation]) -> set[Leaf]:
     return routes.reached_by(sloped, lambda _, source: operations.is_flat(source.name))
 
 
-def idle_terms(at: Pass, trace: Trace) -> list[list[Operation]]:
-    """Those that have a graph, which leads to nothing that learns."""
+def idle_terms(at: Pass, trace: Trace, whole: Trace) -> list[list[Operation]]:
+    """Those that have a graph, which leads to nothing that learns. Only a whole trace shows late steps."""
     if any(other.outer is at for other in trace.passes):  # a reentrant checkpoint hides its leaves
         return []
-    useful = meant_to_learn(at, trace) | learning_from(at)
-    return [term for term in routes.terms_of(at).values() if useful.isdisjoint(reached_with_slope(term))]
+    twin = same_line(at, whole) or at
+    useful = names(learning_from(twin))
+    meant = meant_to_learn(at, trace)
+    found = ((term, reached_with_slope(term)) for term in routes.terms_of(at).values())
+    return [term for term, leaves in found if meant.isdisjoint(leaves) and useful.isdisjoint(names(leaves))]
 
 
 def needs_closer_look(trace: Trace) -> bool:
@@ -114,7 +122,7 @@ def needs_closer_look(trace: Trace) -> bool:
     return bool(
         starved(trace)
         or any(leaf.is_parameter and is_passing(leaf, trace) for leaf in orphans(trace))
-        or any(at.operations == [] or idle_terms(at, trace) for at in passes)
+        or any(at.operations == [] or idle_terms(at, trace, trace) for at in passes)
         or any(_may_add_constant(operation) for at in passes for operation in routes.sums_of(at))
         or any(statement.calls_to("sample") for statement in trace.executed)
     )

@@ -46,7 +46,11 @@ def groups(names: Sequence[str]) -> tuple[str, ...]:
     shared = "".join(
         same[0] for same in itertools.takewhile(lambda s: len(set(s)) == 1, zip(*parts, strict=False))
     )
-    return (shared,) if re.search(r"[.[]", shared) else owners(names)
+    is_sequence = shared and all(own[1:2] and re.fullmatch(r"\[\d+\]", own[1]) for own in parts)
+    is_layer = (
+        shared and all(len(own) == 2 for own in parts) and {own[1] for own in parts} <= {".weight", ".bias"}
+    )
+    return (shared,) if is_sequence or is_layer or re.search(r"[.[]", shared) else owners(names)
 
 
 def tensor_names(held: Sequence[Held]) -> tuple[str, ...]:

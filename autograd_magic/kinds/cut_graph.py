@@ -62,14 +62,15 @@ _WORDS: dict[How, tuple[str, str]] = {
     ),
     "choice": (
         "makes a hard choice, which has no gradient",
-        "Train on the probabilities or logits, and keep `argmax` and thresholds for metrics. If the value must "
-        "be hard, use `hard + soft - soft.detach()`, or weight the `log_prob` of a draw by its outcome.",
+        "Train on the probabilities or logits, and keep `argmax` and thresholds for metrics. If the value "
+        "must be hard, use `hard + soft - soft.detach()`, or weight the `log_prob` of a draw by its outcome.",
     ),
     "flat": (
         "has a gradient of zero everywhere",
         "Let the gradient pass straight through, as in `x + (x.round() - x).detach()`.",
     ),
 }
+_SUBJECTS = {"flat": "the gradient turns to zero", "switched-off": "grad mode is off"}
 _NO_CURE = "Making the loss require grad stops torch's error, and brings no graph back."
 
 
@@ -91,7 +92,7 @@ def notes(trace: Trace) -> list[str]:
             frozen.setdefault(key, set()).update(learning.names(spot.leaves))
     found = []
     for (what, line, how), leaves in frozen.items():
-        is_plural = len(leaves) == 2 or len(wording.groups(sorted(leaves))) > 1
+        is_plural = len(wording.groups(sorted(leaves))) > 1
         state = "are in the optimizer, and get" if is_plural else "is in the optimizer, and gets"
         subject = f"{learning.described(leaves)} {state} no gradient"
         if what == "baseline":
@@ -110,9 +111,7 @@ def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
     starved = behind & learning.names(learning.starved(trace))
     waiting = sorted({own for blockage in blockages for own in blockage.waiting}, key=breaks.position)
     name = _name_of(cut, line)
-    subject = f"`{name}` loses its graph" if name else "the graph is cut"
-    if cut.how == "flat":
-        subject = "the gradient is zero from here back"
+    subject = _SUBJECTS.get(cut.how) or (f"`{name}` loses its graph" if name else "the graph is cut")
     consequence, suffering = f"{learning.described(starved)} cannot learn", "gives it no gradient"
     if first.what == "error":
         consequence, suffering = f"no gradient can reach {learning.described(behind)}", "fails for want of it"
@@ -125,8 +124,9 @@ def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
     cures = [own.statement for own in waiting if own.how == "leaf" and own.statement]
     labels |= {cure: "starts a new graph, which leads nowhere" for cure in cures if cure not in labels}
     if first.term:
-        labels.setdefault(first.term, "this term has the right value, and not its gradient")
-    labels.setdefault(used, suffering or "trains by the other terms, if any")
+        labels.setdefault(first.term, "takes its value, and passes nothing back to it")
+    if suffering or not first.term:
+        labels.setdefault(used, suffering or "gets no gradient from it")
     finding = Finding(
         kind="cut-graph",
         severity="error",
@@ -204,7 +204,7 @@ def _all_frozen(trace: Trace) -> Iterator[Cause]:
         changed_at=None,
         used_at=failure.statement.place,
         spans=(),
-        message=f"all that the optimizer holds is frozen, so the loss has no graph: {learning.described(names)}",
+        message=f"the loss has no graph: the optimizer holds only {learning.described(names)}, frozen",
         annotations=(
             Annotation(line.place, "leaves `requires_grad` off"),
             Annotation(failure.statement.place, "fails for want of a graph"),

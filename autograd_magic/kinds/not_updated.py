@@ -39,7 +39,10 @@ def find(trace: Trace) -> list[Cause]:
         return list(_behind_error(trace))[:1]
     found = [cause for at in learning.first_passes(trace) for cause in _wiped(at, trace)]
     if orphans := _unread(learning.orphans(trace), trace):
-        found += list(_stale(orphans, trace))[:1] or [*_unregistered(orphans, trace), *_passing(trace)]
+        found += list(_stale(orphans, trace))[:1] or [
+            *_unregistered(orphans, trace),
+            *(_passing(trace) if any(learning.is_passing(leaf, trace) for leaf in orphans) else ()),
+        ]
     return found
 
 
@@ -78,10 +81,9 @@ def _unread(leaves: set[Leaf], trace: Trace) -> set[Leaf]:
 
 
 def _wiped(at: Pass, trace: Trace) -> Iterator[Cause]:
-    again = [other for other in trace.passes if other.fate and other.moment.calls == at.moment.calls]
-    twins = learning.first_passes(trace.closer) if trace.closer else []
-    twin = next((other for other in twins if other.moment.calls == at.moment.calls), None)
-    if not (at.fate and twin and twin.fate and all(map(learning.is_wasted, again))):
+    fates = [other.fate for other in trace.passes if other.fate and other.moment.calls == at.moment.calls]
+    twin = trace.closer and learning.same_line(at, trace.closer)
+    if not (at.fate and twin and twin.fate and learning.is_wasted(at)) or any(fate.stepped for fate in fates):
         return
     leaves = {leaf for leaf in at.fate.wiped if leaf.optimized or leaf in learning.in_optimizers(trace.scans)}
     wiper = next((line for leaf, line in twin.fate.wiped.items() if leaf.name in names(leaves)), None)
@@ -152,9 +154,7 @@ def _describe_stale(
     }
     if dropped and lines:
         tensors = [held.name for held in lines]
-        message = (
-            f"{wording.listed(tensors)} is bound to a new tensor, while `{name}` goes on with the old one"
-        )
+        message = f"{wording.listed(tensors)} is bound to a new tensor, while `{name}` keeps the old one"
         labels = dict.fromkeys(lines.values(), "makes a new tensor") | {step: "updates the old one"}
         yield _cause(
             "rebound", tensors, message, labels, held=tuple(lines), stores=tuple(lines.values()), **details
@@ -181,7 +181,9 @@ def _describe_stale(
 
 def _first_names(scan: Scan) -> list[Held]:
     return [
-        held for held in scan.held if (held.leaf and held.leaf.name == held.name) or (held.leaf and held.scope)
+        held
+        for held in scan.held
+        if (held.leaf and held.leaf.name == held.name) or (held.leaf and held.scope)
     ]
 
 
@@ -245,7 +247,7 @@ def _passing(trace: Trace) -> Iterator[Cause]:
     if not (closer := trace.closer):
         return
     lineage, made = closer.lineage, dict[Statement, dict[Pass, set[object]]]()
-    orphans = learning.orphans(closer)
+    orphans = {leaf for leaf in learning.reached(closer) if not leaf.optimized}
     for at in closer.passes:
         functions = {op.made.calls[-1].function for op in at.operations or () if op.made and op.made.calls}
         for leaf in orphans.intersection(at.leaves or (), lineage.first_uses):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.learning import NotLearning
-from autograd_magic.kinds import kind_of
+from autograd_magic.kinds import diagnose, kind_of
 from autograd_magic.repair import search, write_up
 from autograd_magic.repair.edit.apply import apply
 from autograd_magic.repair.remedies.candidate import Candidate
@@ -35,7 +35,10 @@ def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None
         advice = dict.fromkeys(map(search.in_words, outcome.causes))
         return search.Found(None, (), ("No edit could be verified.", *advice), ())
     known = {cause.finding.made_at for cause in outcome.causes}
-    causes = [step.cause for step in best.steps if isinstance(step.cause, NotLearning)]
+    leaks = {
+        cause.identity for cause in diagnose(outcome.trace)
+    }  # any other old graph is of the edit's making
+    causes = [s.cause for s in best.steps if isinstance(s.cause, NotLearning) or s.cause.identity in leaks]
     hidden = [cause for cause in causes if cause.finding.made_at not in known]
     repair = write_up.repair_of(best, outcome.trace, routes.trained_in(best.trace))
     return search.Found(repair, hidden, tuple(map(search.in_words, best.outcome.causes)), ())

@@ -124,9 +124,11 @@ def _learning(verdict: Learns) -> str:
             f"The first {'loss is' if verdict.losses == 1 else f'{verdict.losses} losses are'} the original's"
         )
     route = (
-        f"Updates now reach {learning.described(verdict.gained)}" if verdict.gained else "The route is whole"
+        f"Updates now reach {learning.described(verdict.gained)}"
+        if verdict.gained
+        else "The gradient now gets through"
     )
-    return f"{values}. {route}, and no other route is lost."
+    return f"{values}. {route}, and no route is lost."
 
 
 def _health(trace: Trace, trained: Set[str]) -> str:

@@ -13,6 +13,7 @@ _LOSSES = ("loss", "entropy", "entropy_with_logits", "kl_div")
 _SAMPLED = 1024
 
 LEAVING_TORCH = frozenset({"item", "float_of", "int_of", "tolist", "numpy", "array_of"})
+ITEM_BY_ITEM = frozenset({"broadcast_tensors", "meshgrid"})  # each result is of one argument
 SUMS = frozenset({"add", "radd", "iadd"})
 DIFFERENCES = frozenset({"sub", "rsub", "isub", "subtract"})
 SCALINGS = frozenset(
@@ -21,7 +22,7 @@ SCALINGS = frozenset(
 
 
 def name_of(call: Call) -> str:
-    """`add` for `+` and `add_`, and `data` for that property. `float(x)` is `float_of`, unlike `x.float()`."""
+    """`add` for `+` and `add_`, `data` for that property, and `float_of` for `float(x)`."""
     name = str(getattr(call.function, "__name__", ""))
     if name in ("__get__", "__set__"):
         return str(getattr(call.function.__self__, "__name__", ""))  # type: ignore[attr-defined]

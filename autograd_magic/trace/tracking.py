@@ -104,6 +104,10 @@ class Tracker:
         if name in values.LEAVING_TORCH:
             self._escaped.append(self._through(name, None, origins, parts))
             return
+        if name in values.ITEM_BY_ITEM and torch.is_grad_enabled():
+            for given, output in zip(*map(steering.tensors_of, (call.args, result)), strict=False):
+                self._marks.set(output, self._marks.of(given))
+            return
         target = call.target
         if target is not None and target.requires_grad and target.is_leaf and name != "requires_grad":
             return  # an update

@@ -61,7 +61,9 @@ def routes_verdict(causes: Sequence[NotLearning], original: Trace, edited: Trace
     for cause in (cause for cause in causes if cause.starved):
         if not (cause.starved & moving if cause.finding.kind == "cut-graph" else newly):
             return Failed(f"{learning.described(cause.starved)} would still not learn")
-    return Learns(losses, 0, False, gained=frozenset(gained))
+    return Learns(
+        losses, 0, False, gained=frozenset(gained | newly.intersection(*(cause.starved for cause in causes)))
+    )
 
 
 def _routes(trace: Trace) -> dict[tuple[Place, ...], set[str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -29,9 +30,7 @@ from autograd_magic.trace.records import Trace
 _METHODS = frozenset({"detach", "detach_", "item", "numpy", "tolist", "requires_grad_"})
 _WRAPPERS = frozenset({"float", "Variable", "Parameter", "from_numpy"})
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "Tensor", "FloatTensor", "DoubleTensor", "array"})
-_IN_TORCH_TOO = frozenset(
-    ["exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "erf", "lgamma", "abs", "square"]
-)
+_IN_TORCH_TOO = re.compile(r"exp(m1)?|log(1p|2|10)?|sqrt|a?(sin|cos|tan)h?|erfc?|lgamma|abs|square")
 _JOININGS = ("torch.stack", "", "torch.cat")  # a run tells which of them gives the same values
 
 
@@ -126,7 +125,7 @@ def _code(line: Statement, node: ast.expr | None, chosen: Set[ast.expr | None], 
             return code_with(
                 line, node, {node.func: line.source.code(node.func).removesuffix(name) + "rsample"}
             )
-        if name in _IN_TORCH_TOO and package in ("math", "np", "numpy") and len(node.args) == 1:
+        if _IN_TORCH_TOO.fullmatch(name or "") and package in ("math", "np", "numpy") and len(node.args) == 1:
             return code_with(line, node, parts | {node.func: f"torch.{name}"})
         if name in _CONSTRUCTORS and joining and operand:
             return f"{joining}({code(operand)})"
@@ -156,7 +155,9 @@ def _removed(line: Statement) -> Remove:
 def _still_logged_as_number(line: Statement) -> Iterator[Change]:
     """After `x = x.item()` has gone, what `log.append(x)` stores must not keep the graph."""
     later = line.block[line.block.index(line) + 1 :] if line.calls_to("item") else []
-    for other in itertools.takewhile(lambda other: not other.stored_keys & line.stored_keys, later):
+    for other in itertools.takewhile(
+        lambda other: line.stored_keys.isdisjoint(map(syntax.key_of, other.targets)), later
+    ):
         payload = other.payload if other.calls_to("append") else None
         if isinstance(payload, ast.Name) and payload.id in line.stored_keys:
             yield call_on(other, payload, "item")

@@ -199,9 +199,8 @@ def _written(line: Statement, name: str) -> str:
     if isinstance(value, ast.BinOp) and type(value.op) in _OPERATORS and code(value.left) == name:
         return f"{name} {_OPERATORS[type(value.op)]} {code(value.right)}"
     method = syntax.called_name(value)
-    if method in _ALSO_IN_PLACE and code(value).startswith(start := f"{name}.{method}("):
-        if code(syntax.receiver(value) or value) == name:
-            return f"{name}.{method}_({code(value).removeprefix(start)}"
+    if method in _ALSO_IN_PLACE and code(syntax.receiver(value) or value) == name:
+        return code(value).replace(f".{method}(", f".{method}_(", 1)
     return f"{name}.copy_({code(value)})"
 
 

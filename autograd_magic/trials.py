@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Sequence
 from time import perf_counter
 
-from autograd_magic.diagnose import learning
+from autograd_magic.diagnose import breaks, learning
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.host import Host
 from autograd_magic.kinds import diagnose, diagnose_learning
@@ -98,6 +98,7 @@ class Trials:
         causes = diagnose_learning(trace)
         # A graph that a cut keeps from its backward pass looks like a leak.
         leaks = [] if any(cause.finding.kind == "cut-graph" for cause in causes) else outcome.causes
+        leaks = [leak for leak in leaks if not breaks.is_cut_off(leak, trace)]
         return dataclasses.replace(outcome, causes=[*causes, *leaks])
 
     def closer_look(self, trace: Trace, preparations: Sequence[str]) -> Trace:

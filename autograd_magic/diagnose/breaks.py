@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from autograd_magic.diagnose import learning, routes
+from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
@@ -70,6 +71,19 @@ def find(trace: Trace) -> list[Blockage]:
     return found
 
 
+def is_cut_off(leak: Cause, trace: Trace) -> bool:
+    """Does it hold a graph that would be consumed, but for a cut that may be a mistake?"""
+    nodes = {
+        birth
+        for blockage in find(trace)
+        for spot in blockage.spots
+        for c in spot.breaks
+        for birth in c.sources
+    }
+    scans = trace.closer.scans if trace.closer and nodes else ()
+    return any(held.node in nodes and held.pattern in leak.identity for scan in scans for held in scan.held)
+
+
 def _key(cut: Break) -> object:
     return cut.statement, None if cut.how in ("no-grad", "switched-off", "function") else cut.expression
 
@@ -104,7 +118,9 @@ def _ranked(
     def merit(spot: Spot) -> tuple[bool, bool]:
         return is_drawn_target(spot), starved.isdisjoint(learning.names(spot.leaves))
 
-    if spots := sorted(spots, key=lambda spot: (merit(spot), spot.is_target, spot.may_be_meant)):
+    if spots := sorted(
+        spots, key=lambda spot: (merit(spot), spot.is_target, spot.first.how == "choice", spot.may_be_meant)
+    ):
         rivals = tuple(spot for spot in spots[1:] if merit(spot) == merit(spots[0]))
         waiting = frozenset(cut for cut in breaks if not cut.after.isdisjoint(spots[0].breaks))
         yield Blockage(what, at, tuple(spots), waiting, rivals, term)
@@ -130,8 +146,8 @@ def _dead_terms(
     for part in lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
         yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved)
     for term in learning.idle_terms(at, trace, whole):
-        part = _breaks_of(term, trace)
-        yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term[0]))
+        part = _breaks_of([term], trace)
+        yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term))
     sums = routes.sums_of(at)
     addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from autograd_magic.diagnose import routes, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
+from autograd_magic.diagnose.reach import above, consumers_of
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import operations
 from autograd_magic.trace.paths import Path
@@ -60,7 +61,11 @@ def reached(trace: Trace) -> set[Leaf]:
 def meant_to_learn(at: Pass, trace: Trace) -> set[Leaf]:
     """From this pass: the leaves of the steps that follow it, or else those that are updated by hand."""
     if trace.updates:
-        return {leaf for update in routes.updates_after(at, trace) for leaf in update.leaves}
+        earlier = [update for update in trace.updates if update.passes <= at.index][-1:]
+        around = [
+            u for u in earlier if u.moment.calls == at.moment.calls[: len(u.moment.calls)]
+        ]  # of a closure
+        return {leaf for update in around or routes.updates_after(at, trace) for leaf in update.leaves}
     return {leaf for leaf in all_leaves(trace) if leaf.written}
 
 
@@ -99,15 +104,15 @@ def reached_with_slope(term: Iterable[Operation]) -> set[Leaf]:
     return routes.reached_by(sloped, lambda _, source: operations.is_flat(source.name))
 
 
-def idle_terms(at: Pass, trace: Trace, whole: Trace) -> list[list[Operation]]:
+def idle_terms(at: Pass, trace: Trace, whole: Trace) -> list[Operation]:
     """Those that have a graph, which leads to nothing that learns. Only a whole trace shows late steps."""
     if any(other.outer is at for other in trace.passes):  # a reentrant checkpoint hides its leaves
         return []
-    twin = same_line(at, whole) or at
-    useful = names(learning_from(twin))
-    meant = meant_to_learn(at, trace)
-    found = ((term, reached_with_slope(term)) for term in routes.terms_of(at).values())
-    return [term for term, leaves in found if meant.isdisjoint(leaves) and useful.isdisjoint(names(leaves))]
+    meant, useful = meant_to_learn(at, trace), names(learning_from(same_line(at, whole) or at))
+    sloped = [operation for operation in at.operations or () if not operations.is_flat(operation.name)]
+    ends = (op for op in sloped if any(leaf in meant or leaf.name in useful for leaf in op.leaves))
+    live = above(ends, consumers_of(sloped, lambda operation: operation.inputs))
+    return [operation for term in routes.terms_of(at).values() for operation in term if operation not in live]
 
 
 def needs_closer_look(trace: Trace) -> bool:

@@ -275,14 +275,16 @@ def _behind_error(trace: Trace) -> Iterator[Cause]:
         return
     passes = tuple(trace.passes[-1:]) if failure.symptom != "non-leaf" else ()
     read = {syntax.key_of(owner) for owner in failed.gradients_read}
-    were_leaves = {held.name for earlier in trace.scans for held in earlier.held if held.leaf}
+    were_leaves = {(held.scope, held.name) for earlier in trace.scans for held in earlier.held if held.leaf}
     lines = {
         held: line
         for held in scan.held
         if failure.symptom != "non-leaf" and not held.leaf and (held.node is None or read)
         if held.path[-1].kind in ("name", "attribute")
         for line in _rebinding(held, trace)
-        if held.keys[-1] in map(syntax.key_of, line.gradients_read) or held.name in were_leaves
+        if not any(map(syntax.makes_leaf, line.calls))
+        if held.keys[-1] in map(syntax.key_of, line.gradients_read)
+        or ((held.scope, held.name) in were_leaves and isinstance(line.value, ast.BinOp))
     }
     if lines and (failure.symptom == "no-graph" or not read.isdisjoint(held.keys[-1] for held in lines)):
         tensors = [held.name for held in lines]

@@ -108,7 +108,7 @@ class Breaks:
         found: set[Leaf] = set()
         pending, seen = [origin], {origin, None}
         for node in pending:
-            if type(node) is graph.AccumulateGrad:
+            if issubclass(type(node), graph.AccumulateGrad):
                 found.add(self._leaves.of(node.variable))
             elif graph.birth(node) in self._beneath:
                 found |= self._beneath[graph.birth(node)]

@@ -59,7 +59,7 @@ def summed(values: Iterable[Parts]) -> Parts:
 
 
 class Addend(NamedTuple):
-    """A scalar with no graph that was added to one with a graph."""
+    """A value with no graph that was added to one with a graph."""
 
     breaks: frozenset[Break]
     is_subtracted: bool

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,7 +18,7 @@ from autograd_magic.torch_api import graph, steering, values
 from autograd_magic.torch_api.steering import Call
 from autograd_magic.trace.breaking import Breaks, Origin
 from autograd_magic.trace.leaves import Leaves
-from autograd_magic.trace.lineage import Addend, How, Lineage, Parts, merged, summed
+from autograd_magic.trace.lineage import Addend, Break, How, Lineage, Parts, merged, summed
 from autograd_magic.trace.marks import Marks, is_array, is_float, items_of
 from autograd_magic.trace.operations import is_flat
 from autograd_magic.trace.records import Trace
@@ -33,6 +33,15 @@ _CUTTING: dict[str, How] = {
     "requires_grad": "leaf",
     **dict.fromkeys(values.LEAVING_TORCH, "number"),
 }
+
+
+class _Flowing(NamedTuple):
+    """Into one call."""
+
+    origins: list[Origin]  # of the arguments that require grad
+    parts: Parts  # of all the arguments
+    dead: Parts  # of those with no graph
+    addends: list[Addend]
 
 
 class Tracker:
@@ -81,13 +90,16 @@ class Tracker:
             marked = [(item, parts) for item in read if (parts := self._marks.of(item))]
             origins = self._origins(read)
             addends = _addends(name, read, marked)
+            # A value that still has a graph was not cut off by what it came through.
+            dead = [(item, parts) for item, parts in marked if not _has_graph(item)]
+            flowing = _Flowing(origins, _combined(name, read, marked), _combined(name, read, dead), addends)
         result = call.run()
         if origins or marked:
             with graph.unobserved():
                 for part in self._marks.within(values.target_of(call, name)):
                     for cut in part:
                         cut.is_target = True
-                self._note(call, name, result, origins, _combined(name, read, marked), addends)
+                self._note(call, name, result, flowing)
         self._last_result = result
         return result
 
@@ -98,11 +110,10 @@ class Tracker:
                 self.lineage.first_uses[leaf] = self._timeline.now()
         return [tensor if (node := grad_fn_of(tensor)) is None else node for tensor in tensors]
 
-    def _note(
-        self, call: Call, name: str, result: Any, origins: list[Origin], parts: Parts, addends: list[Addend]
-    ) -> None:
+    def _note(self, call: Call, name: str, result: Any, flowing: _Flowing) -> None:
+        origins, parts, dead, addends = flowing
         if name in values.LEAVING_TORCH:
-            self._escaped.append(self._through(name, None, origins, parts))
+            self._escaped.append(self._through(name, None, origins, dead))
             return
         if name in values.ITEM_BY_ITEM and torch.is_grad_enabled():
             for given, output in zip(*map(steering.tensors_of, (call.args, result)), strict=False):
@@ -117,7 +128,7 @@ class Tracker:
             if node is None or not torch.is_grad_enabled():
                 is_same = target is None and any(output is origin for origin in origins)
                 live = [] if is_same or name == "requires_grad" else origins
-                own = self._through(name, output, live, parts)
+                own = self._through(name, output, live, dead if live and target is None else parts)
             else:
                 self._breaks.note_grad_mode_is_on()
                 is_dead = is_flat(type(node).__name__)
@@ -184,7 +195,8 @@ class Tracker:
                 if is_other and graph.storage_id(tensor) == graph.storage_id(value):  # type: ignore[arg-type]
                     origins = self._origins([tensor])
                     cut = self._breaks.made("leaf", origins, parts)
-                    self._marks.set(value, own := tuple(part | {cut} for part in parts or [frozenset()]))
+                    earlier = parts if parts and not _has_graph(tensor) else (frozenset[Break](),)
+                    self._marks.set(value, own := tuple(part | {cut} for part in earlier))
                     return own
         elif is_float(value) and isinstance(node, syntax.REFERENCES):
             outside.append(self._totals.get((statement.function, syntax.key_of(node)), ()))
@@ -203,9 +215,17 @@ def _is_scalar(value: Any) -> bool:
     return not issubclass(type(value), torch.Tensor) or (not value.is_nested and value.numel() == 1)
 
 
+def _has_graph(value: Any) -> bool:
+    return issubclass(type(value), torch.Tensor) and grad_fn_of(value) is not None
+
+
 def _addends(name: str, read: list[Any], marked: list[tuple[Any, Parts]]) -> list[Addend]:
+    """Losses are scalars, or one for each sample. Any other difference is a comparison."""
     is_difference = name in values.DIFFERENCES
-    if not (is_difference or name in values.SUMS or name == "stack") or not all(map(_is_scalar, read)):
+    if not marked or not (is_difference or name in values.SUMS or name == "stack"):
+        return []
+    shapes = {None if _is_scalar(item) or item.is_nested else item.shape for item in read}
+    if shapes != {None} and (is_difference or len(shapes) > 1):
         return []
     constants = (
         parts for item, parts in marked if is_float(item) or not getattr(item, "requires_grad", True)

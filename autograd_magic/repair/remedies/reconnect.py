@@ -172,7 +172,9 @@ def _call_with(line: Statement, call: ast.Call, name: str, value: str, instead_o
     if old := syntax.keyword(call, name) or syntax.keyword(call, instead_of):
         (first, last), new = line.source.span(old), f"{name}={value}"
     else:
-        first = last = max(line.source.span(part)[1] for part in (*call.args, *call.keywords))
+        first = last = max(
+            end for _, end in (*map(line.source.span, call.args), *map(line.source.span, call.keywords))
+        )
         new = f", {name}={value}"
     return line.source.python[start:first] + new + line.source.python[last:end]
 
@@ -193,7 +195,7 @@ def frozen_table(line: Statement) -> ast.Call | None:
         if (
             owner.startswith("Embedding")
             and len(call.args) == 1
-            and (not flag or getattr(flag.value, "value", 0))
+            and (not flag or getattr(flag.value, "value", False))
         ):
             return call
     return None

@@ -100,8 +100,7 @@ def _registered(cause: NotUpdated, trace: Trace) -> _Edits:
         )
         content = "" if syntax.is_empty(line.value) else line.source.code(line.value)
     else:
-        makers = {call: without_grad(line, call) for call in line.calls if syntax.makes_leaf(call)}
-        wrapper, content = "Parameter", code_with(line, line.value, makers)
+        wrapper, content = "Parameter", _without_makers(line, line.value)
     codes = dict.fromkeys(paths.code_of(held.path[: depth + 1]) for held in _lasting(cause.held, line, trace))
     stand_ins = [f"{code} = {_NN}.{wrapper}({code}{'.detach()' * (way == 'attribute')})" for code in codes]
     effect = "It is now among its module's parameters: trained, moved by `.to()` and saved with the rest."
@@ -109,12 +108,18 @@ def _registered(cause: NotUpdated, trace: Trace) -> _Edits:
     yield effect, [change], stand_ins and stand_ins + _remade_optimizers(trace)
 
 
+def _without_makers(line: Statement, value: ast.expr) -> str:
+    return code_with(
+        line, value, {call: without_grad(line, call) for call in line.calls if syntax.makes_leaf(call)}
+    )
+
+
 def _leaf_last(cause: NotUpdated, trace: Trace) -> _Edits:
     line = cause.stores[0]
     if line.value is None:
         return
     makers = [call for call in line.calls if syntax.makes_leaf(call)]
-    value = code_with(line, line.value, {call: without_grad(line, call) for call in makers})
+    value = _without_makers(line, line.value)
     if wrappers := [call for call in makers if syntax.called_name(call) == "Parameter"]:
         new = f"{line.source.code(wrappers[0].func)}({value})"
     else:

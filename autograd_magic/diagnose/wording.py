@@ -25,14 +25,13 @@ def listed(names: Iterable[str], most: int = 3) -> str:
 
 def leaves(names: Sequence[str]) -> str:
     """`w` and `b` by name; many of one model by the model's."""
-    parts = zip(*(re.findall(r"\[[^]]*\]|\.?[^.[]+", name) for name in names), strict=False)
-    owner = "".join(same[0] for same in itertools.takewhile(lambda same: len(set(same)) == 1, parts))
+    owner = "".join(_shared(map(_parts, names)))
     return f"{len(names)} parameters of `{owner}`" if len(names) > 2 and owner else listed(names, most=2)
 
 
 def owners(names: Sequence[str]) -> tuple[str, ...]:
     """Leaves in groups: `model.head` for its weight and bias, and `model` for many layers."""
-    parts = [re.findall(r"\[[^]]*\]|\.?[^.[]+", name) for name in names]
+    parts = list(map(_parts, names))
     for depth in (2, 1):
         groups = tuple(dict.fromkeys("".join(own[:depth]) for own in parts))
         if len(groups) <= MOST_NAMES:
@@ -41,16 +40,26 @@ def owners(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def groups(names: Sequence[str]) -> tuple[str, ...]:
-    """The same, but as closely as is short: one leaf by its name, and one layer's by the layer's."""
-    parts = [re.findall(r"\[[^]]*\]|\.?[^.[]+", name) for name in names]
-    shared = "".join(
-        same[0] for same in itertools.takewhile(lambda s: len(set(s)) == 1, zip(*parts, strict=False))
-    )
-    is_sequence = shared and all(own[1:2] and re.fullmatch(r"\[\d+\]", own[1]) for own in parts)
-    is_layer = (
-        shared and all(len(own) == 2 for own in parts) and {own[1] for own in parts} <= {".weight", ".bias"}
-    )
-    return (shared,) if is_sequence or is_layer or re.search(r"[.[]", shared) else owners(names)
+    """For each variable, what its leaves share: a leaf, a layer or the model; or two of its named parts."""
+    by_variable: dict[str, list[list[str]]] = {}
+    for parts in map(_parts, names):
+        by_variable.setdefault(parts[0], []).append(parts)
+    found: list[str] = []
+    for own in by_variable.values():
+        depth = len(_shared(own))
+        branches = dict.fromkeys("".join(parts[: depth + 1]) for parts in own)
+        are_named = not any(re.search(r"(\[\d+\]|\.(weight|bias)\w*)$", branch) for branch in branches)
+        found += branches if len(branches) == 2 and are_named else ["".join(own[0][:depth])]
+    return tuple(found)
+
+
+def _parts(name: str) -> list[str]:
+    return re.findall(r"\[[^]]*\]|\.?[^.[]+", name)
+
+
+def _shared(parts: Iterable[Sequence[str]]) -> list[str]:
+    columns = zip(*parts, strict=False)
+    return [same[0] for same in itertools.takewhile(lambda same: len(set(same)) == 1, columns)]
 
 
 def tensor_names(held: Sequence[Held]) -> tuple[str, ...]:
@@ -85,9 +94,7 @@ def subject(held: Sequence[Held], names: Sequence[str]) -> tuple[str, bool]:
     """How a sentence names the tensors, and whether that is plural. One variable goes by its own name."""
     variables = dict.fromkeys(paths.text_of(paths.variable_of(item.path)) for item in held)
     if len(variables) == 1 and len(names) > 1:
-        steps = zip(*([step.text for step in item.path] for item in held), strict=False)
-        shared = itertools.takewhile(lambda texts: len(set(texts)) == 1, steps)
-        return f"`{''.join(texts[0] for texts in shared)}`", False
+        return f"`{''.join(_shared([step.text for step in item.path] for item in held))}`", False
     return listed(names), len(names) > 1
 
 

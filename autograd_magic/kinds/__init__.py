@@ -67,9 +67,10 @@ def diagnose(trace: Trace) -> list[Cause]:
 
 
 def diagnose_learning(trace: Trace) -> list[Cause]:
-    """For a trace with no graph error. One fault can show the signs of both kinds."""
-    first, second = (not_updated, cut_graph) if trace.failure else (cut_graph, not_updated)
-    return [cause for cause in first.find(trace) or second.find(trace) if not is_ignored(cause.finding)]
+    """For a trace with no graph error. A cut also leaves gradients unused, and a missing step starves."""
+    unused = not_updated.find(trace)
+    causes = [cause for cause in unused if trace.failure or not_updated.lacks_step(cause)]
+    return [cause for cause in causes or cut_graph.find(trace) or unused if not is_ignored(cause.finding)]
 
 
 def notes_on_learning(trace: Trace) -> list[str]:

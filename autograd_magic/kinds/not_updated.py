@@ -46,6 +46,10 @@ def find(trace: Trace) -> list[Cause]:
     return found
 
 
+def lacks_step(cause: Cause) -> bool:
+    return isinstance(cause, NotUpdated) and cause.way == "wiped" and cause.step is None
+
+
 def notes(trace: Trace) -> list[str]:
     """Leaving a part out of the optimizer is a common way to freeze it."""
     idle = names(leaf for leaf in _unread(learning.orphans(trace), trace) if leaf.is_parameter)

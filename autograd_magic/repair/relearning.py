@@ -27,21 +27,28 @@ _log = logging.getLogger(__name__)
 
 def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> search.Found:
     """For findings of any kind."""
-    if not _not_learning(outcome):
-        return search.find_repair(outcome, trials, progress)
     start = Attempt(outcome, preparations=outcome.preparations, verdict=Passed(0, 0, state=False))
-    best = next(_Search(start, trials, progress).completions(start), None)
-    if best is None:
-        advice = dict.fromkeys(map(search.in_words, outcome.causes))
-        return search.Found(None, (), ("No edit could be verified.", *advice), ())
-    known = {cause.finding.made_at for cause in outcome.causes}
-    leaks = {
-        cause.identity for cause in diagnose(outcome.trace)
-    }  # any other old graph is of the edit's making
-    causes = [s.cause for s in best.steps if isinstance(s.cause, NotLearning) or s.cause.identity in leaks]
-    hidden = [cause for cause in causes if cause.finding.made_at not in known]
+    found = search.Found(None, (), ("No edit could be verified.",), ())
+    if not _not_learning(outcome):  # a graph error hides what does not learn
+        found = search.find_repair(outcome, trials, progress)
+        if not found.attempt or not outcome.trace.fault:
+            return found
+        repaired = trials.with_learning(found.attempt.outcome, found.attempt.set_up)
+        if not _not_learning(repaired):
+            return found
+        start = dataclasses.replace(found.attempt, outcome=repaired)
+        found = dataclasses.replace(found, advice=())
+    best = next(_Search(start, trials, progress).completions(start), start)
+    known = {cause.finding.made_at for cause in (*outcome.causes, *found.hidden_causes)}
+    leaks = {leak.identity for leak in diagnose(outcome.trace)}  # any other old graph is of an edit's making
+    causes = [*(step.cause for step in best.steps), *best.outcome.causes]
+    own = (cause for cause in causes if isinstance(cause, NotLearning) or cause.identity in leaks)
+    hidden = [*found.hidden_causes, *(cause for cause in own if cause.finding.made_at not in known)]
+    advice = tuple(dict.fromkeys(map(search.in_words, best.outcome.causes)))
+    if not best.steps:
+        return dataclasses.replace(found, advice=(*found.advice, *advice))
     repair = write_up.repair_of(best, outcome.trace, routes.trained_in(best.trace))
-    return search.Found(repair, hidden, tuple(map(search.in_words, best.outcome.causes)), ())
+    return search.Found(repair, hidden, advice, found.notes, best)
 
 
 def _not_learning(outcome: Outcome) -> list[NotLearning]:
@@ -62,6 +69,8 @@ class _Search:
             return
         cause = causes[0]
         if len(attempt.steps) == _MOST_STEPS or any(_is_same(step.cause, cause) for step in attempt.steps):
+            return
+        if _is_of_repair(cause, attempt):
             return
         for remedy in kind_of(cause).remedies(cause, attempt.trace, set()):
             for candidate in (candidate for candidate in remedy if candidate.changes and self._has_time()):
@@ -119,6 +128,14 @@ class _Search:
         return dataclasses.replace(
             attempt, outcome=outcome, steps=attempt.steps + more.steps, verdict=verdict
         )
+
+
+def _is_of_repair(cause: Cause, attempt: Attempt) -> bool:
+    """Is its line one that the repair of an old graph wrote? Taking that back would mend nothing."""
+    edits = (step.programs for step in attempt.edits if not isinstance(step.cause, NotLearning))
+    texts = ([own.text for own in program.sources] for pair in edits if pair for program in pair)
+    has_line = [any(cause.stores[0].heading in text for text in own) for own in texts]
+    return any(after and not before for before, after in zip(has_line[::2], has_line[1::2], strict=True))
 
 
 def _is_same(one: Cause, other: Cause) -> bool:

@@ -42,6 +42,7 @@ class Found:
     hidden_causes: Sequence[Cause]  # that came to light once the first were repaired
     advice: tuple[str, ...]
     notes: tuple[str, ...]
+    attempt: Attempt | None = None  # that the repair is of
 
 
 def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> Found:
@@ -79,7 +80,7 @@ class _Search:
         if repair.verified:
             repair = dataclasses.replace(repair, alternatives=tuple(self._alternatives(best)))
         advice = (*map(in_words, leaks), *self._about_retaining(best), *self._explained(best))
-        return Found(repair, self._hidden(best), advice, tuple(self._notes))
+        return Found(repair, self._hidden(best), advice, tuple(self._notes), best)
 
     def best(self, wanted: Wanted | None = None) -> Attempt | None:
         """The first chain that passes; failing that, the first that nothing speaks against."""

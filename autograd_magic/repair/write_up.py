@@ -88,8 +88,11 @@ def _essential(attempt: Attempt) -> tuple[Edit, ...]:
 
 def _evidence(attempt: Attempt, trained: Set[str]) -> str:
     trace, verdict = attempt.trace, attempt.verdict
-    if leaks := attempt.outcome.causes:
-        sentences = [f"It runs with no error, but {subject(leaks[0])} still leaks."]
+    if left := attempt.outcome.causes:
+        trouble = f"{subject(left[0])} still leaks"
+        if isinstance(left[0], learning.NotLearning):
+            trouble = left[0].finding.message
+        sentences = [f"It runs with no graph error, but {trouble}."]
     elif isinstance(verdict, Unknown):
         sentences = [f"It runs with no finding, but could not be compared: {verdict.reason}."]
     elif isinstance(verdict, Learns):

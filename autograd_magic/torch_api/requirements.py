@@ -24,6 +24,7 @@ _CALLS = (
     "_C._functions.UndefinedGrad",
     "_C._functorch.is_functorch_wrapped_tensor",
     "_C._functorch.peek_interpreter_stack",
+    "_C._is_fwd_grad_enabled",
     "_C._jit_get_all_schemas",
     "_C._storage_Use_Count",
     "_functorch.utils.unwrap_dead_wrappers",

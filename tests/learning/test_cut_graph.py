@@ -212,6 +212,23 @@ def test_an_edit_that_lets_another_pass_train_it_too_is_refused(session):
     assert report.repair is None
 
 
+def test_a_cut_behind_a_graph_error_is_found_and_repaired_with_it(session):
+    body = "state = (state + body(x)).sin()\nloss = head(state.tanh()).std() + body.weight.data.norm()"
+    report = check(session, MODEL, "state = torch.zeros(6, 4)", loop(body))
+    assert [finding.kind for finding in report.findings] == ["carried-state", "cut-graph"]
+    assert added_lines(report.repair) == [
+        "state = state.detach()",
+        "loss = head(state.tanh()).std() + body.weight.norm()",
+    ]
+
+
+def test_a_repair_that_leaves_a_cut_behind_is_not_verified(session):
+    body = "state = (state + body(x)).sin()\nloss = head(state).std() + (state > 0).sum() / 9"
+    report = check(session, MODEL, "state = torch.zeros(6, 4)", loop(body))
+    assert [finding.kind for finding in report.findings] == ["carried-state", "cut-graph"]
+    assert not report.repair.verified
+
+
 def test_a_comment_silences_it(session):
     report = check(session, MODEL, loop(f"{FIT}loss = fit + h.std().item()  # autograd: ignore[cut-graph]"))
     assert (report.status, report.notes) == ("clean", ())

@@ -255,7 +255,7 @@ def _hoisted(cause: NotUpdated, trace: Trace) -> _Edits:
     owners = {
         path[end - 1].object_id: paths.code_of(path[:end])
         for path, end in steps
-        if line.class_name in (kind.__name__ for kind in path[end - 1].object_type.__mro__)
+        if any(kind.__name__ == line.class_name for kind in path[end - 1].object_type.__mro__)
     }
     selves = [node for node in used if node.id == "self"]
     stand_ins = [

@@ -220,6 +220,7 @@ class Route:
     term: str
     parameters: tuple[str, ...]  # in groups, by the layer or model that owns them
     updated_at: tuple[Place, ...]  # the optimizer steps that consume it
+    trained: tuple[str, ...] = ()  # those of its parameters that were seen to be updated with it
 
 
 @dataclass(frozen=True)

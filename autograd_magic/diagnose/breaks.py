@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from autograd_magic.diagnose import learning, routes
@@ -15,6 +15,7 @@ from autograd_magic.program.source import Statement
 from autograd_magic.trace.lineage import Break
 from autograd_magic.trace.records import Leaf, Operation, Pass, Trace
 
+_What = Literal["error", "term", "leaf", "constant", "frozen"]  # the last two may well be meant
 _SAYS_SO = ("detach", "no-grad", "library")
 
 
@@ -46,12 +47,13 @@ class Spot:
 class Blockage:
     """Something that does not learn from a pass, though the value of that pass's loss depends on it."""
 
-    what: Literal["error", "term", "leaf", "baseline", "frozen"]  # the last two may well be meant
+    what: _What
     at: Pass
     spots: tuple[Spot, ...]  # the likeliest first
     waiting: frozenset[Break]  # that would cut the same value again
     rivals: tuple[Spot, ...] = ()  # as likely as the first
     term: Statement | None = None  # that made the term, or added it
+    is_shared: bool = False  # the cut value is part of a term that trains, too
 
 
 def find(trace: Trace) -> list[Blockage]:
@@ -60,14 +62,15 @@ def find(trace: Trace) -> list[Blockage]:
         return []
     if trace.failure:
         return list(_behind_error(closer)) if closer.failure and closer.failure.symptom else []
-    starved = learning.names(learning.starved(trace))
+    starved = learning.names(learning.unreached(trace))
+    unfed = learning.names(learning.starved(trace))
     found: list[Blockage] = []
     for at in learning.first_passes(closer):
         wanted = learning.meant_to_learn(at, closer)
         if not _adds_gradients_by_hand(trace):
             found += _dead_terms(at, closer, wanted, starved, trace)
-        found += _behind_samples(at, closer, wanted, starved)
-        found += _starved(at, closer, {leaf for leaf in wanted if leaf.name in starved}, trace)
+        found += _within_terms(at, closer, wanted, starved)
+        found += _starved(at, closer, {leaf for leaf in wanted if leaf.name in unfed}, trace)
     return found
 
 
@@ -103,7 +106,7 @@ def position(cut: Break) -> tuple[int, int, str]:
 
 
 def _ranked(
-    what: Literal["error", "term", "leaf", "baseline", "frozen"],
+    what: _What,
     at: Pass,
     spots: list[Spot],
     breaks: frozenset[Break],
@@ -145,30 +148,52 @@ def _dead_terms(
     lineage = trace.lineage
     for part in lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
         yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved)
-    for term in learning.idle_terms(at, trace, whole):
-        part = _breaks_of([term], trace)
-        yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term))
+    idle = learning.idle_terms(at, trace, whole)
+    in_use = _breaks_of([op for term in routes.terms_of(at).values() for op in term if op not in idle], trace)
     sums = routes.sums_of(at)
+    for product in (total for total in sums if total.name.startswith(("Mul", "Div"))):
+        in_use |= _breaks_of([product], trace) - _breaks_of(product.inputs, trace)
+    for term in idle:
+        part = _breaks_of([term], trace)
+        found = _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term))
+        yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].breaks)) for own in found)
     addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
     live = {operation.birth for total in sums for operation in total.inputs}
     cuts = (cut for _, addend in addends for cut in addend.breaks if cut.how != "derivative")
     if any(not live.isdisjoint(cut.sources) for cut in cuts):
         return
+    earlier = (other for other in trace.passes[: at.index] if not other.is_grad and other.same_iteration(at))
+    spent = {operation.birth for other in earlier for operation in other.operations or ()}
     for total, addend in addends:
         spots, line = _spots(addend.breaks, wanted, at, trace), _line_of(total)
-        is_baseline = addend.is_subtracted and all(p.may_be_meant for p in spots) and not _is_weighted(line)
-        yield from _ranked("baseline" if is_baseline else "term", at, spots, addend.breaks, starved, line)
+        said = all(spot.may_be_meant for spot in spots)
+        is_shared = any(not in_use.isdisjoint(spot.breaks) for spot in spots)
+        is_baseline = said and addend.is_subtracted and not _is_weighted(line)
+        is_shift = said and is_shared and not any(starved & learning.names(spot.leaves) for spot in spots)
+        has_trained = all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.breaks)
+        what: _What = "constant" if is_baseline or is_shift or has_trained else "term"
+        yield from (
+            replace(own, is_shared=is_shared)
+            for own in _ranked(what, at, spots, addend.breaks, starved, line)
+        )
 
 
-def _behind_samples(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) -> Iterator[Blockage]:
-    """A draw whose density is never asked for gives no gradient by either way of estimating one."""
+def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) -> Iterator[Blockage]:
+    """Two cuts that nobody writes as a stop-gradient, in a term that trains all the same.
+
+    A draw whose density is never asked for gives no gradient by either way of estimating one. And the
+    derivative of a prediction with respect to its input, in an equation, is as much a prediction.
+    """
     for term in routes.terms_of(at).values():
         part = _breaks_of(term, trace)
-        dropped = {earlier for cut in part for earlier in cut.after}
-        draws = frozenset(cut for cut in part - dropped if cut.how == "sample" and not cut.is_target)
+        own = part - {earlier for cut in part for earlier in cut.after}
+        draws = frozenset(cut for cut in own if cut.how == "sample" and not cut.is_target)
+        slopes = frozenset(
+            cut for cut in own if cut.is_added and not cut.is_input and not cut.against & wanted
+        )
         spots = _spots(draws, wanted - routes.reached_by(term), at, trace) if draws else []
-        for spot in spots:
+        for spot in (*spots, *_spots(slopes, wanted, at, trace)):
             yield from _ranked("term", at, [spot], part, starved, _line_of(term[0]))
 
 
@@ -193,13 +218,17 @@ def _idles_an_optimizer(spot: Spot, trace: Trace) -> bool:
     """Nobody steps an optimizer that is meant to do nothing, unless the freeze has a switch."""
     statement, behind = spot.first.statement, learning.names(spot.leaves)
     lines = [statement, *statement.enclosing] if statement else []
-    if any(
-        isinstance(line.node, ast.If) or any(isinstance(n, ast.IfExp) for n in line.expressions)
-        for line in lines
-    ):
+    if any(map(_is_switch, lines)):
         return False
     own = (update.leaves for update in trace.updates if behind & learning.names(update.leaves))
     return not any(leaf.fed for leaves in own for leaf in leaves)
+
+
+def _is_switch(line: Statement) -> bool:
+    is_conditional = isinstance(line.node, ast.If) or any(isinstance(n, ast.IfExp) for n in line.expressions)
+    return is_conditional or (
+        isinstance(line.node, ast.With) and not line.calls_to("no_grad", "inference_mode")
+    )
 
 
 def _breaks_of(term: list[Operation], trace: Trace) -> frozenset[Break]:

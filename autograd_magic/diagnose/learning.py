@@ -93,10 +93,19 @@ def starved(trace: Trace) -> set[Leaf]:
     return {leaf for leaf in own if leaf in with_graph or not leaf.written}
 
 
-def orphans(trace: Trace) -> set[Leaf]:
+def unreached(trace: Trace) -> set[Leaf]:
+    """Those of them that no graph leads to. The others have a gradient of zero, which may be right."""
+    return starved(trace) - reached(trace)
+
+
+def idle(trace: Trace) -> set[Leaf]:
     """Leaves that get gradients which nothing uses, while an optimizer trains or tries to."""
-    idle = {leaf for leaf in reached(trace) if not leaf.optimized and not leaf.written}
-    return idle - in_optimizers(trace.scans) if idle and trace.updates else set()
+    return {leaf for leaf in reached(trace) if trace.updates and not leaf.optimized and not leaf.written}
+
+
+def orphans(trace: Trace) -> set[Leaf]:
+    own = idle(trace)
+    return own and own - in_optimizers(trace.scans)
 
 
 def reached_with_slope(term: Iterable[Operation]) -> set[Leaf]:
@@ -129,6 +138,7 @@ def needs_closer_look(trace: Trace) -> bool:
         or any(leaf.is_parameter and is_passing(leaf, trace) for leaf in orphans(trace))
         or any(at.operations == [] or idle_terms(at, trace, trace) for at in passes)
         or any(_may_add_constant(operation) for at in passes for operation in routes.sums_of(at))
+        or any(at.is_grad and not at.creates_graph for at in trace.passes)
         or any(statement.calls_to("sample") for statement in trace.executed)
     )
 

@@ -75,9 +75,8 @@ def routes_of(trace: Trace) -> tuple[Route, ...]:
     for at in sorted(first.values(), key=lambda p: p.index):
         for term in terms_of(at).values():
             leaves, made = reached_by(term), term[0].made
-            if any(leaf.optimized or leaf.written for leaf in at.leaves or ()):
-                wiped = at.fate.wiped if at.fate else {}
-                leaves = {leaf for leaf in leaves if (leaf not in wiped if leaf.optimized else leaf.written)}
+            wiped = at.fate.wiped if at.fate else {}
+            trained = {leaf for leaf in leaves if (leaf not in wiped if leaf.optimized else leaf.written)}
             steps = (
                 u.moment.calls[-1] for u in updates_after(at, trace) if u.leaves & leaves and u.moment.calls
             )
@@ -89,6 +88,7 @@ def routes_of(trace: Trace) -> tuple[Route, ...]:
                     origins.name_in(statement) if statement else "a term from an earlier cell",
                     wording.owners(sorted(leaf.name for leaf in leaves if leaf.name)),
                     tuple(dict.fromkeys(step.place for step in steps)),
+                    wording.groups(sorted(leaf.name for leaf in trained if leaf.name)),
                 )
             )
     return tuple(dict.fromkeys(routes))[:_MOST_ROUTES]

@@ -77,7 +77,7 @@ _NO_CURE = "Making the loss require grad stops torch's error, and brings no grap
 def find(trace: Trace) -> list[Cause]:
     by_spot: dict[object, list[Blockage]] = {}
     for blockage in breaks.find(trace):
-        if blockage.what not in ("baseline", "frozen"):
+        if blockage.what not in ("constant", "frozen"):
             by_spot.setdefault(blockage.spots[0].key, []).append(blockage)
     found = [_describe(own, trace) for own in by_spot.values()]
     return found or list(_all_frozen(trace))
@@ -87,7 +87,7 @@ def notes(trace: Trace) -> list[str]:
     """About what cannot be told from a deliberate freeze."""
     frozen: dict[tuple[str, Statement, How], set[str]] = {}
     for blockage in breaks.find(trace):
-        for spot in blockage.spots if blockage.what in ("baseline", "frozen") else ():
+        for spot in blockage.spots if blockage.what in ("constant", "frozen") else ():
             key = blockage.what, _line_of(spot.first, blockage, trace), spot.first.how
             frozen.setdefault(key, set()).update(learning.names(spot.leaves))
     found = []
@@ -95,8 +95,8 @@ def notes(trace: Trace) -> list[str]:
         is_plural = len(wording.groups(sorted(leaves))) > 1
         state = "are in the optimizer, and get" if is_plural else "is in the optimizer, and gets"
         subject = f"{learning.described(leaves)} {state} no gradient"
-        if what == "baseline":
-            subject = "The loss subtracts a constant, which trains nothing"
+        if what == "constant":
+            subject = "A term of the loss is a constant, and trains nothing"
         if "cut-graph" not in kinds_in(line.place.text):
             found.append(f"{subject}: {line.place} {_WORDS[how][0]}.")
     return found
@@ -108,7 +108,7 @@ def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
     cut, at = first.spots[0].first, first.at
     line = _line_of(cut, first, trace)
     behind = learning.names(leaf for spot in spots for leaf in spot.leaves)
-    starved = behind & learning.names(learning.starved(trace))
+    starved = behind & learning.names((learning.starved if cut.how == "flat" else learning.unreached)(trace))
     waiting = sorted({own for blockage in blockages for own in blockage.waiting}, key=breaks.position)
     name = _name_of(cut, line)
     subject = _SUBJECTS.get(cut.how) or (f"`{name}` loses its graph" if name else "the graph is cut")
@@ -160,6 +160,12 @@ def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
 def _doubt(blockages: Sequence[Blockage], first: Blockage, line: Statement) -> str:
     if first.rivals:
         return "the term is cut in several places, and one of them may be meant"
+    cuts = first.spots[0].breaks
+    has_other_uses = (
+        any(cut.is_target for cut in cuts) or len({own for cut in cuts for own in cut.callers}) > 1
+    )
+    if any(blockage.is_shared for blockage in blockages) or (first.spots[0].may_be_meant and has_other_uses):
+        return "the value is used in other places too, where it may be meant to have no graph"
     if first.spots[0].may_be_meant and all(blockage.what == "leaf" for blockage in blockages):
         return "the loss trains something else as it is, so the cut may be meant"
     if isinstance(line.node, ast.With) and len(line.node.body) > 1:
@@ -177,7 +183,9 @@ def _line_of(cut: Break, blockage: Blockage, trace: Trace) -> Statement:
 
 def _name_of(cut: Break, line: Statement) -> str:
     """What the line calls the value."""
-    operand = reconnect.operand_of(cut.expression) if cut.how in ("detach", "number", "leaf") else None
+    operand = (
+        reconnect.operand_of(cut.expression) if cut.how in ("detach", "number", "leaf", "copy") else None
+    )
     if operand is not None and syntax.is_dotted_name(operand):
         return ast.unparse(operand)
     own = line.inner[0] if isinstance(line.node, ast.With) and len(line.inner) == 1 else line

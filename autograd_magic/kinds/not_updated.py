@@ -52,8 +52,8 @@ def lacks_step(cause: Cause) -> bool:
 
 def notes(trace: Trace) -> list[str]:
     """Leaving a part out of the optimizer is a common way to freeze it."""
-    idle = names(leaf for leaf in _unread(learning.orphans(trace), trace) if leaf.is_parameter)
-    return [f"No optimizer holds {described(idle)}, whose gradients go unused."] if idle else []
+    idle = names(leaf for leaf in _unread(learning.idle(trace), trace) if leaf.is_parameter)
+    return [f"No step uses the gradients of {described(idle)}."] if idle else []
 
 
 def _cause(
@@ -89,19 +89,21 @@ def _wiped(at: Pass, trace: Trace) -> Iterator[Cause]:
     twin = trace.closer and learning.same_line(at, trace.closer)
     if not (at.fate and twin and twin.fate and learning.is_wasted(at)) or any(fate.stepped for fate in fates):
         return
-    leaves = {leaf for leaf in at.fate.wiped if leaf.optimized or leaf in learning.in_optimizers(trace.scans)}
+    # What a pass spills into a model that another pass trains, as into a critic, is meant to be wiped.
+    meant = {leaf for leaf in at.leaves or () if leaf.is_parameter or leaf.optimized}
+    meant |= learning.in_optimizers(trace.scans).intersection(at.leaves or ())
+    unfed = {leaf for leaf in meant & at.fate.given if not leaf.fed}
+    leaves = (unfed or meant) & at.fate.wiped.keys() & learning.in_optimizers(trace.scans)
     wiper = next((line for leaf, line in twin.fate.wiped.items() if leaf.name in names(leaves)), None)
     steps = [u for u in trace.updates if u.moment.calls and u.moment.turns[:1] == at.moment.turns[:1]]
     steps = [step for step in steps if step.moment.same_iteration(at.moment)]
-    own = next((step.moment.calls[-1] for step in steps if step.leaves & leaves), None)
+    own = next((step.moment.calls[-1] for step in steps if step.leaves >= (unfed & leaves or meant)), None)
     uncalled = optimizers.uncalled_step(trace)
-    has_learnt = any(leaf.fed for leaf in leaves)
-    if own and not has_learnt:
-        is_lost = True
-    elif own:  # another pass trains them, and this one may be for a look at its gradients
-        is_lost = bool(at.moment.turns) and not _reads_gradients(trace)
+    has_learnt = not unfed
+    if own:  # if another pass trains them, this one may be for a look at its gradients
+        is_lost = not has_learnt or (bool(at.moment.turns) and not _reads_gradients(trace))
     else:
-        is_forgotten = bool(steps and at.moment.turns) and not optimizers.is_ever_stepped(leaves, trace)
+        is_forgotten = bool(at.moment.turns) and not optimizers.is_ever_stepped(leaves, trace)
         is_lost = (is_forgotten or uncalled is not None) and not _reads_gradients(trace)
     if not (wiper and is_lost) or trace.unrun:
         return
@@ -132,7 +134,8 @@ def _reads_gradients(trace: Trace) -> bool:
 
 def _stale(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
     """An optimizer holds what no pass reaches, while other leaves get the gradients."""
-    for at, scan in ((at, at.scan) for at in trace.passes if at.fate and at.scan and at.scan.complete):
+    followed = (at for at in trace.passes if at.fate and at.nodes)
+    for at, scan in ((at, at.scan) for at in followed if at.scan and at.scan.complete):
         named = [
             held for held in _first_names(scan) if held.leaf in orphans and held.leaf in (at.leaves or ())
         ]
@@ -184,11 +187,7 @@ def _describe_stale(
 
 
 def _first_names(scan: Scan) -> list[Held]:
-    return [
-        held
-        for held in scan.held
-        if (held.leaf and held.leaf.name == held.name) or (held.leaf and held.scope)
-    ]
+    return [held for held in scan.held if held.leaf and (held.leaf.name == held.name or held.scope)]
 
 
 def _rebinding(held: Held, trace: Trace) -> list[Statement]:
@@ -223,14 +222,8 @@ def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
         for item in (item for item in held if item.leaf in orphans or item.node in hidden):
             way, depth = register.hiding(item)
             owners = {step.object_id for step in item.path[:depth] if step.is_network}
-            is_input = way == "attribute" and any(other.is_grad for other in trace.passes)
             line = register.assignment(item.path[: depth + 1], trace) if owners & trained else None
-            if (
-                way
-                and line
-                and not is_input
-                and (way == "container" or any(map(syntax.makes_leaf, line.calls)))
-            ):
+            if way and line and _is_meant_to_learn(way, item, line, trace):
                 found.setdefault((way, line), (at, []))[1].append(item)
     for (way, line), (at, own) in found.items():
         tensors = list(
@@ -246,6 +239,13 @@ def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
         yield _cause(way, tensors, message, labels, held=tuple(own), passes=(at,), starved=starved)
 
 
+def _is_meant_to_learn(way: Way, held: Held, line: Statement, trace: Trace) -> bool:
+    if way == "container":  # a list of one is the usual way to hide a finished model from `parameters()`
+        return not (isinstance(line.value, (ast.List, ast.Tuple)) and len(line.value.elts) == 1)
+    is_input = any(at.is_grad for at in trace.passes) or (held.leaf and learning.is_passing(held.leaf, trace))
+    return not is_input and any(map(syntax.makes_leaf, line.calls))
+
+
 def _passing(trace: Trace) -> Iterator[Cause]:
     """Layers that the forward pass makes, with other values each time: a fixed filter has the same."""
     if not (closer := trace.closer):
@@ -259,13 +259,15 @@ def _passing(trace: Trace) -> Iterator[Cause]:
             line = next(
                 (call for call in reversed(calls) if call.function and call.function in functions), None
             )
-            if line and line.class_name and learning.is_passing(leaf, closer):
+            is_noise = line and any("training" in outer.read_keys for outer in line.enclosing)
+            if line and line.class_name and not is_noise and learning.is_passing(leaf, closer):
                 made.setdefault(line, {}).setdefault(at, set()).add(lineage.first_values.get(leaf))
     for line, values in made.items():
         if len(set(map(frozenset, values.values()))) > 1:
             at = next(iter(values))
-            name = origins.name_in(line)
-            message = f"`{name}` uses a layer that is made anew in each forward pass, and so never learns"
+            inline = [call.func.func for call in line.calls if isinstance(call.func, ast.Call)]
+            name = ast.unparse(inline[0]) if inline else origins.name_in(line)
+            message = f"`{name}` is made anew in each forward pass, and so never learns"
             labels = {
                 line: "makes it, with new random weights",
                 at.statement: "gives it gradients that go unused",
@@ -308,9 +310,9 @@ def _behind_error(trace: Trace) -> Iterator[Cause]:
         )
     wanted = failed.read_keys if failure.symptom == "non-leaf" else read
     nodes = {held.node for held in scan.held if held.node is not None and not wanted.isdisjoint(held.keys)}
-    reachable = trace.program.reachable_functions(trace.entered)
     for held in (held for held in scan.held if held.node in nodes and held.node is not None):
-        line = origins.find_store(held, trace.births.get(held.node or -1), trace, reachable)
+        stores = [line for line in origins.all_stores(held, trace) if isinstance(line.node, ast.Assign)]
+        line = next(reversed([line for line in stores if line in trace.executed] or stores), None)
         is_own = line and (any(map(syntax.makes_leaf, line.calls)) or line.stored_keys & line.read_keys)
         if line and is_own and list(map(syntax.key_of, line.targets)) == held.keys[-1:]:
             message = f"`{held.name}` is computed from a leaf, and is none itself, so it gets no `.grad`"

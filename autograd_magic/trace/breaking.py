@@ -94,6 +94,7 @@ class Breaks:
         cut = self._known.get(key) or self._known.setdefault(
             key, Break(how, statement, leaves, updates, after)
         )
+        cut.callers.add(self._timeline.now().calls[:-1])
         for node in (origin for origin in origins if not isinstance(origin, torch.Tensor)):
             operands = graph.edges(node) if type(node).__name__.startswith("SubBackward") else ()
             cut.sources.update(graph.birth(own) for own in (node, *dict(operands)) if own is not None)

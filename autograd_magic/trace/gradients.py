@@ -43,7 +43,7 @@ class Gradients:
             with graph.unobserved():
                 tensors = self._leaves.tensors_of(record.leaves).items()
                 given = {leaf: weakref.ref(tensor) for leaf, tensor in tensors if has_gradient(tensor)}
-            record.fate = Fate()
+            record.fate = Fate(frozenset(given))
             self._waiting.append(_Waiting(record.fate, given))
 
     def before_statement(self, statement: Statement) -> None:

@@ -40,7 +40,12 @@ class Break:
     after: frozenset[Break]  # if any, the graph was gone already, and this would cut it once they are mended
     sources: set[int] = field(default_factory=set)  # births of the nodes that it cuts off
     expression: ast.expr | None = None
+    callers: set[tuple[Statement, ...]] = field(default_factory=set)
     is_target: bool = False  # a loss or a density was given the value to compare with
+    # Of a derivative:
+    against: frozenset[Leaf] = frozenset()  # the leaves behind what it is taken with respect to
+    is_added: bool = False  # to a value with a graph
+    is_input: bool = False  # of a layer
 
 
 # The breaks that a value came through. For a sum of scalars that have no graph, those of each addend.

@@ -178,8 +178,9 @@ class Write:
 
 @dataclass(eq=False)
 class Fate:
-    """What became of the gradients of one pass. Those that are zero, or still wait, are in neither."""
+    """What became of the gradients of one pass."""
 
+    given: frozenset[Leaf]  # one that is not zero
     stepped: set[Leaf] = field(default_factory=set)
     wiped: dict[Leaf, Statement | None] = field(default_factory=dict)  # by which line, in a lineage's trace
 

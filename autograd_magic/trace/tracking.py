@@ -20,7 +20,7 @@ from autograd_magic.trace.breaking import Breaks, Origin
 from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.lineage import Addend, Break, How, Lineage, Parts, merged, summed
 from autograd_magic.trace.marks import Marks, is_array, is_float, items_of
-from autograd_magic.trace.operations import is_flat
+from autograd_magic.trace.operations import is_flat, is_layer
 from autograd_magic.trace.records import Trace
 from autograd_magic.trace.scanner import grad_fn_of
 from autograd_magic.trace.timeline import Timeline
@@ -83,7 +83,10 @@ class Tracker:
     def _run(self, call: Call) -> Any:
         name = values.name_of(call)
         is_setter = getattr(call.function, "__name__", "") == "__set__"
-        if graph.inside_backward() or graph.inside_transform() or (is_setter and name != "requires_grad"):
+        is_ignored = (
+            is_setter and name != "requires_grad" and not (name == "data" and _has_graph(call.args[1]))
+        )
+        if is_ignored or graph.inside_backward() or graph.inside_transform():
             return call.run()
         with graph.unobserved():
             read = [item for argument in values.arguments_read(call, name) for item in items_of(argument)]
@@ -100,6 +103,7 @@ class Tracker:
                     for cut in part:
                         cut.is_target = True
                 self._note(call, name, result, flowing)
+                self._note_derivatives(call, name, result, flowing)
         self._last_result = result
         return result
 
@@ -120,6 +124,9 @@ class Tracker:
                 self._marks.set(output, self._marks.of(given))
             return
         target = call.target
+        if target is not None and name == "data":
+            self._marks.set(target, self._through(name, target, origins[-1:], ()))
+            return
         if target is not None and target.requires_grad and target.is_leaf and name != "requires_grad":
             return  # an update
         outputs = steering.tensors_of(result) if target is None else [target]
@@ -140,6 +147,18 @@ class Tracker:
             self._marks.set(output, own)
             if target is not None and not graph.is_parameter_or_its_view(target):
                 self._marks.set(base := graph.base_of(target), summed([own, self._marks.of(base)]))
+
+    def _note_derivatives(self, call: Call, name: str, result: Any, flowing: _Flowing) -> None:
+        """One that is added to a prediction is part of an equation; an attack goes through the model."""
+        is_made = call.function is torch.autograd.grad
+        parts = self._marks.within(result) if is_made else flowing.parts
+        for cut in (cut for part in parts for cut in part if cut.how == "derivative"):
+            if is_made:
+                inputs = steering.tensors_of(call.kwargs.get("inputs", call.args[1:2]))
+                cut.against |= self._breaks.leaves_beneath(self._origins(list(inputs)))
+            for node in filter(None, map(grad_fn_of, steering.tensors_of(result))):
+                cut.is_added |= name in values.SUMS | values.DIFFERENCES or name.endswith("loss")
+                cut.is_input |= is_layer(type(node).__name__)
 
     def _through(self, name: str, output: torch.Tensor | None, origins: list[Origin], parts: Parts) -> Parts:
         """What a result with no graph has come through."""

@@ -172,6 +172,27 @@ def test_the_cut_that_starves_a_layer_is_preferred_to_a_baseline(session):
     assert added_lines(check(session, cells, loop(body)).repair) == ["score = head(h).sigmoid().log().mean()"]
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "gap = (y - head(x.new_ones(4))).detach()\nloss = (body(x) * gap).mean() + gap.square().mean()",
+        "def value(rows):\n    return head(body(rows)).detach()\nloss = F.mse_loss(value(x), value(-x))",
+    ],
+)
+def test_dropping_a_cut_that_another_use_may_need_is_not_verified(session, body):
+    report = check(session, MODEL, loop(body))
+    assert only_finding(report).kind == "cut-graph"
+    assert not report.repair.verified
+    assert "used in other places too" in report.repair.evidence
+
+
+@pytest.mark.parametrize("loss", ["(slope + out).square().mean()", "out.mean() + slope.square().mean()"])
+def test_a_derivative_with_respect_to_the_input_needs_its_graph(session, loss):
+    body = "out = head(body(x).tanh())\n(slope,) = torch.autograd.grad(out.sum(), x, retain_graph=True)"
+    report = check(session, MODEL, "x.requires_grad_()", loop(f"{body}\nloss = {loss}"))
+    assert added_lines(report.repair) == ["(slope,) = torch.autograd.grad(out.sum(), x, create_graph=True)"]
+
+
 GAN = """
 maker, critic = nn.Linear(3, 3), nn.Linear(3, 1)
 maker_opt, critic_opt = (torch.optim.SGD(net.parameters(), lr=0.1) for net in (maker, critic))

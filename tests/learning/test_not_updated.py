@@ -16,6 +16,7 @@ class Net(nn.Module):
     def forward(self, x):
         return self.out({})
 """
+LAYERS, WEIGHTS = "[nn.Linear(3, 3) for _ in range(2)]", "[nn.Parameter(row) for row in x]"
 BUILD = "net = Net()\nopt = torch.optim.Adagrad(net.parameters(), lr=0.1)"
 TRAIN = loop("loss = F.mse_loss(net(x), y)")
 
@@ -24,9 +25,9 @@ TRAIN = loop("loss = F.mse_loss(net(x), y)")
 @pytest.mark.parametrize(
     ("line", "use", "mended"),
     [
-        ("self.part = [nn.Linear(3, 3)]", "self.part[0](x)", "nn.ModuleList([nn.Linear(3, 3)])"),
+        (f"self.part = {LAYERS}", "self.part[0](x)", f"nn.ModuleList({LAYERS})"),
         ("self.part = {'a': nn.Linear(3, 3)}", "self.part['a'](x)", "nn.ModuleDict({'a': nn.Linear(3, 3)})"),
-        ("self.part = [nn.Parameter(x[0])]", "x * self.part[0]", "nn.ParameterList([nn.Parameter(x[0])])"),
+        (f"self.part = {WEIGHTS}", "x * self.part[0]", f"nn.ParameterList({WEIGHTS})"),
         ("self.part = torch.ones(3, requires_grad=True)", "x * self.part", "nn.Parameter(torch.ones(3))"),
         (
             "self.part = nn.Parameter(x[0].double()).float()",
@@ -46,7 +47,7 @@ def test_what_a_module_does_not_register(session, line, use, mended, is_built_in
 
 
 def test_registering_is_no_repair_if_the_optimizer_would_still_not_be_given_it(session):
-    net = NET.format("self.part = [nn.Linear(3, 3)]", "self.part[0](x)")
+    net = NET.format(f"self.part = {LAYERS}", "self.part[0](x)")
     report = check(session, net, "net = Net()\nopt = torch.optim.SGD(net.out.parameters(), lr=0.1)", TRAIN)
     assert report.repair is None
 
@@ -100,6 +101,32 @@ def test_the_first_of_two_losses_is_wiped(session):
     assert report.repair.edits[0].after == loop(first + LOSS, "loss.backward()\nopt.step()")
 
 
+def test_a_step_that_is_moved_or_added_comes_after_the_clipping(session):
+    clipping = "loss.backward()\nnn.utils.clip_grad_norm_(body.parameters(), 0.1)"
+    for start in ("opt.zero_grad()\n", "opt.zero_grad()\nopt.step()\n"):
+        report = check(session, MODEL, loop(LOSS, start + clipping))
+        assert report.repair.verified
+        assert report.repair.edits[0].after == loop(LOSS, f"opt.zero_grad()\n{clipping}\nopt.step()")
+
+
+def test_a_generator_made_again_leaves_the_critics_step_alone(session):
+    both = (
+        "one = torch.optim.SGD(body.parameters(), lr=0.1)\ntwo = torch.optim.SGD(head.parameters(), lr=0.1)"
+    )
+    cell = loop(
+        "two.zero_grad()\nhead(body(x).detach()).std().backward()\ntwo.step()",
+        "one.zero_grad()\nhead(body(x)).std().backward()\none.step()",
+    )
+    report = check(session, MODEL, "del opt", both, "body = nn.Linear(3, 4)", cell)
+    assert only_finding(report).made_at.text == "body = nn.Linear(3, 4)"
+    assert [edit.after for edit in report.repair.edits] == [f"body = nn.Linear(3, 4)\n{both.splitlines()[0]}"]
+
+
+def test_a_model_that_is_hidden_in_a_list_of_one_is_a_note(session):
+    report = check(session, NET.format("self.part = [nn.Linear(3, 3)]", "self.part[0](x)"), BUILD, TRAIN)
+    assert report.notes == ("No step uses the gradients of `net.part[0]` (2 parameters).",)
+
+
 def test_a_step_that_is_not_called(session):
     report = check(session, MODEL, loop(LOSS, UPDATE.removesuffix("()")))
     assert (removed_lines(report.repair), added_lines(report.repair)) == (["opt.step"], ["opt.step()"])
@@ -148,5 +175,5 @@ def test_an_optimizer_refuses_a_result(session, made, mended):
 
 
 def test_a_comment_silences_it(session):
-    net = NET.format("self.part = [nn.Linear(3, 3)]  # autograd: ignore[not-updated]", "self.part[0](x)")
+    net = NET.format(f"self.part = {LAYERS}  # autograd: ignore[not-updated]", "self.part[0](x)")
     assert check(session, net, BUILD, TRAIN).status == "clean"

@@ -81,7 +81,33 @@ PROGRAMS = {
         "",
         loop("body(x).std().backward()\nsize = nn.utils.clip_grad_norm_(body.parameters(), 1e9)\n" + LOSS),
     ],
-    "passes that are only timed": ["", loop(LOSS, "opt.zero_grad()\nloss.backward()")],
+    "passes that are only timed": ["", loop(LOSS, "body.zero_grad()\nloss.backward()") + "\nopt.step()"],
+    "a shift for stability": [
+        "",
+        loop("h = body(x)\ntop = h.max().detach()\nloss = top + head(h - top).exp().sum().log()"),
+    ],
+    "a total that includes a loss which has had its pass": [
+        "",
+        loop(
+            "opt.zero_grad()\nfirst = body(x).std()\nfirst.backward()\n" + FIT,
+            "(fit + first.item()).backward()\nopt.step()",
+        ),
+    ],
+    "an attack by a derivative": [
+        "x.requires_grad_()",
+        loop("(slope,) = torch.autograd.grad(body(x).sum(), x)\nloss = head(body(x * 1 + slope)).std()"),
+    ],
+    "an empty batch": [
+        "",
+        loop("loss = head(body(x)).std() if step > 9 else torch.tensor(0.0, requires_grad=True)"),
+    ],
+    "a generator that steps seldom": [
+        "one, two = (torch.optim.SGD(part.parameters(), lr=0.1) for part in (body, head))",
+        loop(
+            "two.zero_grad()\nhead(body(x).detach()).std().backward()\ntwo.step()",
+            "head(body(x)).std().backward()\nif step % 8 == 7:\n    one.step()",
+        ),
+    ],
     "steps in hooks": [IN_HOOKS, loop(LOSS, "loss.backward()")],
     "a fixed filter made in forward": [FILTERED, loop("loss = head(smooth(body(x))).std()")],
     "data that requires grad": ["x.requires_grad_()", loop(LOSS + "\nx.grad = None")],
@@ -119,11 +145,11 @@ def test_no_finding(session, name):
         ),
         (
             "loss = head(body(x)).mean() - head(body(-x)).mean().detach()",
-            "The loss subtracts a constant, which trains nothing: In [5], line 3 detaches it.",
+            "A term of the loss is a constant, and trains nothing: In [5], line 3 detaches it.",
         ),
         (
             "opt = torch.optim.SGD(head.parameters(), lr=0.1)\nloss = head(body(x)).std()",
-            "No optimizer holds `body` (2 parameters), whose gradients go unused.",
+            "No step uses the gradients of `body` (2 parameters).",
         ),
     ],
 )

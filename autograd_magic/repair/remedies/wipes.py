@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from autograd_magic.diagnose.updates import goes_backward
 from autograd_magic.meanings import Meaning
+from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, Remove, rewrite, with_comment
 from autograd_magic.repair.remedies.candidate import Candidate
@@ -16,6 +18,19 @@ from autograd_magic.trace.records import Trace
 def candidates(cause: NotUpdated, trace: Trace) -> Iterator[Candidate]:
     wiper, step = cause.stores[0], cause.step
     if step is None:
+        owners = [syntax.receiver(call) for call in wiper.calls_to("zero_grad")]
+        known = {key for scan in trace.scans for key in scan.optimizer_keys}
+        last = _last_use(cause.passes[0].statement)
+        if (
+            not trace.updates
+            and owners
+            and owners[0]
+            and syntax.key_of(owners[0]) in known
+            and wiper in last.block
+        ):
+            yield _candidate(
+                "The optimizer now steps.", Insert(last, f"{wiper.source.code(owners[0])}.step()", True)
+            )
         return
     if not step.calls:
         yield _candidate("The optimizer now steps.", rewrite(step, step.node, f"{step.code}()"))
@@ -27,11 +42,27 @@ def candidates(cause: NotUpdated, trace: Trace) -> Iterator[Candidate]:
     if step.index < backward.index:
         comes_between = wiper in step.block and step.index < wiper.index < backward.index
         moved = [step, wiper] if comes_between and _follows_a_pass(step, trace) else [step]
-        yield _candidate(effect, *map(Remove, moved), Insert(backward, _code(moved), after=True))
+        yield _candidate(effect, *map(Remove, moved), Insert(_last_use(backward), _code(moved), after=True))
     elif wiper in step.block and backward.index < wiper.index < step.index:
         is_repeated = any(line.code == wiper.code for line in step.block if line is not wiper)
         first = next(line for line in step.block if line is backward or _is_unstepped(line, backward, trace))
         yield _candidate(effect, Remove(wiper), *([] if is_repeated else [Insert(first, _code([wiper]))]))
+
+
+def _last_use(backward: Statement) -> Statement:
+    """The last line after it that works on its gradients, as clipping does."""
+
+    def has(line: Statement, *words: str) -> bool:
+        return any(word in key for own in (line, *line.inner) for key in own.read_keys for word in words)
+
+    later = backward.block[backward.block.index(backward) + 1 :]
+    lines = itertools.takewhile(lambda line: not has(line, "zero_grad", "backward"), later)
+    uses = (
+        line
+        for line in lines
+        if has(line, "clip", "unscale") or any(s.gradients_read for s in (line, *line.inner))
+    )
+    return [backward, *uses][-1]
 
 
 def _follows_a_pass(step: Statement, trace: Trace) -> bool:

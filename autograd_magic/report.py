@@ -23,13 +23,29 @@ RELOAD = "Restart the kernel, or reload the module, for the edit to its file to 
 
 Status = Literal["findings", "clean", "partial", "could-not-check"]
 Kind = Literal[
-    "carried-state", "computed-once", "reused-buffer", "shared-graph", "modified-in-place", "graph-leak"
+    "carried-state",
+    "computed-once",
+    "reused-buffer",
+    "shared-graph",
+    "modified-in-place",
+    "graph-leak",
+    "cut-graph",
+    "not-updated",
 ]
 Severity = Literal["error", "warning"]
 Span = Literal["iterations", "runs", "cells"]
 Role = Literal["parameter", "detached state", "spent graph", "live graph", "at fault"]
 Remedy = Literal[
-    "detach", "recompute", "reallocate", "retain", "merge", "reorder", "out-of-place", "drop-retain"
+    "detach",
+    "recompute",
+    "reallocate",
+    "retain",
+    "merge",
+    "reorder",
+    "out-of-place",
+    "drop-retain",
+    "reconnect",
+    "register",
 ]
 
 

@@ -12,6 +12,7 @@ from autograd_magic.report import Annotation, Edit, Origin, Repair, Report
 from autograd_magic.sightings import Note
 from autograd_magic.views import wording
 from autograd_magic.views.diff import hunks
+from autograd_magic.views.learning import what_learns
 from autograd_magic.views.wording import printable
 
 Card = dict[str, Any]
@@ -24,6 +25,8 @@ def from_report(report: Report, program: Program) -> Card:
     ]
     # The panel is narrow: it leaves out what does not change the next step.
     remarks = [] if report.repair or report.status == "clean" else [*report.advice, *report.notes]
+    if learns := what_learns(report):
+        remarks.append(learns)
     if report.not_restored:
         remarks.append(wording.closing(report, then_run=False))
     fixes = _fixes(cells, report.repair, program) if report.repair else []

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from autograd_magic.report import Graph, Report
 from autograd_magic.views import assets, diff, layout, plot, wording
+from autograd_magic.views.learning import what_learns
 from autograd_magic.views.marks import edge_tags
 
 
@@ -83,4 +84,6 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _TEMPLATES.filters["prose"] = _prose
-_TEMPLATES.globals.update(wording=wording, hunks=diff.hunks, layout=layout, plot=plot)
+_TEMPLATES.globals.update(
+    wording=wording, hunks=diff.hunks, layout=layout, plot=plot, what_learns=what_learns
+)

@@ -11,6 +11,7 @@ from autograd_magic.report import Annotation, Edit, Finding, Repair, Report
 from autograd_magic.sightings import Note
 from autograd_magic.views import wording
 from autograd_magic.views.diff import hunks, optional_edits
+from autograd_magic.views.learning import what_learns
 from autograd_magic.views.wording import one_line, printable
 
 WIDTH = 100
@@ -47,7 +48,8 @@ class _Writer:
                 yield from self.finding(finding)
         else:
             label = wording.STATUS_LABELS.get(report.status, report.status)
-            yield self.headline(label, "ok" if report.status == "clean" else "warning", report.summary)
+            style = "ok" if report.status == "clean" else "warning"
+            yield self.headline(label, style, report.summary) + self.wrap(what_learns(report))
         if report.repair:
             yield from self.repair(report.repair)
         yield self.paragraphs(report.advice)

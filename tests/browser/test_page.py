@@ -99,6 +99,7 @@ def test_copy_works_without_the_clipboard_api(show, page):
 def test_a_clean_report_is_a_line_that_unfolds(show):
     widget = show(reports.CLEAN)
     expect(widget.root.locator(".figure")).to_be_hidden()
+    expect(widget.root.get_by_text("loss trains gauge.head and gauge.rnn.")).to_be_visible()
     widget.root.get_by_text(reports.CLEAN.summary).click()
     widget.drawn().click_node("gauge.state")
     expect(widget.inspector).to_contain_text(reports.CUT.text)

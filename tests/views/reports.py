@@ -17,6 +17,7 @@ from autograd_magic.report import (
     Place,
     Repair,
     Report,
+    Route,
     Sample,
 )
 
@@ -27,6 +28,7 @@ CUT = Place(1, None, None, 12, "self.state = tuple(t.detach() for t in self.stat
 GUESS = Place(4, None, None, 3, "guess = gauge(series[start:start + 10])")
 LOSS = Place(4, None, None, 4, "loss = (guess - target).pow(2).mean()")
 BACKWARD = Place(4, None, None, 6, "loss.backward()")
+STEP = Place(4, None, None, 7, "opt.step()")
 STATE = ("gauge.state[0]", "gauge.state[1]")
 WEIGHTS = tuple(f"gauge.rnn.weight_{index}" for index in range(10))
 LANES = (Lane("c2", "In [2]"), Lane("1.1", "Run 1, iteration 1"), Lane("1.2", "Run 1, iteration 2", folded=2))
@@ -129,6 +131,7 @@ CLEAN = Report(
     "No graph outlives its iteration: 2 runs, 8 backward passes.",
     crossings=crossings("detached state", CUT),
     graph=lstm_graph(faulty=False),
+    routes=(Route(BACKWARD, LOSS, "loss", ("gauge.head", "gauge.rnn"), (STEP,)),),
 )
 PARTIAL = Report(
     "partial",
@@ -142,7 +145,8 @@ def hostile(report=FAULTY):
     """The report with markup and control characters in every piece of text that a user can choose."""
     free_text = {
         "summary", "tensors", "message", "label", "explanation", "name", "dtype", "device", "text", "title",
-        "evidence", "effects", "when", "advice", "notes", "reason", "output", "after", "file",
+        "evidence", "effects", "when", "advice", "notes", "reason", "output", "after", "file", "term",
+        "parameters",
     }  # fmt: skip
 
     def spoil(value, key=None):

@@ -45,7 +45,7 @@ def test_a_clean_report_is_short_and_names_each_cut_once():
     text = render_text(reports.CLEAN)
     assert text.count(reports.CUT.text) == 1
     assert "cuts the graph of gauge.state[0] and gauge.state[1]" in text
-    assert len(text.splitlines()) <= 6
+    assert len(text.splitlines()) <= 7
 
 
 def test_what_was_not_restored_replaces_the_reassurance():

@@ -1,0 +1,64 @@
+"""What learns from what, in a line or two, from a clean report's routes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from autograd_magic.report import Report, Route
+from autograd_magic.views.wording import count, series, some_names
+
+_MOST_SENTENCES = 3
+_MOST_TERMS = 3  # in one sentence
+_LONGEST_TERM = 40
+_BACKWARD_CALL = re.compile(r"\.backward\([^()]*\)$")
+
+
+def what_learns(report: Report) -> str:
+    """Empty unless the report is clean and has routes.
+
+    Only a route with an optimizer's step "trains". Without one, the gradient may feed an update that
+    is written by hand, or nothing at all.
+    """
+    if report.status != "clean":
+        return ""
+    reached: dict[tuple[bool, str], list[str]] = {}
+    for route in sorted(report.routes, key=lambda route: not route.updated_at):
+        if route.parameters:
+            reached.setdefault((bool(route.updated_at), _term(route)), []).extend(route.parameters)
+    alike: dict[tuple[bool, tuple[str, ...]], list[str]] = {}
+    for (is_updated, term), parameters in reached.items():
+        alike.setdefault((is_updated, _groups(parameters)), []).append(term)
+
+    rows = list(alike.items())
+    shown = rows if len(rows) <= _MOST_SENTENCES else rows[: _MOST_SENTENCES - 1]
+    sentences = [_sentence(terms, groups, is_updated) for (is_updated, groups), terms in shown]
+    if left_out := sum(len(terms) for _, terms in rows[len(shown) :]):
+        sentences.append(f"The report's `routes` has {count(left_out, 'more term')}.")
+    return " ".join(sentences)
+
+
+def _term(route: Route) -> str:
+    """Its name, or its line where it has no short one."""
+    name = _BACKWARD_CALL.sub("", route.term)
+    if route.made_at is None:
+        return route.term  # in words
+    is_short = len(name) <= _LONGEST_TERM and "`" not in name
+    return f"`{name}`" if is_short else f"the loss at {route.made_at}"
+
+
+def _groups(parameters: Sequence[str]) -> tuple[str, ...]:
+    """A layer stands for its weight and bias together, and a group for its own members."""
+    layers = (name.removesuffix(".weight") for name in parameters if name.endswith(".weight"))
+    names = {*parameters, *(layer for layer in layers if f"{layer}.bias" in parameters)}
+    prefixes = tuple(name + separator for name in names for separator in ".[")
+    return tuple(sorted(name for name in names if not name.startswith(prefixes)))
+
+
+def _sentence(terms: Sequence[str], groups: Sequence[str], is_updated: bool) -> str:
+    ending = "s" if len(terms) == 1 else ""
+    if len(terms) > _MOST_TERMS:
+        terms = [*terms[: _MOST_TERMS - 1], count(len(terms) - _MOST_TERMS + 1, "more term")]
+    verb = f"train{ending}" if is_updated else f"send{ending} gradients to"
+    sentence = f"{series(terms)} {verb} {some_names(groups)}."
+    return sentence[0].upper() + sentence[1:]

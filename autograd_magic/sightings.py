@@ -43,3 +43,4 @@ class Note:
     message: str
     annotations: tuple[Annotation, ...] = ()
     advice: str = ""
+    is_lead: bool = False  # it shows where a gradient is missed; where it was lost takes the check

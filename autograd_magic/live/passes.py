@@ -55,8 +55,23 @@ class PassLog:
         self._tap.detach()
 
     @property
+    def is_listening(self) -> bool:
+        """Not between cells, nor in a dry run."""
+        return self._tap.is_outermost
+
+    @property
+    def latest(self) -> object:
+        """Another object after each pass."""
+        return self._tap.entries[-1] if self._tap.entries else None
+
+    @property
     def recent(self) -> list[LoggedPass]:
         return list(map(_logged, self._tap.entries))
+
+    @property
+    def has_run(self) -> bool:
+        """Any pass, in the latest run."""
+        return any(logged.run == self.run for logged in self.recent[-1:])
 
     @property
     def has_trained(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a cell left when it died: the statements that were running, and every variable in reach."""
+"""What a cell left: every variable in reach and, if it died, the statements that were running."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ class Scene:
     """Make it, and use it, under `graph.unobserved()`."""
 
     def __init__(
-        self, error: BaseException, program: Program, namespace: Mapping[str, Any], is_hidden: IsHidden
+        self, error: BaseException | None, program: Program, namespace: Mapping[str, Any], is_hidden: IsHidden
     ) -> None:
         modules = user_modules(namespace, program.cell.text)
         files = (read_module(module.__name__, str(module.__file__)) for module in modules)
         self.program = Program(program.cell, (*filter(None, files), *program.context))
 
-        frames = list(traceback.walk_tb(error.__traceback__))
+        frames = list(traceback.walk_tb(error.__traceback__)) if error else []
         own = set(map(id, [namespace, *map(vars, modules)]))
         located = [
             (frame, self.statement_at(frame.f_code.co_filename, line))
@@ -33,14 +33,17 @@ class Scene:
             if id(frame.f_globals) in own
         ]
         self.calls = [statement for _, statement in located if statement]  # outermost first
+        self.frames = [frame for frame, statement in located if statement]  # one for each call
         self.stores = Stores(self.program, (call.function for call in self.calls if call.function))
 
         finder = TensorFinder(namespace, MOST_ITEMS, MOST_OBJECTS)
-        self.holders: list[Holder] = list(find_holders(finder, users_variables(namespace, is_hidden)))
+        self.variables = users_variables(namespace, is_hidden)
+        self.holders: list[Holder] = list(find_holders(finder, self.variables))
         for frame, statement in located:
             if statement and statement.function:
                 variables = [item for item in frame.f_locals.items() if item[0] != "_"]
                 self.holders += find_holders(finder, variables, statement.function)
+                self.variables += variables
         self.holders += find_holders(finder, [(module.__name__, module) for module in modules])
 
     def innermost(self, site: Iterable[tuple[str, int]]) -> Statement | None:

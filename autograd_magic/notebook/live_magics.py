@@ -36,7 +36,8 @@ class LiveMagics(Magics):
             %autograd_watch off
 
         Nothing is run again. It also notes, once, a variable whose graph keeps growing from cell
-        to cell. With no argument, it says whether it is on.
+        to cell, and an optimizer that keeps stepping with no gradient. With no argument, it says
+        whether it is on.
         """
         match line.partition("#")[0].strip():
             case "on":

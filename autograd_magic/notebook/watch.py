@@ -1,4 +1,4 @@
-"""Watch mode: a word under a cell that died of a graph error, or whose graphs keep growing."""
+"""Watch mode: a word under a cell that died of a graph error, whose graphs grow, or that steps in vain."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from IPython.core.interactiveshell import InteractiveShell
 
 from autograd_magic import preflight
+from autograd_magic.diagnose.ignores import kinds_in
 from autograd_magic.live import clock
 from autograd_magic.notebook.cells import Cells
 from autograd_magic.notebook.history import History
@@ -21,16 +22,20 @@ from autograd_magic.views.sightings import show_note
 
 if TYPE_CHECKING:
     from autograd_magic.live.growth import GrowthWatch
+    from autograd_magic.live.idle import StepWatch
     from autograd_magic.live.passes import PassLog
 
 # What looking for growth may take after a cell: whichever is more.
 _LEAST_SECONDS, _SHARE_OF_CELL = 0.008, 0.01
+# Either silences a note on a missing gradient: telling them apart takes a run.
+_LEARNING_KINDS = frozenset({"cut-graph", "not-updated"})
 
 
 @dataclasses.dataclass
 class _Watching:
     passes: PassLog
     growth: GrowthWatch
+    steps: StepWatch
     since: int  # autograd's clock
     cell_started: float = 0.0
     last_error: int = 0  # id of the one that had been shown when the cell began
@@ -58,9 +63,11 @@ class Watch:
         if objection := preflight.about_torch():
             return objection
         from autograd_magic.live.growth import GrowthWatch
+        from autograd_magic.live.idle import StepWatch
         from autograd_magic.live.passes import PassLog
 
-        self._watching = _Watching(PassLog(), GrowthWatch(), clock.now())
+        passes = PassLog()
+        self._watching = _Watching(passes, GrowthWatch(), StepWatch(passes), clock.now())
         if within_cell:
             self._begin_cell()
         return None
@@ -68,6 +75,7 @@ class Watch:
     def turn_off(self) -> None:
         if self._watching:
             self._watching.passes.end()
+            self._watching.steps.close()
         self._watching = None
 
     def _begin_cell(self) -> None:
@@ -75,6 +83,7 @@ class Watch:
             watching.cell_started = perf_counter()
             watching.last_error = id(getattr(sys, "last_value", None))
             try:
+                watching.steps.begin()
                 watching.passes.begin()
             except Exception as fault:
                 _admit(watching, fault)
@@ -88,12 +97,15 @@ class Watch:
                 error = error or (shown if id(shown) != watching.last_error else None)
                 if error is None:
                     self._look_for_growth(watching, cell)
-                elif isinstance(error, RuntimeError):
+                if isinstance(error, Exception):
                     self._diagnose(watching, cell, error)
+                    self._explain_missing_gradient(cell, error)
+                else:  # training that gets nowhere is often interrupted
+                    self._look_at_steps(watching, cell, is_finished=error is None)
             except Exception as fault:
                 _admit(watching, fault)
 
-    def _diagnose(self, watching: _Watching, cell: Source, error: RuntimeError) -> None:
+    def _diagnose(self, watching: _Watching, cell: Source, error: Exception) -> None:
         from autograd_magic.live import postmortem
 
         if not postmortem.is_graph_error(error):
@@ -111,12 +123,33 @@ class Watch:
         if note:
             self._say(note, program)
 
+    def _explain_missing_gradient(self, cell: Source, error: Exception) -> None:
+        from autograd_magic.live import no_gradient
+
+        # After a dry run, the variables are no longer those that the error met.
+        if _has_check(cell) or not no_gradient.may_explain(error):
+            return
+        program = Program(cell, self._history.before(cell))
+        note = no_gradient.examine(error, program, self._shell.user_ns, self._history.is_shell_name)
+        if note and not _is_ignored(note):
+            self._say(note, program)
+
+    def _look_at_steps(self, watching: _Watching, cell: Source, *, is_finished: bool) -> None:
+        from autograd_magic.live.idle_note import describe
+
+        if idle := watching.steps.idle(is_finished=is_finished):
+            program = Program(cell, self._history.before(cell))
+            namespace, is_hidden = self._shell.user_ns, self._history.is_shell_name
+            for note in describe(idle, program, namespace, is_hidden, went_backward=watching.passes.has_run):
+                if not _is_ignored(note):
+                    self._say(note, program)
+
     def _look_for_growth(self, watching: _Watching, cell: Source) -> None:
         from autograd_magic.live import growth
 
         trained = watching.passes.has_trained
         # Putting a tensor back after a dry run adds a node to it.
-        is_dry_run = not trained and (cell.line_offset > 0 or "%autograd_check" in cell.text)
+        is_dry_run = not trained and _has_check(cell)
         if clock.now() == self._clock.started or is_dry_run:
             return
         seconds = max(_LEAST_SECONDS, _SHARE_OF_CELL * (perf_counter() - watching.cell_started))
@@ -131,6 +164,14 @@ class Watch:
         show_note(self._shell, note, program.cell.origin)
         for listener in self.on_note:
             listener(note, program)
+
+
+def _has_check(cell: Source) -> bool:
+    return cell.line_offset > 0 or "%autograd_check" in cell.text
+
+
+def _is_ignored(note: Note) -> bool:
+    return any(_LEARNING_KINDS.intersection(kinds_in(line.place.text)) for line in note.annotations)
 
 
 def _admit(watching: _Watching, fault: Exception) -> None:

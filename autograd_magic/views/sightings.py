@@ -19,7 +19,10 @@ _KEEPERS = {"variable": "", "output": "a cell's output", "traceback": "the last 
 
 def show_note(shell: InteractiveShell, note: Note, cell: Origin) -> None:
     call = "%autograd_check" if cell.cell is None else f"%autograd_check {cell.cell}"
-    goal = "For a verified fix" if note.tensors else "To find the tensor, and a verified fix"
+    if note.is_lead:
+        goal = "To find the line at fault, and try fixes"
+    else:
+        goal = "For a verified fix" if note.tensors else "To find the tensor, and a verified fix"
     closing = [*filter(None, [note.advice]), f"{goal}, run `{call}` in a new cell."]
     colour = not hosts.has_kernel(shell) and hosts.wants_colour(sys.stdout)
     _show(shell, text.render_note(note, closing, colour), "note.html", note=note, closing=closing)

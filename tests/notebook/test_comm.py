@@ -62,6 +62,36 @@ def test_a_check_gives_a_card_until_it_is_dismissed(panel):
     assert panel.ask(type="dismiss", card=card["id"])[0]["cards"] == []
 
 
+def test_a_clean_card_says_what_learns(panel):
+    cell = "opt = torch.optim.SGD([weight], lr=0.1)\nloss = weight.exp().sum()\nloss.backward()\nopt.step()"
+    (card,) = panel.check(cell)["cards"]
+    assert (card["status"], card["remarks"]) == ("clean", ["`loss` trains `weight`."])
+    panel.ask(type="dismiss", card=card["id"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "status", "message"),
+    [
+        ("cost = weight.detach().sum()\ncost.backward()", "failed", "`cost` has no graph"),
+        (
+            "sgd = torch.optim.SGD([weight], lr=0.1)\nfor _ in range(6): weight.exp(); sgd.step()",
+            "noted",
+            "`sgd` keeps stepping, but none of its parameters has a gradient",
+        ),
+    ],
+)
+def test_a_missing_gradient_gives_a_card_in_watch_mode(panel, cell, status, message):
+    panel.ask(type="watch", on=True)
+    outputs = list(panel.outputs(panel.send(cell, "watched")))
+    (card,) = panel.ask(type="watch", on=False)[-1]["cards"]
+    panel.ask(type="dismiss", card=card["id"])
+    panel.run("import sys\nvars(sys).pop('last_value', None);")
+    (finding,) = card["findings"]
+    assert (card["status"], finding["message"]) == (status, message)
+    assert [(line["cell"], line["line"]) for line in finding["lines"]] == [(0, 1), (0, 2)]
+    assert any("To find the line at fault" in out.get("data", {}).get("text/html", "") for out in outputs)
+
+
 def test_a_cells_own_error_is_told_and_leaves_no_traceback(panel):
     (card,) = panel.check("state = None\n1 / 0")["cards"]
     assert card["status"] == "could-not-check"

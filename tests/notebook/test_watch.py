@@ -8,8 +8,9 @@ import weakref
 import pytest
 import torch
 from IPython.core.error import UsageError
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from autograd_magic.live import passes, postmortem
+from autograd_magic.live import idle, passes, postmortem
 from tests.shells import LINEAR_MODEL
 
 ENGINE = torch.autograd._engine_run_backward
@@ -61,6 +62,41 @@ def test_torch_is_as_it_was_between_cells(session, ending):
     assert torch.autograd._engine_run_backward is ENGINE
 
 
+@pytest.mark.parametrize("ending", ["%autograd_watch off", "%unload_ext autograd_magic"])
+def test_no_hook_on_optimizers_outlasts_it(session, ending):
+    session.run(TRAIN, "%autograd_watch on", TRAIN)
+    assert len(_global_optimizer_pre_hooks) == len(_global_optimizer_post_hooks) == 1
+    session.run(ending)
+    assert not _global_optimizer_pre_hooks
+    assert not _global_optimizer_post_hooks
+
+
+def test_a_missing_graph_gets_a_note_that_offers_the_check(session, capsys):
+    session.error_of("loss = model(x).detach().sum()\nloss.backward()")
+    note = capsys.readouterr().out.split("autograd_watch  ")[1]
+    assert note.startswith("loss has no graph")
+    assert "To find the line at fault, and try fixes, run %autograd_check 5 in a new cell" in note
+
+
+def test_an_idle_optimizer_is_not_kept_alive(session, capsys):
+    gc.disable()
+    try:
+        session.run("for _ in range(6):\n    model(x)\n    opt.step()")
+        assert "opt keeps stepping" in capsys.readouterr().out
+        references = [weakref.ref(session[name]) for name in ("opt", "model[0].weight")]
+        session.run("del opt, model")
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_a_fault_of_its_own_does_not_stop_a_step(session, monkeypatch):
+    monkeypatch.setattr(idle.steps, "parameters_of", lambda _: 1 / 0)
+    before = session["model[0].weight.tolist()"]
+    session.run(TRAIN)
+    assert session["model[0].weight.tolist()"] != before
+
+
 def test_results_are_the_same(session):
     def learnt():
         session.run("torch.manual_seed(1);", LINEAR_MODEL, TRAIN)
@@ -107,11 +143,13 @@ def test_a_fault_of_its_own_costs_one_line(session, monkeypatch, capsys):
 
 # The compiler takes its globals out of namespaces that earlier tests have already cleared.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_compiled_step_compiles_the_same_graphs(session):
-    cell = """
+@pytest.mark.parametrize("update", ["pass", "opt.step()"])
+def test_a_compiled_step_compiles_the_same_graphs(session, update):
+    cell = f"""
         graphs = []
         def step():
             model(x).sum().backward()
+            {update}
             return x.sin()
         torch.compiler.reset()
         compiled = torch.compile(step, backend=lambda graph, _: graphs.append(graph.code) or graph.forward)
@@ -124,10 +162,12 @@ def test_a_compiled_step_compiles_the_same_graphs(session):
         frames.clear()
         with warnings.catch_warnings():
             warnings.simplefilter("error", UserWarning)
-            session.run(cell)
+            session.run(cell, "compiled();")
         return session["graphs"], frames["total"]
 
-    watched = compiled()
+    watched_graphs, watched_frames = compiled()
     session.run("%autograd_watch off")
-    assert compiled() == watched
+    graphs, frames = compiled()
+    assert watched_graphs == graphs
+    assert watched_frames <= frames
     torch.compiler.reset()

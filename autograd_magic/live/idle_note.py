@@ -1,0 +1,85 @@
+"""Word the note on an optimizer that steps with no gradient."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch.optim import Optimizer
+
+from autograd_magic.diagnose import wording
+from autograd_magic.live.holders import IsHidden
+from autograd_magic.live.idle import Stepper
+from autograd_magic.live.scene import Scene
+from autograd_magic.live.variables import assignments, is_optimizers, optimizers_in
+from autograd_magic.program import syntax
+from autograd_magic.program.program import Program
+from autograd_magic.program.source import Statement
+from autograd_magic.report import Annotation
+from autograd_magic.sightings import Note
+from autograd_magic.torch_api import graph
+from autograd_magic.torch_api.steps import parameters_of
+
+_MOST_NOTES = 3
+
+
+def describe(
+    idle: Sequence[Stepper],
+    program: Program,
+    namespace: Mapping[str, Any],
+    is_hidden: IsHidden,
+    *,
+    went_backward: bool,
+) -> list[Note]:
+    """One note for each line that steps."""
+    with graph.unobserved():
+        scene = Scene(None, program, namespace, is_hidden)
+        by_site = {stepper.site: stepper for stepper in idle}
+        return [_note(scene, stepper, went_backward) for stepper in list(by_site.values())[:_MOST_NOTES]]
+
+
+def _note(scene: Scene, stepper: Stepper, went_backward: bool) -> Note:
+    optimizer, step = stepper.optimizer(), scene.innermost(stepper.site)
+    variable = next((name for name, found in optimizers_in(scene.variables) if found is optimizer), None)
+    name = variable or _name_at(step)
+    lines = _made(scene, variable, "made here") if variable else []
+    if stepper.is_frozen:
+        advice = "Every parameter of it is frozen: none requires grad."
+    elif not went_backward:
+        advice = "No backward pass ran in this cell."
+    elif optimizer and (others := _fed_instead(scene, optimizer)):
+        advice = (
+            f"The gradients are in {wording.listed(others)}, and it holds other tensors: "
+            "an optimizer keeps the ones that it was made with."
+        )
+        lines += _made(scene, others[0], f"`{others[0]}` is assigned here")
+    else:
+        advice = "Those steps changed nothing."
+    subject = f"`{name}`" if name else f"An optimizer (`{stepper.kind}`)"
+    message = f"{subject} keeps stepping, but none of its parameters has a gradient"
+    lines += [Annotation(step.place, "steps with no gradient")] if step else []
+    return Note("warning", (name,) if name else (), message, tuple(lines), advice, is_lead=True)
+
+
+def _name_at(step: Statement | None) -> str | None:
+    """`scaler.step(opt)` names it as an argument, which could as well be a closure."""
+    calls = step.calls_to("step") if step else []
+    receiver = syntax.receiver(calls[0]) if len(calls) == 1 and not calls[0].args else None
+    return ast.unparse(receiver) if receiver else None
+
+
+def _made(scene: Scene, name: str, label: str) -> list[Annotation]:
+    stores = assignments(scene, name)
+    return [Annotation(stores[0].place, label)] if len(stores) == 1 else []
+
+
+def _fed_instead(scene: Scene, optimizer: Optimizer) -> list[str]:
+    """The variables with gradients that no optimizer holds, if this one's tensors belong to no variable."""
+    named = [holder for holder in scene.holders if not is_optimizers(holder)]
+    own = set(map(id, parameters_of(optimizer)))
+    if any(id(holder.tensor) in own for holder in named):
+        return []
+    held = {id(tensor) for _, other in optimizers_in(scene.variables) for tensor in parameters_of(other)}
+    leaves = (holder for holder in named if holder.tensor.is_leaf and id(holder.tensor) not in held)
+    return list(dict.fromkeys(holder.path[0].text for holder in leaves if holder.tensor.grad is not None))

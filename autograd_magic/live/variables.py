@@ -1,0 +1,115 @@
+"""What a tensor is called in a scene, and which lines may have assigned it. No code of the user's is run."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch.optim import Optimizer
+
+from autograd_magic.diagnose import origins
+from autograd_magic.live.holders import Holder
+from autograd_magic.live.scene import Scene
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
+from autograd_magic.torch_api import graph
+from autograd_magic.trace.holders import dict_of
+
+_MOST_STORES = 3
+
+
+class Variable(NamedTuple):
+    name: str
+    stores: tuple[Statement, ...]  # the last to run was one of these, as far as the text shows
+
+
+def variable_for(scene: Scene, tensor: torch.Tensor | None) -> Variable | None:
+    """A model's name for its own tensor comes first, then the name that the failing line uses."""
+    read = scene.calls[-1].read_keys if scene.calls else frozenset()
+
+    def merit(holder: Holder) -> tuple[bool, ...]:
+        is_member = any(step.is_network for step in holder.path)
+        return is_member, bool(_stores(scene, holder)), holder.held.keys[-1] in read
+
+    holders = [holder for holder in scene.holders if holder.tensor is tensor and not is_optimizers(holder)]
+    best = max(holders[:8], key=merit, default=None)
+    return Variable(best.held.name, _stores(scene, best)) if best else None
+
+
+def is_optimizers(holder: Holder) -> bool:
+    """Was it reached through an optimizer?"""
+    return any(issubclass(step.object_type, Optimizer) for step in holder.path)
+
+
+def _stores(scene: Scene, holder: Holder) -> tuple[Statement, ...]:
+    if len(holder.path) > 1:
+        found = [s for s in origins.all_stores(holder.held, scene.stores.trace) if s.targets]
+        found = [s for s in found if origins.closeness(s, holder.held) > 2]
+        return tuple(found) if len(found) == 1 else ()
+    found = assignments(scene, holder.held.name, holder.scope)
+    if len(found) > 1 and not (holder.tensor.is_leaf and holder.tensor.requires_grad):
+        found = [s for s in found if not (isinstance(s.value, ast.Call) and syntax.makes_leaf(s.value))]
+    return tuple(found) if len(found) <= _MOST_STORES else ()
+
+
+def assignments(scene: Scene, name: str, scope: Statement | None = None) -> list[Statement]:
+    """Those whose value the variable may have at the running line of its scope, or else after the cell."""
+    at = next((call for call in reversed(scene.calls) if call.function is scope), None)
+    around = set(at.enclosing if at else ())
+    stores = [
+        statement
+        for statement in scene.program.storing(name)
+        if statement.function is scope
+        and any(isinstance(target, ast.Name) and target.id == name for target in statement.targets)
+    ]
+    later = [s for s in stores if at and s.source is at.source and s.index >= at.index]
+    found: list[Statement] = []
+    for statement in reversed([s for s in stores if s not in later]):
+        found.insert(0, statement)
+        if all(outer in around or isinstance(outer.node, ast.With) for outer in statement.enclosing):
+            around -= set(statement.enclosing)
+            break
+    # A line further down counts if a loop leads back from it, without passing the last sure one.
+    return found + [s for s in later if any(outer.is_loop for outer in around.intersection(s.enclosing))]
+
+
+def optimizers_in(variables: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Optimizer]]:
+    """Variables, then their attributes."""
+    owners = list(variables)
+    members = [(f"{name}.{key}", item) for name, value in owners for key, item in dict_of(value).items()]
+    return ((name, value) for name, value in (*owners, *members) if issubclass(type(value), Optimizer))
+
+
+def value_of(node: ast.expr, frame: FrameType) -> Any:
+    """Of a chain of names, attributes and plain indices. None if it would take a call to tell."""
+    match node:
+        case ast.Constant(value=value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))):
+            return -number
+        case ast.Name(id=name):
+            return (frame.f_locals if name in frame.f_locals else frame.f_globals).get(name)
+        case ast.Attribute(value=owner, attr=name):
+            return _members(value_of(owner, frame)).get(name)
+        case ast.Subscript(value=owner, slice=index):
+            return _item(value_of(owner, frame), value_of(index, frame))
+    return None
+
+
+def _members(owner: Any) -> dict[str, Any]:
+    return dict(graph.module_members(owner) if issubclass(type(owner), torch.nn.Module) else dict_of(owner))
+
+
+def _item(owner: Any, key: Any) -> Any:
+    if type(key) not in (int, str):
+        return None
+    if type(owner) in (torch.nn.Sequential, torch.nn.ModuleList):
+        owner = [value for value in _members(owner).values() if issubclass(type(value), torch.nn.Module)]
+    if type(owner) in (list, tuple):
+        return owner[key] if type(key) is int and -len(owner) <= key < len(owner) else None
+    if type(owner) in (torch.nn.ModuleDict, torch.nn.ParameterDict, torch.nn.ParameterList):
+        return _members(owner).get(str(key))
+    return owner.get(key) if type(owner) is dict else None

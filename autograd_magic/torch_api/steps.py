@@ -1,0 +1,53 @@
+"""Hear of optimizers' steps without changing them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+
+import torch
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from autograd_magic.torch_api.passes import _keep_from_compiler
+
+Listener = Callable[[Optimizer], None]
+
+
+def listen(before: Listener, after: Listener) -> contextlib.ExitStack:
+    """Until the result is closed. A compiled step is not heard."""
+    hooks = contextlib.ExitStack()
+    hooks.enter_context(register_optimizer_step_pre_hook(_hook(before)))
+    hooks.enter_context(register_optimizer_step_post_hook(_hook(after)))
+    return hooks
+
+
+def _hook(listener: Listener) -> Callable[..., None]:
+    is_compiling = torch.compiler.is_dynamo_compiling
+
+    def hook(optimizer: Optimizer, *_: object) -> None:
+        if not is_compiling():
+            try:
+                listener(optimizer)
+            except Exception:  # the user's step must go on
+                return
+
+    _keep_from_compiler(hook, callees_too=True)
+    return hook
+
+
+def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [tensor for group in optimizer.param_groups for tensor in group["params"]]
+
+
+def needs_gradients(optimizer: Optimizer) -> bool:
+    """Known only of torch's own `step`. Another may average weights, or search with no gradient."""
+    return type(optimizer).step.__module__.startswith("torch.optim.")
+
+
+def has_gradient_hook(tensor: torch.Tensor) -> bool:
+    """One that runs once `.grad` is filled, and so may use it and clear it."""
+    return bool(tensor._post_accumulate_grad_hooks)

@@ -52,13 +52,15 @@ class StepWatch:
         self._fed_in = -1  # the last run in which any optimizer had a gradient
         self._thread = get_ident()
         self._began = graph.clock(), passes.latest
+        self._muted: dict[int, weakref.ref[Optimizer]] = {}  # the settled ones, by id
         # A closure makes the gradients within the step, and a hook may clear them there.
-        self._hooks = steps.listen(self._before_step, self._after_step)
+        self._hooks = steps.listen(self._before_step, self._after_step, self._muted)
 
     def close(self) -> None:
         self._hooks.close()
 
     def begin(self) -> None:
+        self._muted.clear()
         self._suspects, self._thread = [], get_ident()
         self._began = graph.clock(), self._passes.latest
 
@@ -78,7 +80,11 @@ class StepWatch:
 
     def _unfed(self, optimizer: Optimizer) -> Stepper | None:
         run, stepper = self._passes.run, self._steppers.get(optimizer)
-        if (stepper and stepper.settled_in == run) or not self._passes.is_listening:
+        if not self._passes.is_listening:
+            return None
+        if stepper and stepper.settled_in == run:
+            key, muted = id(optimizer), self._muted
+            muted[key] = weakref.ref(optimizer, lambda _: muted.pop(key, None))
             return None
         if stepper is None:
             stepper = Stepper(weakref.ref(optimizer), type(optimizer).__name__, bool(optimizer.state))

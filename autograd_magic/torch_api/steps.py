@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import torch
 from torch.optim.optimizer import (
@@ -17,19 +17,19 @@ from autograd_magic.torch_api.passes import _keep_from_compiler
 Listener = Callable[[Optimizer], None]
 
 
-def listen(before: Listener, after: Listener) -> contextlib.ExitStack:
-    """Until the result is closed. A compiled step is not heard."""
+def listen(before: Listener, after: Listener, muted: Container[int]) -> contextlib.ExitStack:
+    """Until the result is closed. Compiled steps are not heard, nor optimizers whose id is `muted`."""
     hooks = contextlib.ExitStack()
-    hooks.enter_context(register_optimizer_step_pre_hook(_hook(before)))
-    hooks.enter_context(register_optimizer_step_post_hook(_hook(after)))
+    hooks.enter_context(register_optimizer_step_pre_hook(_hook(before, muted)))
+    hooks.enter_context(register_optimizer_step_post_hook(_hook(after, muted)))
     return hooks
 
 
-def _hook(listener: Listener) -> Callable[..., None]:
+def _hook(listener: Listener, muted: Container[int]) -> Callable[..., None]:
     is_compiling = torch.compiler.is_dynamo_compiling
 
     def hook(optimizer: Optimizer, *_: object) -> None:
-        if not is_compiling():
+        if not is_compiling() and id(optimizer) not in muted:
             try:
                 listener(optimizer)
             except Exception:  # the user's step must go on

@@ -71,8 +71,9 @@ def is_channel(kind: type) -> bool:
     bases = objects.ancestors(kind)
     if any(objects.module_of(base) == "sqlite3" for base in bases):  # it counts its changes
         return False
-    methods = {name for base in bases for name in objects.class_attributes(base)}
-    return methods >= {"commit", "rollback"} or any(objects.module_of(base) in _CHANNELS for base in bases)
+    attributes = list(map(objects.class_attributes, bases))
+    has_transactions = all(any(name in own for own in attributes) for name in ("commit", "rollback"))
+    return has_transactions or any(objects.module_of(base) in _CHANNELS for base in bases)
 
 
 def is_service(attributes: dict[str, Any]) -> bool:

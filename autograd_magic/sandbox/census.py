@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import gc
-import itertools
 import mmap
-import operator
 from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any
@@ -19,7 +17,6 @@ from autograd_magic.sandbox.tensors import is_trainable
 
 MODELS = (torch.nn.Module, torch.optim.Optimizer)
 _SCHEDULES = (torch.optim.lr_scheduler.LRScheduler, torch.GradScaler)
-_GLOBALS = operator.attrgetter("__globals__")
 _BATCH = 1000  # objects, which are let go while the processor's cache still holds them
 
 
@@ -66,18 +63,27 @@ def unnamed(value: object) -> Name:
 
 
 def _instances(kinds: Iterable[Any], namespaces: set[int]) -> tuple[list[Any], list[FunctionType]]:
-    """There can be millions of objects, so no Python code runs for each: not ours, and not a metaclass's."""
+    """There can be millions of objects, so the loop is tight, and runs no metaclass's `__hash__`."""
     everything = gc.get_objects()
-    wanted = {id(found) for kind in kinds if kind for found in _family(kind)}
+    wanted = [member for kind in kinds if kind for member in _family(kind)]
+    plain, ids = {kind for kind in wanted if type(kind) is type}, set(map(id, wanted))
     found: list[Any] = []
     functions: list[FunctionType] = []
+    foreign = None  # a module's functions lie side by side
     while everything:
         batch = everything[: -_BATCH - 1 : -1]
         del everything[-_BATCH:]
-        types = list(map(id, map(type, batch)))
-        found += itertools.compress(batch, map(wanted.__contains__, types))
-        some = list(itertools.compress(batch, map(operator.eq, types, itertools.repeat(id(FunctionType)))))
-        functions += itertools.compress(some, map(namespaces.__contains__, map(id, map(_GLOBALS, some))))
+        for value in batch:
+            kind = type(value)
+            if kind is FunctionType:
+                if value.__globals__ is foreign:
+                    continue
+                if id(value.__globals__) in namespaces:
+                    functions.append(value)
+                else:
+                    foreign = value.__globals__
+            elif kind in plain if type(kind) is type else id(kind) in ids:
+                found.append(value)
     return found[::-1], functions[::-1]
 
 

@@ -40,7 +40,7 @@ class DryRun:
         self._threads = TrialThreads(self._snapshot.own_modules, self._snapshot.guarding_this_thread)
         applies = self._threads.includes
         self._files = FileSandbox(self._namespaces, applies)
-        self._effects = None if allow_side_effects else SideEffectGuard(self._namespaces, applies)
+        self._effects = None if allow_side_effects else SideEffectGuard(self._files.patcher, applies)
         self._workers = Workers(allow_side_effects, applies)
         self._unprotected: dict[str, str] = {}
         self._trial = contextlib.ExitStack()

@@ -7,7 +7,7 @@ import errno
 import inspect
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from autograd_magic.sandbox.interrupts import Scope
@@ -25,9 +25,12 @@ _PLUMBING = frozenset({"subprocess", "os", "asyncio"})
 
 
 class SideEffectGuard(Scope):
-    """Inside it, nothing is logged, uploaded, connected to or run. It can be entered again."""
+    """Inside it, nothing is logged, uploaded, connected to or run. It can be entered again.
 
-    def __init__(self, namespaces: Sequence[dict[str, Any]] = (), applies: Applies = everywhere) -> None:
+    Each patcher searches every module for aliases, so it can join the `outer` one of the sandbox around it.
+    """
+
+    def __init__(self, outer: Patcher | None = None, applies: Applies = everywhere) -> None:
         super().__init__()
         self._blocked: dict[str, None] = {}
         patches = tracker_patches(self._blocked.setdefault, self._stack)
@@ -37,7 +40,8 @@ class SideEffectGuard(Scope):
             Patch("subprocess", "Popen.__init__", self._popen),
             Patch("os", "system", self._system),
         ]
-        self._patcher = Patcher(confined(patches, applies), namespaces)
+        self._patcher = Patcher([])
+        (outer or self._patcher).add(confined(patches, applies))
 
     @property
     def blocked(self) -> tuple[str, ...]:

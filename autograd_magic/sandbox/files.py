@@ -92,7 +92,7 @@ class FileSandbox(Scope):
         patches = [Patch(module, name, partial(self._call, handler)) for module, name, handler in handlers]
         patches.append(Patch("tempfile", "mkdtemp", self._temporary))
         patches.append(Patch("tempfile", "_mkstemp_inner", self._temporary))
-        self._patcher = Patcher(confined(patches, applies), namespaces)
+        self.patcher = Patcher(confined(patches, applies), namespaces)
 
     def _open(self, stack: contextlib.ExitStack) -> None:
         scratch = os.path.realpath(tempfile.mkdtemp(prefix="autograd-magic-"))
@@ -101,7 +101,7 @@ class FileSandbox(Scope):
         self._folders.clear()
         with contextlib.suppress(FileNotFoundError):
             stack.callback(self._leave_scratch, os.getcwd())
-        stack.enter_context(self._patcher.applied())
+        stack.enter_context(self.patcher.applied())
 
     def _leave_scratch(self, start: str) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -79,13 +79,17 @@ class Patcher(importlib.abc.MetaPathFinder):
 
     def __init__(self, patches: Iterable[Patch], namespaces: Sequence[dict[str, Any]] = ()) -> None:
         self._patches: dict[str, list[Patch]] = {}
-        for patch in patches:
-            self._patches.setdefault(patch.module, []).append(patch)
+        self.add(patches)
         self._namespaces = namespaces
         self._undo = contextlib.ExitStack()
         self._stand_ins: dict[int, StandIn] = {}  # by the id of the original
         self._searched: dict[str, bool] = {}  # whether a module holds an alias: searching all is slow
         self._asking: set[str] = set()
+
+    def add(self, patches: Iterable[Patch]) -> None:
+        """Before it is first applied."""
+        for patch in patches:
+            self._patches.setdefault(patch.module, []).append(patch)
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:

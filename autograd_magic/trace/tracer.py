@@ -10,8 +10,10 @@ import os
 import re
 import traceback
 import warnings
+import weakref
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, Literal
 
@@ -74,20 +76,21 @@ class Tracer:
         timeline.on_caught = self._on_caught
         self._probed = ProbedProgram(program, timeline, workspace.future_flags, focus.flow)
         self._leaves = leaves = Leaves()
+        this = weakref.proxy(self)  # a cycle would keep the whole trace until a full collection
         self._scanner = Scanner(
             workspace.namespace,
             workspace.hidden,
             workspace.modules,
-            self._function_of,
+            partial(Tracer._function_of, this),
             leaves,
             program.loop_variables,
         )
         self._readings = Readings(trace, leaves) if focus.readings else None
-        self._writes = WriteLog(timeline, lambda: self._stepping > 0) if focus.log_writes else None
+        self._writes = WriteLog(timeline, lambda: this._stepping > 0) if focus.log_writes else None
         self._watch = BackwardWatch(
-            trace, timeline, leaves, focus, self._scan_at_pass, self._writes, self._readings
+            trace, timeline, leaves, focus, partial(Tracer._scan_at_pass, this), self._writes, self._readings
         )
-        self._shortener = Shortener(trace, pace, timeline, self)
+        self._shortener = Shortener(trace, pace, timeline, this)
         self._hooks = contextlib.ExitStack()
         self._statement: Statement | None = None
         self._stepping = self._passes_before_step = 0

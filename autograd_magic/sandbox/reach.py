@@ -8,7 +8,14 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from autograd_magic.sandbox.record import Name
-from autograd_magic.sandbox.scan import Scanner
+from autograd_magic.sandbox.scan import Scanner, Visit
+
+
+class _Surveyor(Scanner):
+    """Reads no native state, which leads nowhere. To ask another thread's database is to wait for it."""
+
+    def _native_plan(self, kind: type) -> list[Visit]:
+        return []
 
 
 class Reach:
@@ -24,7 +31,7 @@ class Reach:
         self.attributes = {"forward"}  # that the code mentions, or torch would
         self.assigned: set[tuple[int, str]] = set()  # globals, with their namespace's id
         self._own_modules = own_modules
-        self._scanner = Scanner(own_modules, excluded, opaque)
+        self._scanner = _Surveyor(own_modules, excluded, opaque)
         self._excluded = set(self._scanner.seen)
         self._modules: dict[int, dict[str, Any]] = {}  # the user's, which the code mentions
 

@@ -160,7 +160,7 @@ class Scanner:
             return [Scanner._combinator]
         if iterators.is_native_iterator(kind) or loaders.is_iterator(kind):
             return [Scanner._iterator]
-        plan = [_record(recorder) for recorder in native_recorders(kind)]
+        plan = self._native_plan(kind)
         if is_channel(kind):
             plan.append(lambda self, name, channel: self.channels.append((name, channel)))
         if is_infrastructure(kind):
@@ -194,6 +194,9 @@ class Scanner:
         if issubclass(kind, loaded("pandas.core.generic", "NDFrame")):
             plan.append(Scanner._frame)  # after its attributes, one of which it replaces
         return plan
+
+    def _native_plan(self, kind: type) -> list[Visit]:
+        return [_record(recorder) for recorder in native_recorders(kind)]
 
     def _foreign_instance(self, name: Name, value: object, fields: tuple[Any, ...]) -> None:
         if fields[1].__name__ != "__dict__" or not is_service(fields[1].__get__(value)):

@@ -60,8 +60,10 @@ def edges(node: Node) -> Edges:
     some 40,000. When each node also holds its edges in a Python container, CPython's own
     deferral of nested deallocation bounds that depth.
     """
-    found: Edges = node.next_functions
-    node.metadata[EDGES_KEY] = found
+    metadata = node.metadata
+    found: Edges | None = metadata.get(EDGES_KEY)
+    if found is None:
+        found = metadata[EDGES_KEY] = node.next_functions
     return found
 
 
@@ -148,10 +150,10 @@ class EngineCall:
 
 
 def _is_transformed(roots: Sequence[Any]) -> bool:
-    functorch = torch._C._functorch
-    return torch.compiler.is_compiling() or any(
-        isinstance(root, torch.Tensor) and functorch.is_functorch_wrapped_tensor(root) for root in roots
-    )
+    for root in roots:
+        if isinstance(root, torch.Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(root):
+            return True
+    return torch.compiler.is_compiling()
 
 
 @contextlib.contextmanager

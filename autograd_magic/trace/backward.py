@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -71,7 +70,7 @@ class BackwardWatch:
         self._scan = scan  # takes whether to be thorough
         self._writes = writes
         self._token = object()
-        self._iterations: Counter[tuple[Any, ...]] = Counter()
+        self._iterations: dict[tuple[Any, ...], int] = {}
         self._kept: set[int] = set()  # passes that were retained behind the user's back
         self._observe_next = False
         self._running: Pass | None = None
@@ -159,11 +158,11 @@ class BackwardWatch:
         moment, loops = self._timeline.now(), self._timeline.loops
         line = (moment.run, moment.calls)
         outer = self._running if graph.inside_backward() else None
-        self._iterations[line] += outer is None
+        iteration = self._iterations[line] = self._iterations.get(line, 0) + (outer is None)
         record = Pass(
             len(self._trace.passes),
             moment,
-            self._iterations[line],
+            iteration,
             self._timeline.clock(),
             is_grad=not call.accumulates,
             retains=call.retain_graph,

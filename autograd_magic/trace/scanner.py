@@ -88,6 +88,7 @@ class Scanner:
             holdings = self._holdings(tops, routes, {item.storage for item in held}, occasion != "pass")
             alive = list(reachable([node for nodes in tops.values() for node in nodes]))
             nodes, saved_bytes = weigh(alive)
+        finder.forget_readers()
         names = {
             scope: {id(value): name for name, value in reversed(found.items())} for scope, found in running
         }
@@ -173,13 +174,15 @@ class Scanner:
         births = frozenset(map(graph.birth, tops))
         before = self._previous.get(pattern)
         nodes = list(reachable(tops, stop_at=before.holding.newest if before else -1))
-        reached = births | set(map(graph.birth, nodes))
+        born = list(map(graph.birth, nodes))
+        reached = births.union(born)
         includes = {
             self._pattern_of_top[birth] for birth in reached - births if birth in self._pattern_of_top
         }
         # Items that are all pieces of one result hold one graph between them.
         shared = ends[0] if len(ends) > 2 else -1
-        has_layers = any(is_layer(type(node).__name__) and graph.birth(node) > shared for node in nodes)
+        kinds = {type(node) for node, birth in zip(nodes, born, strict=True) if birth > shared}
+        has_layers = any(is_layer(kind.__name__) for kind in kinds)
         lineage, count, stride = next(self._lineages), len(nodes), 0
         if before and {before.oldest, before.holding.newest} <= reached:
             old = before.holding
@@ -225,9 +228,9 @@ def _name_leaves(held: list[Held]) -> None:
 
 
 def _stack() -> list[FrameType]:
-    """Outermost first."""
+    """Outermost first, down to the caller's caller. A frame that held itself would keep graphs alive."""
     frames = []
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = sys._getframe(2)
     while frame:
         frames.append(frame)
         frame = frame.f_back
@@ -247,7 +250,7 @@ def reachable(tops: Sequence[Node], stop_at: int = -1) -> Iterator[Node]:
     pending = list(seen)
     for node in itertools.islice(pending, MOST_NODES):
         yield node
-        if graph.birth(node) > stop_at:
+        if stop_at < 0 or graph.birth(node) > stop_at:
             for child, _ in graph.edges(node):
                 if child is not None and child not in seen and type(child) is not graph.AccumulateGrad:
                     seen[child] = None

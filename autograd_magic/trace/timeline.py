@@ -57,6 +57,7 @@ class Timeline:
         self._allow_shell = allow_shell
         self._thread: int | None = get_ident()
         self._context: Link | None = None
+        self._uncounted: Link = ()  # the context of a loop whose iterations are not told apart
         self._returns: list[tuple[Link, Link | None, bool]] = []
         self._generated: Link | None = None
         self._consumer: Link | None = None
@@ -75,7 +76,7 @@ class Timeline:
         return _closed_timeline, ()
 
     def _share_clock(self) -> None:
-        self.clock = self.threads.read
+        self.clock, self._uncounted = self.threads.read, ()
 
     def register(self, source: Source) -> None:
         self.statements.update((statement.serial, statement) for statement in source.statements)
@@ -96,6 +97,7 @@ class Timeline:
         self._thread = self.counts.thread = self.on_caught = None
         self._raised = None, self.link
         self._may_continue = lambda loop: True
+        self.threads = SharedClock(lambda: None)  # a cycle would keep every link until a full collection
 
     @property
     def on_thread(self) -> bool:
@@ -107,12 +109,15 @@ class Timeline:
         return len(self.executed) + len(self.taken)
 
     def at(self, serial: int) -> None:
+        link = self.link
+        if link[1] is self._uncounted and link[0] == serial:
+            return  # a loop of one statement, which is where it was
         self.executed.add(serial)
         if get_ident() == self._thread:
             now = self.clock()
             if now != self._noted:  # `_note`, inlined: this runs for every statement
                 self._births.append(self._noted)
-                self._links.append(self.link)
+                self._links.append(link)
                 self._noted = now
             self.link = (serial, self._context)
 
@@ -169,6 +174,7 @@ class Timeline:
             loop.length = len(iterable)
         if loop.entry > WATCHED_ENTRIES and loop.length == self._plain_lengths.get(loop.statement, -1):
             self._context = (loop, 1, loop.link)
+            self._uncounted = self._context if self.clock is clock else ()
             return iterable
         loop.iterator = iter(iterable)
         return self._while_allowed(loop, loop.iterator)
@@ -207,6 +213,7 @@ class Timeline:
     def note_pass(self) -> None:
         self._passes += 1
         self.stamp += 1
+        self._uncounted = ()  # two passes with one link are taken for a library's loop
         link: Link | None = self.link
         while link:
             if len(link) == 3:
@@ -311,14 +318,13 @@ class Timeline:
         current: Link | None = link
         while current:
             if len(current) == 3:
-                loop, iteration, loop_link = current
-                turns.append(Turn(loop.statement, loop.entry, iteration))
-                current = loop_link[1]
-            else:
-                if current[0] is not None:
-                    calls.append(self.statements[current[0]])
-                current = current[1]
-        return Moment(run, tuple(reversed(calls)), tuple(reversed(turns)))
+                loop, iteration, current = current
+                # `Turn(...)` would go through Python, at every pass.
+                turns.append(tuple.__new__(Turn, (loop.statement, loop.entry, iteration)))
+            elif current[0] is not None:
+                calls.append(self.statements[current[0]])
+            current = current[1]
+        return Moment(run, tuple(calls[::-1]), tuple(turns[::-1]))
 
 
 def _closed_timeline() -> Timeline:

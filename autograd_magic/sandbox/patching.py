@@ -18,6 +18,7 @@ from typing import Any
 _UNTOUCHED_MODULES = frozenset({"posix", "nt", "_io"})
 # These keep `os` functions in class attributes and default arguments.
 _CAPTURING_MODULES = ("pathlib", "glob", "tempfile")
+_DICT_OF = vars(types.ModuleType)["__dict__"].__get__
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class Patcher(importlib.abc.MetaPathFinder):
         self._namespaces = namespaces
         self._undo = contextlib.ExitStack()
         self._stand_ins: dict[int, StandIn] = {}  # by the id of the original
-        self._searched: dict[str, bool] = {}  # whether a module holds an alias: searching all is slow
+        # Searching all modules is slow, so only those that have held an alias are searched again.
+        self._holders, self._passed_over = {"__main__"}, set(_UNTOUCHED_MODULES)
         self._asking: set[str] = set()
 
     def add(self, patches: Iterable[Patch]) -> None:
@@ -164,13 +166,13 @@ class Patcher(importlib.abc.MetaPathFinder):
             return
         for namespace in self._namespaces:
             _substitute(namespace, replacements)
-        for name, module in list(sys.modules.items()):
-            if self._searched.get(name, True) or name == "__main__":
-                searchable = issubclass(type(module), types.ModuleType) and name not in _UNTOUCHED_MODULES
-                # Asking a lazy module for an attribute would load it.
-                namespace = object.__getattribute__(module, "__dict__") if searchable else {}
-                found = _substitute(namespace, replacements)
-                self._searched[name] = found or self._searched.get(name, name in self._patches)
+        for name in sys.modules.keys() - self._passed_over:
+            module = sys.modules.get(name)
+            # Asking a lazy module for an attribute would load it.
+            if issubclass(type(module), types.ModuleType) and _substitute(_DICT_OF(module), replacements):
+                self._holders.add(name)
+            elif name not in self._holders and name not in self._patches:
+                self._passed_over.add(name)
 
     def _take_back_aliases(self) -> None:
         self._replace_aliases({id(stand_in): stand_in.original for stand_in in self._stand_ins.values()})

@@ -14,9 +14,8 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def older_objects_frozen():
     """Each dry run searches the process for models. This spares it the libraries, and other tests' models."""
+    gc.collect()  # only what the last test left, which would otherwise stay frozen for good
     gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

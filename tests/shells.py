@@ -1,10 +1,11 @@
 """A real IPython shell, driven as a user would drive it."""
 
+import atexit
 import contextlib
+import os
 import sys
 import tempfile
 import textwrap
-from pathlib import Path
 
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
@@ -55,10 +56,12 @@ def open_shell(folder):
         finally:
             shell.extension_manager.unload_extension("autograd_magic")
             shell.user_ns.clear()
+            atexit.unregister(shell.atexit_operations)  # it would run a full collection for each shell
             InteractiveShell.clear_instance()
             sys.modules["__main__"] = main
+            inside = os.path.join(folder, "")  # `pathlib` would take longer over this than most tests do
             for name, module in list(sys.modules.items()):
-                if Path(folder) in Path(getattr(module, "__dict__", {}).get("__file__") or "").parents:
+                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(inside):
                     del sys.modules[name]
 
 

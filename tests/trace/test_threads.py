@@ -79,8 +79,9 @@ def test_an_earlier_graph_from_a_thread_whose_clock_is_ahead(session):
     earlier = """
         from concurrent.futures import ThreadPoolExecutor
         def late(reading):
-            while torch.autograd._get_sequence_nr() < reading:
-                torch._C._functions.UndefinedGrad()
+            tick = torch._C._functions.UndefinedGrad
+            for _ in range(reading - torch.autograd._get_sequence_nr()):
+                tick()
             return model(x)
         with ThreadPoolExecutor(1) as pool:
             target = pool.submit(late, torch.autograd._get_sequence_nr() + 10).result()

@@ -29,6 +29,7 @@ from autograd_magic.trace.backward import BackwardWatch, Focus, StopTrace
 from autograd_magic.trace.event_loop import tasks_cancelled
 from autograd_magic.trace.execute import captured_output, ends_script, execute
 from autograd_magic.trace.following import FollowingTimeline
+from autograd_magic.trace.frozen import is_anything_frozen
 from autograd_magic.trace.functions import ProbedProgram
 from autograd_magic.trace.guide import Stage
 from autograd_magic.trace.leaves import Leaves
@@ -59,8 +60,8 @@ class Workspace:
     allow_shell: bool
     future_flags: int = 0
     untraced: Collection[str] = ()  # qualified names of the user's functions that have no definition
-    # Objects that someone else has frozen are not ours to thaw. Counting them is slow, so it is done once.
-    may_freeze: bool = field(default_factory=lambda: not gc.get_freeze_count())
+    # Objects that someone else has frozen are not ours to thaw. Asking is slow, so it is done once.
+    may_freeze: bool = field(default_factory=lambda: not is_anything_frozen())
 
 
 class Tracer:

@@ -1,0 +1,17 @@
+"""Tell whether `gc.freeze()` is in force, without going through all of torch's objects for each check."""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+_was_frozen = False
+
+
+def is_anything_frozen() -> bool:
+    """Counting walks the frozen objects, and listing walks the others. The last answer says which are few."""
+    global _was_frozen
+    # A freeze takes every object, so also one that is as old as the interpreter.
+    if not _was_frozen or id(sys.modules) in map(id, gc.get_objects()):
+        _was_frozen = gc.get_freeze_count() > 0
+    return _was_frozen

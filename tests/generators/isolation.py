@@ -55,7 +55,7 @@ def isolated(job, *arguments, cpu_seconds):
 
 
 def left_open(notebook):
-    """A session for an isolated job. Closing it would cost as much as most programs do."""
+    """A session for an isolated job, whose process ends without closing it."""
     return _never_closed.enter_context(notebook.opened())
 
 

@@ -92,3 +92,17 @@ def test_a_generator_of_batches_does_not_run_dry(session):
     session.run("def batches():\n    for _ in range(10**9):\n        yield x")
     cell = f"source = batches()\nwhile True:\n    next(source); {STEP}\nnext(source)"
     assert session.check(cell, options=TIGHT).status == "clean"
+
+
+def test_a_late_node_is_placed_in_a_loop_of_one_statement(session):
+    cell = """
+        for step in range(40):
+            if step < 30:
+                level = torch.tensor(1.0)
+            for _ in range(3):
+                level = level * rate
+            level.backward()
+    """
+    setup = "rate = torch.tensor(0.5, requires_grad=True)"
+    finding = only_finding(session.check(setup, cell, options="--no-shorten --diagnose-only"))
+    assert (finding.kind, finding.made_at.text) == ("carried-state", "level = level * rate")

@@ -9,8 +9,10 @@ import os
 import re
 import traceback
 import warnings
+import weakref
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, Literal
 
@@ -26,6 +28,7 @@ from autograd_magic.trace.backward import BackwardWatch, Focus, StopTrace
 from autograd_magic.trace.event_loop import tasks_cancelled
 from autograd_magic.trace.execute import captured_output, ends_script, execute
 from autograd_magic.trace.following import FollowingTimeline
+from autograd_magic.trace.frozen import is_anything_frozen
 from autograd_magic.trace.functions import ProbedProgram
 from autograd_magic.trace.gradients import Gradients
 from autograd_magic.trace.guide import Stage
@@ -58,8 +61,8 @@ class Workspace:
     allow_shell: bool
     future_flags: int = 0
     untraced: Collection[str] = ()  # qualified names of the user's functions that have no definition
-    # Objects that someone else has frozen are not ours to thaw. Counting them is slow, so it is done once.
-    may_freeze: bool = field(default_factory=lambda: not gc.get_freeze_count())
+    # Objects that someone else has frozen are not ours to thaw. Asking is slow, so it is done once.
+    may_freeze: bool = field(default_factory=lambda: not is_anything_frozen())
 
 
 class Tracer:
@@ -75,22 +78,23 @@ class Tracer:
         timeline.on_caught = self._on_caught
         self._probed = ProbedProgram(program, timeline, workspace.future_flags, focus.flow)
         self._leaves = leaves = Leaves()
+        this = weakref.proxy(self)  # a cycle would keep the whole trace until a full collection
         self._scanner = Scanner(
             workspace.namespace,
             workspace.hidden,
             workspace.modules,
-            self._function_of,
+            partial(Tracer._function_of, this),
             leaves,
             program.loop_variables,
         )
         self._readings = Readings(trace, leaves) if focus.readings else None
         self._gradients = Gradients(leaves)
         self._tracker = Tracker(trace, timeline, leaves) if focus.lineage else None
-        self._writes = WriteLog(timeline, lambda: self._stepping > 0) if focus.log_writes else None
+        self._writes = WriteLog(timeline, lambda: this._stepping > 0) if focus.log_writes else None
         self._watch = BackwardWatch(
-            trace, timeline, leaves, focus, self._scan_at_pass, self._writes, self._readings
+            trace, timeline, leaves, focus, partial(Tracer._scan_at_pass, this), self._writes, self._readings
         )
-        self._shortener = Shortener(trace, pace, timeline, self)
+        self._shortener = Shortener(trace, pace, timeline, this)
         self._hooks = contextlib.ExitStack()
         self._statement: Statement | None = None
         self._stepping = self._passes_before_step = 0

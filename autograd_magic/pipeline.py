@@ -124,6 +124,7 @@ def _diagnosis(outcome: Outcome) -> Report:
         graph=builder.build(kinds.draw),
         output=trace.output,
         routes=routes_of(trace),
+        cautions=tuple(status.cautions(trace, causes)),
     )
 
 

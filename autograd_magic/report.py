@@ -246,6 +246,7 @@ class Report:
     graph: Graph = Graph()
     output: str = ""  # what the cell printed in its first run
     routes: tuple[Route, ...] = ()
+    cautions: tuple[str, ...] = ()  # those of the notes that are about something that does not learn
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values."""

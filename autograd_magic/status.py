@@ -125,7 +125,7 @@ def notes(trace: Trace, causes: Sequence[Cause]) -> list[str]:
         for failure in trace.excused
         if failure.statement
     )
-    found += [] if any(isinstance(cause, NotLearning) for cause in causes) else notes_on_learning(trace)
+    found += cautions(trace, causes)
     found += [_skipped(statement) for statement in trace.skipped]
     found += [
         f"`autograd: ignore[{kind}]` names no kind of finding, and silences nothing."
@@ -133,6 +133,10 @@ def notes(trace: Trace, causes: Sequence[Cause]) -> list[str]:
     ]
     has_doubts = not (causes and trace.fault) if trace.passes else trace.failure or trace.unrun
     return found + doubts(trace) if has_doubts else found
+
+
+def cautions(trace: Trace, causes: Sequence[Cause]) -> list[str]:
+    return [] if any(isinstance(cause, NotLearning) for cause in causes) else notes_on_learning(trace)
 
 
 def _skipped(statement: Statement) -> str:

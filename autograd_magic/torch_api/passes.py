@@ -70,8 +70,8 @@ class Tap:
                 listener(arguments, keywords)
             return engine(*arguments, **keywords)
 
-        _keep_from_compiler(listener, callees_too=True)
-        _keep_from_compiler(watched_backward, callees_too=False)
+        keep_from_compiler(listener, callees_too=True)
+        keep_from_compiler(watched_backward, callees_too=False)
         self._attached = engine, watched_backward
         autograd._engine_run_backward = watched_backward
 
@@ -89,7 +89,7 @@ class Tap:
         self.shortcuts.clear()
 
 
-def _keep_from_compiler(function: Callable[..., Any], *, callees_too: bool) -> None:
+def keep_from_compiler(function: Callable[..., Any], *, callees_too: bool) -> None:
     """A compiled training step would compile it too. `torch.compiler.disable` takes seconds to import."""
     frames = torch._C._dynamo.eval_frame
     skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT

@@ -12,7 +12,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from autograd_magic.torch_api.passes import _keep_from_compiler
+from autograd_magic.torch_api.passes import keep_from_compiler
 
 Listener = Callable[[Optimizer], None]
 
@@ -35,7 +35,7 @@ def _hook(listener: Listener, muted: Container[int]) -> Callable[..., None]:
             except Exception:  # the user's step must go on
                 return
 
-    _keep_from_compiler(hook, callees_too=True)
+    keep_from_compiler(hook, callees_too=True)
     return hook
 
 

@@ -61,6 +61,10 @@ class FollowingTimeline(Timeline):
         self._shuffled: set[Statement] = set()
         self._sights: dict[tuple[int, int], _Sights] = {}
 
+    def close(self) -> None:
+        super().close()
+        self.listeners, self.on_value = [], None  # they refer back to it
+
     def at(self, serial: int) -> None:
         super().at(serial)
         for listener in self.listeners if self.on_thread else ():

@@ -15,17 +15,15 @@ _BACKWARD_CALL = re.compile(r"\.backward\([^()]*\)$")
 
 
 def what_learns(report: Report) -> str:
-    """Empty unless the report is clean and has routes.
-
-    Only a route with an optimizer's step "trains". Without one, the gradient may feed an update that
-    is written by hand, or nothing at all.
-    """
+    """Empty unless the report is clean and has routes. Only what was seen to be updated is "trained"."""
     if report.status != "clean":
         return ""
     reached: dict[tuple[bool, str], list[str]] = {}
-    for route in sorted(report.routes, key=lambda route: not route.updated_at):
+    for route in sorted(report.routes, key=lambda route: not route.trained):
         if route.parameters:
-            reached.setdefault((bool(route.updated_at), _term(route)), []).extend(route.parameters)
+            reached.setdefault((bool(route.trained), _term(route)), []).extend(
+                route.trained or route.parameters
+            )
     alike: dict[tuple[bool, tuple[str, ...]], list[str]] = {}
     for (is_updated, term), parameters in reached.items():
         alike.setdefault((is_updated, _groups(parameters)), []).append(term)

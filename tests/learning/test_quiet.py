@@ -155,7 +155,7 @@ def test_no_finding(session, name):
 )
 def test_what_may_be_a_freeze_is_a_note(session, body, note):
     report = check(session, MODEL.replace("\nopt", "\n#") if "SGD" in body else MODEL, loop(body))
-    assert (report.status, report.notes) == ("clean", (note,))
+    assert (report.status, report.notes, report.cautions) == ("clean", (note,), (note,))
 
 
 def test_a_program_with_no_sign_of_trouble_runs_only_twice(session):

@@ -131,7 +131,9 @@ CLEAN = Report(
     "No graph outlives its iteration: 2 runs, 8 backward passes.",
     crossings=crossings("detached state", CUT),
     graph=lstm_graph(faulty=False),
-    routes=(Route(BACKWARD, LOSS, "loss", ("gauge.head", "gauge.rnn"), (STEP,)),),
+    routes=(
+        Route(BACKWARD, LOSS, "loss", ("gauge.head", "gauge.rnn"), (STEP,), ("gauge.head", "gauge.rnn")),
+    ),
 )
 PARTIAL = Report(
     "partial",
@@ -146,7 +148,7 @@ def hostile(report=FAULTY):
     free_text = {
         "summary", "tensors", "message", "label", "explanation", "name", "dtype", "device", "text", "title",
         "evidence", "effects", "when", "advice", "notes", "reason", "output", "after", "file", "term",
-        "parameters",
+        "parameters", "trained",
     }  # fmt: skip
 
     def spoil(value, key=None):

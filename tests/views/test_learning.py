@@ -13,7 +13,7 @@ from tests.views import reports
 
 
 def route(term, *parameters, stepped=True, made_at=reports.LOSS):
-    return Route(reports.BACKWARD, made_at, term, parameters, (reports.STEP,) if stepped else ())
+    return Route(reports.BACKWARD, made_at, term, parameters, (), parameters if stepped else ())
 
 
 @pytest.mark.parametrize(
@@ -43,6 +43,12 @@ def test_wording(routes, words):
     assert what_learns(replace(reports.CLEAN, routes=tuple(routes))) == words
 
 
+def test_a_caution_is_not_folded_away_with_the_other_notes():
+    report = replace(reports.CLEAN, notes=("A loop was cut.", "It is frozen."), cautions=("It is frozen.",))
+    summary, rest = render_html(report).split("</summary>", 1)
+    assert "It is frozen." in summary and "A loop was cut." in rest
+
+
 def test_many_routes_take_two_lines():
     routes = tuple(route(f"term{i}", *(f"net.layer{j}" for j in range(i + 1))) for i in range(24))
     assert 0 < len(what_learns(replace(reports.CLEAN, routes=routes))) <= 2 * WIDTH
@@ -67,11 +73,12 @@ def test_a_stored_report_without_routes_shows_as_before():
 @pytest.mark.parametrize(
     ("update", "verb"),
     [
-        ("opt.step()", "trains"),
-        ("for p in model.parameters(): p.data -= 0.1 * p.grad", "sends gradients to"),
+        ("opt.step()", "trains model"),
+        ("for p in model.parameters(): p.data -= 0.1 * p.grad", "trains model"),
+        ("opt.step() if loss < 0 else None", "sends gradients to model[0] and model[2]"),
     ],
 )
 def test_a_real_check(session, capsys, update, verb):
     cell = f"opt.zero_grad()\nloss = (model(x) - y).square().mean()\nloss.backward()\n{update}"
     assert session.check(LINEAR_MODEL, cell).status == "clean"
-    assert f"\n  loss {verb} model[0] and model[2].\n" in capsys.readouterr().out
+    assert f"\n  loss {verb}.\n" in capsys.readouterr().out

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -40,7 +41,8 @@ def described(leaves: Iterable[str]) -> str:
 
 def first_passes(trace: Trace) -> list[Pass]:
     """At each line that calls `backward`."""
-    own = (at for at in reversed(trace.passes) if at.moment.calls and not at.is_grad and not at.outer)
+    firsts = [at for at in trace.passes if at.iteration == 1]  # of their runs
+    own = (at for at in reversed(firsts) if at.moment.calls and not at.is_grad and not at.outer)
     return sorted({at.moment.calls: at for at in own}.values(), key=lambda at: at.index)
 
 
@@ -135,7 +137,7 @@ def needs_closer_look(trace: Trace) -> bool:
         return False
     return bool(
         starved(trace)
-        or any(leaf.is_parameter and is_passing(leaf, trace) for leaf in orphans(trace))
+        or any(leaf.is_parameter for leaf in orphans(trace) & passing(trace))
         or any(at.operations == [] or idle_terms(at, trace, trace) for at in passes)
         or any(_may_add_constant(operation) for at in passes for operation in routes.sums_of(at))
         or any(at.is_grad and not at.creates_graph for at in trace.passes)
@@ -151,12 +153,14 @@ def is_wasted(at: Pass) -> bool:
     return bool(fate.wiped) and bool(at.statement.calls_to("backward"))
 
 
-def is_passing(leaf: Leaf, trace: Trace) -> bool:
-    """Did only one pass reach it, though that line ran again?"""
-    own = [at for at in trace.passes if leaf in (at.leaves or ())]
-    return len(own) == 1 and any(
-        at.leaves and at.moment.calls == own[0].moment.calls for at in trace.passes if at is not own[0]
-    )
+def passing(trace: Trace) -> set[Leaf]:
+    """The leaves that only one pass reached, though its line ran again."""
+    known = [at for at in trace.passes if at.leaves]
+    lines = Counter(at.moment.calls for at in known)
+    times = Counter(leaf for at in known for leaf in at.leaves or ())
+    return {
+        leaf for at in known if lines[at.moment.calls] > 1 for leaf in at.leaves or () if times[leaf] == 1
+    }
 
 
 def _may_add_constant(operation: Operation) -> bool:

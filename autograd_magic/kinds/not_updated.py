@@ -41,7 +41,7 @@ def find(trace: Trace) -> list[Cause]:
     if orphans := _unread(learning.orphans(trace), trace):
         found += list(_stale(orphans, trace))[:1] or [
             *_unregistered(orphans, trace),
-            *(_passing(trace) if any(learning.is_passing(leaf, trace) for leaf in orphans) else ()),
+            *(_passing(trace) if orphans & learning.passing(trace) else ()),
         ]
     return found
 
@@ -242,7 +242,7 @@ def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
 def _is_meant_to_learn(way: Way, held: Held, line: Statement, trace: Trace) -> bool:
     if way == "container":  # a list of one is the usual way to hide a finished model from `parameters()`
         return not (isinstance(line.value, (ast.List, ast.Tuple)) and len(line.value.elts) == 1)
-    is_input = any(at.is_grad for at in trace.passes) or (held.leaf and learning.is_passing(held.leaf, trace))
+    is_input = any(at.is_grad for at in trace.passes) or held.leaf in learning.passing(trace)
     return not is_input and any(map(syntax.makes_leaf, line.calls))
 
 
@@ -251,7 +251,7 @@ def _passing(trace: Trace) -> Iterator[Cause]:
     if not (closer := trace.closer):
         return
     lineage, made = closer.lineage, dict[Statement, dict[Pass, set[object]]]()
-    orphans = {leaf for leaf in learning.reached(closer) if not leaf.optimized}
+    orphans = {leaf for leaf in learning.passing(closer) if not leaf.optimized}
     for at in closer.passes:
         functions = {op.made.calls[-1].function for op in at.operations or () if op.made and op.made.calls}
         for leaf in orphans.intersection(at.leaves or (), lineage.first_uses):
@@ -260,7 +260,7 @@ def _passing(trace: Trace) -> Iterator[Cause]:
                 (call for call in reversed(calls) if call.function and call.function in functions), None
             )
             is_noise = line and any("training" in outer.read_keys for outer in line.enclosing)
-            if line and line.class_name and not is_noise and learning.is_passing(leaf, closer):
+            if line and line.class_name and not is_noise:
                 made.setdefault(line, {}).setdefault(at, set()).add(lineage.first_values.get(leaf))
     for line, values in made.items():
         if len(set(map(frozenset, values.values()))) > 1:

@@ -26,7 +26,7 @@ def from_report(report: Report, program: Program) -> Card:
     # The panel is narrow: it leaves out what does not change the next step.
     remarks = [] if report.repair or report.status == "clean" else [*report.advice, *report.notes]
     if learns := what_learns(report):
-        remarks.append(learns)
+        remarks += [learns, *report.cautions]
     if report.not_restored:
         remarks.append(wording.closing(report, then_run=False))
     fixes = _fixes(cells, report.repair, program) if report.repair else []

@@ -46,7 +46,8 @@ def test_a_fault_that_first_shows_in_epoch_two(session):
         for step in range(200_000):
             {STEP}
         carried = carried + model(x)
-        carried.square().sum().backward()
+        carried.square().mean().backward()
+        opt.step()
     """
     report = session.check(cell, options=TIGHT)
     assert only_finding(report).tensors == ("carried",)
@@ -185,7 +186,8 @@ def test_a_late_fault_is_named_though_its_passes_were_not_recorded_in_detail(ses
         for step in range(100):
             out = model(x)
             opt.zero_grad()
-            (out + (kept if step == 77 else 0)).square().sum().backward()
+            (out + (kept if step == 77 else 0)).square().mean().backward()
+            opt.step()
             kept = out
     train()
     """

@@ -12,7 +12,7 @@ from autograd_magic.diagnose.wording import count
 from autograd_magic.kinds import all_causes, notes_on_learning
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Finding, Status
+from autograd_magic.report import Finding, Severity, Status
 from autograd_magic.trace.pace import LEAST_UPDATES, least_updates, plan_of
 from autograd_magic.trace.records import BackwardFault, Cut, Trace
 
@@ -27,21 +27,26 @@ def status(trace: Trace, causes: Sequence[Cause]) -> Status:
 
 def findings(trace: Trace, causes: Sequence[Cause]) -> tuple[Finding, ...]:
     """With a word on those that take a second run. A first run that was shortened may have met them too."""
+    if trace.failure and trace.failure.run > 1 and not trace.fault:
+        return tuple(
+            _on_rerun(cause.finding, "fails", "warning") if isinstance(cause, NotLearning) else cause.finding
+            for cause in causes
+        )
     if not isinstance(trace.fault, BackwardFault) or trace.fault.at.moment.run == 1 or trace.cuts:
         return tuple(cause.finding for cause in causes)
     trains = bool(trace.updates) or any(scan.updates for scan in trace.scans)
     outcome = "fails" if trace.fault.raised else "goes wrong"
     return tuple(
-        replace(
-            cause.finding,
-            message=f"{cause.finding.message}; the cell only {outcome} when it is run again",
-            severity=cause.finding.severity if trains else "warning",
-            only_on_rerun=True,
-        )
+        _on_rerun(cause.finding, outcome, cause.finding.severity if trains else "warning")
         if cause.at and cause.at.moment.run > 1
         else cause.finding
         for cause in causes
     )
+
+
+def _on_rerun(finding: Finding, outcome: str, severity: Severity) -> Finding:
+    message = f"{finding.message}; the cell only {outcome} when it is run again"
+    return replace(finding, message=message, severity=severity, only_on_rerun=True)
 
 
 def summary(trace: Trace, causes: Sequence[Cause]) -> str:

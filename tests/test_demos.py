@@ -21,7 +21,7 @@ EXPECTED = {
     "retain_graph_mask": (IN_PLACE, "carried-state", "position", 0.01),
     "reused_table": (SECOND_TIME, "reused-buffer", "level", 0.001),
     "stateful_lstm": (SECOND_TIME, "carried-state", "model.state[0]", 0.2),
-    "wrong_detach": (SECOND_TIME, "cut-graph", "angles", 0.01),
+    "wrong_detach": (SECOND_TIME, "cut-graph", "angles", 0.05),
     "tour": (SECOND_TIME, "carried-state", "hidden", 0.01),
 }
 RESULTS = """

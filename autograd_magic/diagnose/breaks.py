@@ -149,9 +149,10 @@ def _dead_terms(
     for part in lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
         yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved)
     idle = learning.idle_terms(at, trace, whole)
-    in_use = _breaks_of([op for term in routes.terms_of(at).values() for op in term if op not in idle], trace)
     sums = routes.sums_of(at)
-    for product in (total for total in sums if total.name.startswith(("Mul", "Div"))):
+    terms = [operation for term in routes.terms_of(at).values() for operation in term]
+    in_use = _breaks_of([term for term in terms if term not in idle and term not in sums], trace)
+    for product in (total for total in sums if total.name.startswith(("Mul", "Div")) and total not in idle):
         in_use |= _breaks_of([product], trace) - _breaks_of(product.inputs, trace)
     for term in idle:
         part = _breaks_of([term], trace)

@@ -50,6 +50,7 @@ class GraphBuilder:
                 draw(self, index, cause)
             if ("fault", index) not in self.sketch.edges.values():
                 lanes.append(self._add_apart(index, cause))
+        self._name_parameters()
         self._add_cuts()
         nodes, edges = self.sketch.finish(lanes)
         used = {node.lane for node in nodes}
@@ -60,12 +61,12 @@ class GraphBuilder:
         if at.operations is None:  # too large or too late to have been copied
             whole = self.sketch.box(end.lane, None, "statement", wording.count(at.nodes, "operation"))
             whole.slot = at.clock, at.index - 0.5
-            self._connect_parameters(at.leaves or (), whole)
+            self.connect_parameters(at.leaves or (), whole)
             self.sketch.connect(whole, end)
             return
         boxes = {operation: self._box_of(operation) for operation in at.operations}
         for operation, box in boxes.items():
-            self._connect_parameters(operation.leaves, box)
+            self.connect_parameters(operation.leaves, box)
             for source in operation.inputs:
                 self._connect(source, boxes[source], box, operation.made, at)
         for root in roots_of(at):
@@ -98,7 +99,7 @@ class GraphBuilder:
         else:
             self.sketch.connect(source, target)
 
-    def _connect_parameters(self, leaves: Collection[Leaf], target: Box) -> None:
+    def connect_parameters(self, leaves: Collection[Leaf], target: Box) -> None:
         for name in sorted(leaf.name for leaf in leaves if leaf.name):
             owner = name.partition(".")[0].partition("[")[0]
             owners = [box.label for box in self._parameters]
@@ -108,10 +109,12 @@ class GraphBuilder:
             self._parameters.setdefault(box, {})[name] = None
             self.sketch.connect(box, target)
 
-    def _name_boxes(self) -> None:
+    def _name_parameters(self) -> None:
         for box, names in self._parameters.items():
             box.tensors = tuple(sorted(names))
             box.label = box.tensors[0] if len(names) == 1 else box.label
+
+    def _name_boxes(self) -> None:
         boxes = {birth: box for box in self.sketch.boxes.values() for birth in box.operations}
         for scan in self._trace.scans:
             for birth, held in scan.by_node.items():

@@ -11,6 +11,7 @@ from autograd_magic.diagnose import routes, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.reach import above, consumers_of
+from autograd_magic.diagnose.sketch import Box
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import operations
 from autograd_magic.trace.paths import Path
@@ -166,7 +167,7 @@ def passing(trace: Trace) -> set[Leaf]:
 def _may_add_constant(operation: Operation) -> bool:
     if operation.name.startswith("Stack"):
         return True
-    has_one_operand = len(operation.inputs) + len(operation.leaves) == 1
+    has_one_operand = len(operation.inputs) + sum(leaf.optimized for leaf in operation.leaves) <= 1
     if not has_one_operand or not operation.name.startswith(("Add", "Sub", "Rsub")):
         return False
     return not (operation.made and operation.made.calls and _only_adds_literals(operation.made.calls[-1]))
@@ -182,13 +183,13 @@ def _only_adds_literals(statement: Statement) -> bool:
     )
 
 
-def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
-    """The line to blame, beside the pass that suffers."""
-    lines = {at.moment.calls for at in cause.passes} if isinstance(cause, NotLearning) else set()
-    for at in [at for at in picture.passes if at.moment.calls in lines][:1]:
-        end = picture.backward(at)
-        culprit = picture.sketch.box(end.lane, cause.stores[0])
-        picture.blame_box(culprit, index)
-        culprit.label = cause.finding.tensors[0]
-        culprit.slot = at.clock, at.index - 0.5
-        picture.sketch.connect(culprit, end, "fault", index)
+def drawn_beside_pass(picture: GraphBuilder, index: int, cause: NotLearning) -> tuple[Box, Box] | None:
+    """A box for the line to blame, and that of the pass which suffers, if that is drawn."""
+    lines = {at.moment.calls for at in cause.passes}
+    if (at := next((at for at in picture.passes if at.moment.calls in lines), None)) is None:
+        return None
+    end = picture.backward(at)
+    culprit = picture.sketch.box(end.lane, cause.stores[0])
+    picture.blame_box(culprit, index)
+    culprit.label = cause.finding.tensors[0]
+    return culprit, end

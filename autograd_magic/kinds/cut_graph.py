@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence, Set
 from autograd_magic.diagnose import breaks, learning, origins, wording
 from autograd_magic.diagnose.breaks import Blockage
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.ignores import kinds_in
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
@@ -153,6 +154,7 @@ def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
         doubt=_doubt(blockages, first, line),
         in_words=_WORDS["number" if any(own.how == "number" for own in waiting) else cut.how][1],
         cut=cut,
+        term=first.term,
         waiting=tuple(waiting),
     )
 
@@ -196,6 +198,8 @@ def _all_frozen(trace: Trace) -> Iterator[Cause]:
     """A loss with no graph and no cut: nothing that the optimizer holds requires grad."""
     failure = trace.failure
     if not failure or failure.symptom != "no-graph" or not failure.statement or not trace.passes:
+        return
+    if failure.run > 1:  # the cell freezes what it has trained
         return
     scan = trace.scans[-1]
     own = [held for held in scan.held if learning.optimizer_of(held)]
@@ -243,4 +247,18 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
         yield reconnect.candidates(cause, trace)
 
 
-KIND = KindOfFault("cut-graph", remedies, "Keep the graph of {}.", draw=learning.draw)
+def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
+    """What should learn, the cut, and the term that its value goes into."""
+    if not isinstance(cause, CutGraph) or not (boxes := learning.drawn_beside_pass(picture, index, cause)):
+        return
+    culprit, end = boxes
+    terms = (
+        box for box in picture.sketch.in_lane(end.lane) if cause.term in box.calls and box is not culprit
+    )
+    target = next(terms, end)
+    culprit.slot = target.time[0], -1
+    picture.connect_parameters(cause.cut.leaves if cause.cut else (), culprit)
+    picture.sketch.connect(culprit, target, "fault", index)
+
+
+KIND = KindOfFault("cut-graph", remedies, "Keep the graph of {}.", draw=draw)

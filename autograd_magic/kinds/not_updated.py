@@ -13,6 +13,7 @@ from typing import Any
 
 from autograd_magic.diagnose import learning, optimizers, origins, routes, wording
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.learning import described, names
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
@@ -134,7 +135,7 @@ def _reads_gradients(trace: Trace) -> bool:
 
 def _stale(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
     """An optimizer holds what no pass reaches, while other leaves get the gradients."""
-    followed = (at for at in trace.passes if at.fate and at.nodes)
+    followed = (at for at in trace.passes if at.fate and at.nodes and at.moment.run == 1)
     for at, scan in ((at, at.scan) for at in followed if at.scan and at.scan.complete):
         named = [
             held for held in _first_names(scan) if held.leaf in orphans and held.leaf in (at.leaves or ())
@@ -326,4 +327,12 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
         yield wipes.candidates(cause, trace) if cause.way == "wiped" else register.candidates(cause, trace)
 
 
-KIND = KindOfFault("not-updated", remedies, "See that an optimizer holds {}.", draw=learning.draw)
+def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
+    """The pass, and where its gradients come to nothing."""
+    if isinstance(cause, NotUpdated) and (boxes := learning.drawn_beside_pass(picture, index, cause)):
+        culprit, end = boxes
+        culprit.slot = end.time[0], end.time[1] + 0.5
+        picture.sketch.connect(end, culprit, "fault", index)
+
+
+KIND = KindOfFault("not-updated", remedies, "See that an optimizer holds {}.", draw=draw)

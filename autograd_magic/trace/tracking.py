@@ -127,7 +127,8 @@ class Tracker:
         if target is not None and name == "data":
             self._marks.set(target, self._through(name, target, origins[-1:], ()))
             return
-        if target is not None and target.requires_grad and target.is_leaf and name != "requires_grad":
+        is_weight = isinstance(target, torch.nn.Parameter) or (target is not None and target.requires_grad)
+        if is_weight and not _has_graph(target) and name != "requires_grad":
             return  # an update
         outputs = steering.tensors_of(result) if target is None else [target]
         for output in outputs:
@@ -246,9 +247,7 @@ def _addends(name: str, read: list[Any], marked: list[tuple[Any, Parts]]) -> lis
     shapes = {None if _is_scalar(item) or item.is_nested else item.shape for item in read}
     if shapes != {None} and (is_difference or len(shapes) > 1):
         return []
-    constants = (
-        parts for item, parts in marked if is_float(item) or not getattr(item, "requires_grad", True)
-    )
+    constants = (parts for item, parts in marked if not _has_graph(item))
     return [Addend(part, is_difference) for parts in constants for part in parts]
 
 

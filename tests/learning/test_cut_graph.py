@@ -43,6 +43,13 @@ def test_a_number_is_followed_through_a_running_sum(session):
     assert added_lines(check(session, MODEL, loop(body)).repair) == ["size += p.norm()"]
 
 
+@pytest.mark.parametrize("leaf", ["nn.Parameter(h.std())", "Variable(h.std(), requires_grad=True)"])
+def test_a_new_leaf_that_is_added_as_it_is(session, leaf):
+    assert added_lines(check(session, MODEL, loop(f"{FIT}loss = fit + {leaf}")).repair) == [
+        "loss = fit + h.std()"
+    ]
+
+
 def test_a_term_for_each_sample_counts_too(session):
     report = check(
         session, MODEL, loop("h = body(x)\nloss = (head(h)[:, 0] ** 2 + h.norm(dim=1).data).mean()")
@@ -132,6 +139,20 @@ def test_grad_mode_that_an_earlier_cell_left_off_is_blamed_on_that_cell(session)
     assert is_still_off
     assert only_finding(report).made_at.text == "torch.set_grad_enabled(False)"
     assert added_lines(report.repair) == ["torch.set_grad_enabled(True)"]
+
+
+def test_a_cell_that_ends_by_switching_gradients_off_only_fails_when_run_again(session):
+    report = check(
+        session, MODEL, loop("loss = head(body(x)).std()") + "\ntorch.set_grad_enabled(False)\nbody(x)"
+    )
+    assert (only_finding(report).severity, only_finding(report).only_on_rerun) == ("warning", True)
+
+
+@pytest.mark.parametrize(
+    "ending", ["body.requires_grad_(False); head.requires_grad_(False)", "head = nn.Linear(4, 1)"]
+)
+def test_what_a_cell_does_with_its_model_after_training_is_no_finding(session, ending):
+    assert check(session, MODEL, loop("loss = head(body(x)).std()") + f"\n{ending}").findings == ()
 
 
 def test_an_unused_input_of_grad_is_a_finding(session):
@@ -255,8 +276,9 @@ def test_a_comment_silences_it(session):
     assert (report.status, report.notes) == ("clean", ())
 
 
-def test_the_picture_leads_from_the_cut_to_the_pass(session):
+def test_the_picture_leads_from_the_parameters_through_the_cut_to_the_term(session):
     report = check(session, MODEL, loop(f"{FIT}extra = h.std().item()\nloss = fit + extra"))
     nodes = {node.id: node for node in report.graph.nodes}
     [edge] = [edge for edge in report.graph.edges if edge.role == "fault"]
-    assert (nodes[edge.source].place.text, nodes[edge.target].kind) == ("extra = h.std().item()", "backward")
+    assert (nodes[edge.source].place.text, nodes[edge.target].label) == ("extra = h.std().item()", "loss")
+    assert [nodes[own.source].label for own in report.graph.edges if own.target == edge.source] == ["body"]

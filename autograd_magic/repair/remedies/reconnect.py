@@ -37,6 +37,7 @@ _JOININGS = ("torch.stack", "", "torch.cat")  # a run tells which of them gives 
 @dataclass(frozen=True, eq=False)
 class CutGraph(NotLearning):
     cut: Break | None = None  # None if the leaves themselves are frozen
+    term: Statement | None = None  # that takes its value
     waiting: tuple[Break, ...] = ()  # that would cut the same value again
 
 

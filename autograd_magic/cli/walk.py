@@ -15,6 +15,7 @@ from autograd_magic.cli.script_file import encoded_like
 from autograd_magic.cli.session import Session, Trains
 from autograd_magic.program.source import Source
 from autograd_magic.report import Place, Report
+from autograd_magic.trace.errors import symptom_of
 from autograd_magic.trace.execute import ends_script
 
 _REPORT_VARIABLE = re.compile(r"(?m)^\s*%%?autograd_check\b.*\s-o\s*(\w+)")
@@ -110,12 +111,14 @@ class Walk:
             self._start_over_without(self.result.on_trial, trouble)
 
     def _run(self, cell: Cell) -> bool:
-        """Run a cell as it is, unless it turns out to train."""
+        """Run a cell as it is, unless it turns out to train, or to give an optimizer what it cannot train."""
         source = self._source(cell)
         try:
             for index, error in enumerate(self._session.run(source)):
                 if ends_script(error, source):
                     raise _Stop
+                if symptom_of(error, reads_gradients=False) == "non-leaf":
+                    return False
                 if index == 0:
                     self._note(self._excused(cell, error))
         except Trains:

@@ -91,10 +91,10 @@ def _wiped(at: Pass, trace: Trace) -> Iterator[Cause]:
     if not (at.fate and twin and twin.fate and learning.is_wasted(at)) or any(fate.stepped for fate in fates):
         return
     # What a pass spills into a model that another pass trains, as into a critic, is meant to be wiped.
-    meant = {leaf for leaf in at.leaves or () if leaf.is_parameter or leaf.optimized}
-    meant |= learning.in_optimizers(trace.scans).intersection(at.leaves or ())
+    held = learning.in_optimizers(trace.scans) | {leaf for leaf in at.fate.given if leaf.optimized}
+    meant = {leaf for leaf in at.leaves or () if leaf.is_parameter or leaf in held}
     unfed = {leaf for leaf in meant & at.fate.given if not leaf.fed}
-    leaves = (unfed or meant) & at.fate.wiped.keys() & learning.in_optimizers(trace.scans)
+    leaves = (unfed or meant) & at.fate.wiped.keys() & held
     wiper = next((line for leaf, line in twin.fate.wiped.items() if leaf.name in names(leaves)), None)
     steps = [u for u in trace.updates if u.moment.calls and u.moment.turns[:1] == at.moment.turns[:1]]
     steps = [step for step in steps if step.moment.same_iteration(at.moment)]

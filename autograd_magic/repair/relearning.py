@@ -98,7 +98,7 @@ class _Search:
         if isinstance(verdict, Failed):
             return verdict
         outcome = self._trials.with_learning(self._trials.examined(trace, attempt.set_up), attempt.set_up)
-        if not outcome.causes and (objection := does_not_run(trace, set())):
+        if not outcome.causes and trace.failure and (objection := does_not_run(trace, set())):
             return objection
         verdict = parent.verdict if isinstance(parent.verdict, Unknown) else verdict
         return dataclasses.replace(attempt, outcome=outcome, verdict=verdict)
@@ -107,7 +107,11 @@ class _Search:
         """With the faults of the other kinds repaired too, if it then learns as it should."""
         if attempt.outcome.causes:
             attempt = self._without_old_graphs(attempt)
-        if attempt.trace.fault or _not_learning(attempt.outcome) or does_not_run(attempt.trace, set()):
+        if (
+            attempt.trace.fault
+            or _not_learning(attempt.outcome)
+            or (attempt.trace.failure and does_not_run(attempt.trace, set()))
+        ):
             return None
         causes = [step.cause for step in attempt.steps if isinstance(step.cause, NotLearning)]
         losses = attempt.verdict.losses if isinstance(attempt.verdict, Passed) else 0

@@ -29,12 +29,14 @@ class Gradients:
         self._leaves = leaves
         self._waiting: list[_Waiting] = []
         self._statement: Statement | None = None
-        self._all_fed: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        self._all_fed = weakref.WeakValueDictionary[int, torch.optim.Optimizer]()
 
     def close(self) -> None:
         self._waiting.clear()
 
     def after_pass(self, record: Pass) -> None:
+        if record.leaves and not all(leaf.fed for leaf in record.leaves):  # a layer may have been unfrozen
+            self._all_fed.clear()
         if (
             record.iteration <= _FOLLOWED_ITERATIONS
             and record.leaves
@@ -66,7 +68,7 @@ class Gradients:
             self._waiting = [own for own in self._waiting if own.tensors and own.looks < _MOST_LOOKS]
 
     def at_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if not self._waiting and optimizer in self._all_fed:
+        if not self._waiting and id(optimizer) in self._all_fed:
             return
         self.look()
         with graph.unobserved():
@@ -75,7 +77,7 @@ class Gradients:
             for leaf, tensor in leaves.items():
                 leaf.fed = leaf.fed or has_gradient(tensor)
         if all(leaf.fed for leaf in leaves):
-            self._all_fed.add(optimizer)
+            self._all_fed[id(optimizer)] = optimizer
         for waiting in self._waiting:
             for leaf in leaves.keys() & waiting.tensors.keys():
                 waiting.fate.stepped.add(leaf)

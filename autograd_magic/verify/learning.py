@@ -50,9 +50,7 @@ def routes_verdict(causes: Sequence[NotLearning], original: Trace, edited: Trace
         if is_settled and (new := after[line] - before[line]):
             return Failed(f"{line[-1]} would train {wording.leaves(sorted(new))} too", is_tempting=True)
     if not any(after.values()):
-        return (
-            Unknown("nothing was seen to be updated") if after or edited.passes else Failed("no pass is left")
-        )
+        return Unknown("the cell updates nothing, so check the one that trains")
     moving = names(
         leaf for leaf in learning.all_leaves(edited) if (leaf.fed if leaf.optimized else leaf.written)
     )

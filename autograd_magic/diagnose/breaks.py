@@ -121,6 +121,7 @@ def _ranked(
     def merit(spot: Spot) -> tuple[bool, bool]:
         return is_drawn_target(spot), starved.isdisjoint(learning.names(spot.leaves))
 
+    spots = sorted(spots, key=lambda spot: -position(spot.first)[0])  # else the line nearest to the loss
     if spots := sorted(
         spots, key=lambda spot: (merit(spot), spot.is_target, spot.first.how == "choice", spot.may_be_meant)
     ):
@@ -161,7 +162,7 @@ def _dead_terms(
     addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
     live = {operation.birth for total in sums for operation in total.inputs}
-    cuts = (cut for _, addend in addends for cut in addend.breaks if cut.how != "derivative")
+    cuts = (cut for _, addend in addends for cut in addend.breaks if cut.how in _SAYS_SO)
     if any(not live.isdisjoint(cut.sources) for cut in cuts):
         return
     earlier = (other for other in trace.passes[: at.index] if not other.is_grad and other.same_iteration(at))

@@ -47,6 +47,7 @@ from autograd_magic.trace.writes import WriteLog
 _DETAILED_UPDATES = 64
 _READ_ONLY = re.compile("read-?only|write?able")
 _MOST_REFUSED_WRITES = 8
+_MOST_NESTED_PASSES = 50  # at 60 torch goes on in a new thread, so a hook that recurses would never end
 _SCANNED_ITERATIONS = 4  # of a loop with no backward pass
 
 
@@ -97,7 +98,7 @@ class Tracer:
         self._shortener = Shortener(trace, pace, timeline, this)
         self._hooks = contextlib.ExitStack()
         self._statement: Statement | None = None
-        self._stepping = self._passes_before_step = 0
+        self._stepping = self._passes_before_step = self._nested_passes = 0
         self._optimizers: dict[int, Update] = {}
         self._evaluations: int | None = None
         self._loop_entries: dict[Statement, tuple[int, int]] = {}  # passes and clock at first entry
@@ -302,7 +303,13 @@ class Tracer:
         if self._tracker:
             self._tracker.before_pass(index, call.roots)
         self._gradients.look()
-        result = self._watch.run_pass(call, observe=is_late)
+        if self._nested_passes > _MOST_NESTED_PASSES and graph.inside_backward():
+            raise RecursionError("backward passes keep starting inside one another")
+        self._nested_passes += 1
+        try:
+            result = self._watch.run_pass(call, observe=is_late)
+        finally:
+            self._nested_passes -= 1
         if not self._stepping:
             self._gradients.after_pass(self.trace.passes[index])
         return result

@@ -271,6 +271,18 @@ def test_a_repair_that_leaves_a_cut_behind_is_not_verified(session):
     assert not report.repair.verified
 
 
+def test_a_trial_whose_hook_starts_its_own_pass_again_comes_to_an_end(session):
+    cell = """
+        h = body(x)
+        def again(slope):
+            return torch.autograd.grad(h, h, slope, retain_graph=True)[0]
+        h.register_hook(again)
+        h.sum().backward()
+    """
+    with pytest.raises(RecursionError, match="inside one another"):
+        check(session, MODEL, cell)
+
+
 def test_a_comment_silences_it(session):
     report = check(session, MODEL, loop(f"{FIT}loss = fit + h.std().item()  # autograd: ignore[cut-graph]"))
     assert (report.status, report.notes) == ("clean", ())

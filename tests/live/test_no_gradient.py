@@ -101,7 +101,10 @@ def test_a_weight_that_an_update_by_hand_has_replaced(die):
 
 def test_an_input_that_is_not_in_the_graph(die):
     note = die(LEAF, "torch.autograd.grad(model(x).sum(), [model[0].bias, w])")
-    assert note.message == "No gradient reaches `w` from this output"
+    with pytest.raises(RuntimeError) as refusal:
+        torch.autograd.grad(torch.ones((), requires_grad=True), torch.ones((), requires_grad=True))
+    which = "`w`" if "at index" in str(refusal.value) else "one of the inputs"  # torch 2.11 does not say
+    assert note.message == f"No gradient reaches {which} from this output"
 
 
 def test_an_input_that_does_not_require_grad(die):

@@ -10,7 +10,8 @@ class Notebook(dict):
     """A namespace in which to run cells, for real or dry."""
 
     def run(self, source):
-        exec(textwrap.dedent(source), self)
+        # Under `python -c`, Python 3.13.0 takes that command for the text of any `<string>`.
+        exec(compile(textwrap.dedent(source), "<notebook>", "exec"), self)
 
     def value(self, expression):
         return eval(expression, self)

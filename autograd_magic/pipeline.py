@@ -8,11 +8,8 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from autograd_magic import kinds, preflight, status
+from autograd_magic import preflight
 from autograd_magic.diagnose import untraced
-from autograd_magic.diagnose.crossings import find_crossings
-from autograd_magic.diagnose.graph import GraphBuilder
-from autograd_magic.diagnose.routes import routes_of
 from autograd_magic.host import Host
 from autograd_magic.options import Options
 from autograd_magic.program.modules import read_modules, user_modules
@@ -22,9 +19,9 @@ from autograd_magic.repair.leftovers import discounted, past_broken_step
 from autograd_magic.repair.relearning import find_repair
 from autograd_magic.repair.write_up import own_failure
 from autograd_magic.report import Report
+from autograd_magic.reporting import diagnosis, unexplained, with_repair
 from autograd_magic.sandbox import CannotSave, DryRun
 from autograd_magic.trace.functions import find_definitions, users_functions
-from autograd_magic.trace.records import Trace
 from autograd_magic.trace.tracer import Workspace
 from autograd_magic.trials import Outcome, Trials, deadline_of
 
@@ -72,7 +69,7 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
             first = past_broken_step(trials.first(program), trials)
             _surface_own_error(first)
             outcome, leftovers = discounted(first, trials)
-            report = dataclasses.replace(_diagnosis(outcome), advice=(leftovers,) if leftovers else ())
+            report = dataclasses.replace(diagnosis(outcome), advice=(leftovers,) if leftovers else ())
             report = dataclasses.replace(
                 report, notes=(*report.notes, *untraced.notes(workspace.untraced, outcome.trace))
             )
@@ -101,31 +98,9 @@ def _surface_own_error(outcome: Outcome) -> None:
     """An error in the first run is the cell's own, unless we cut a loop short or withheld something."""
     __tracebackhide__ = True
     trace = outcome.trace
-    failure = _unexplained(outcome).failure
+    failure = unexplained(outcome).failure
     if failure and failure.run == 1 and not trace.cuts and not trace.skipped:
         raise preflight.without_our_frames(failure.error)
-
-
-def _unexplained(outcome: Outcome) -> Trace:
-    """The trace, less an error that is the symptom of a finding."""
-    is_symptom = not outcome.trace.fault and any(cause.finding.used_at for cause in outcome.causes)
-    return dataclasses.replace(outcome.trace, failure=None) if is_symptom else outcome.trace
-
-
-def _diagnosis(outcome: Outcome) -> Report:
-    trace, causes = outcome.trace, outcome.causes
-    builder = GraphBuilder(trace, causes)
-    return Report(
-        status=status.status(trace, causes),
-        summary=status.summary(trace, causes),
-        findings=status.findings(trace, causes),
-        crossings=find_crossings(trace, causes, builder.lanes_of),
-        notes=tuple(status.notes(_unexplained(outcome), causes)),
-        graph=builder.build(kinds.draw),
-        output=trace.output,
-        routes=routes_of(trace),
-        cautions=tuple(status.cautions(trace, causes)),
-    )
 
 
 def _with_repair(report: Report, outcome: Outcome, trials: Trials, host: Host) -> Report:
@@ -136,12 +111,4 @@ def _with_repair(report: Report, outcome: Outcome, trials: Trials, host: Host) -
         if trials.is_fatal(error):
             raise
         return dataclasses.replace(report, notes=(*report.notes, own_failure("No repair was found", error)))
-    causes = [*outcome.causes, *found.hidden_causes]
-    return dataclasses.replace(
-        report,
-        summary=status.summary(outcome.trace, causes),
-        findings=status.findings(outcome.trace, causes),
-        repair=found.repair,
-        advice=(*found.advice, *report.advice),
-        notes=(*report.notes, *found.notes),
-    )
+    return with_repair(report, outcome, found)

@@ -98,6 +98,7 @@ class Finding:
     annotations: tuple[Annotation, ...] = ()  # in reading order
     explanation: tuple[str, ...] = ()  # short paragraphs
     only_on_rerun: bool = False  # the cell's first run is sound
+    remedies: tuple[Remedy, ...] = ()  # those of the repair that are for this finding
 
 
 @dataclass(frozen=True)
@@ -197,6 +198,30 @@ class Alternative:
 
 
 @dataclass(frozen=True)
+class Route:
+    """Where the gradient of one term of a loss goes."""
+
+    backward_at: Place
+    made_at: Place | None
+    term: str
+    parameters: tuple[str, ...]  # in groups, by the layer or model that owns them
+    updated_at: tuple[Place, ...]  # the optimizer steps that consume it
+    trained: tuple[str, ...] = ()  # those of its parameters that were seen to be updated with it
+    finding: int | None = None  # index into `Report.findings`, if the term is dead or its gradient unused
+
+
+@dataclass(frozen=True)
+class Trainable:
+    """A group of tensors that require grad, and what becomes of their gradients."""
+
+    name: str  # as in `Route.parameters`
+    optimizers: tuple[str, ...]  # that hold it
+    updated_at: tuple[Place, ...]
+    state: Literal["trained", "no gradient", "no update", "unknown"]
+    finding: int | None = None
+
+
+@dataclass(frozen=True)
 class Repair:
     """One repair for all findings together."""
 
@@ -209,18 +234,8 @@ class Repair:
     rerun: tuple[Origin, ...] = ()  # cells to run again, in order, before the checked one
     graph: Graph = Graph()  # of the repaired program
     essential: tuple[Edit, ...] = ()  # those that stop the error, where the rest of `edits` only saves memory
-
-
-@dataclass(frozen=True)
-class Route:
-    """Where the gradient of one term of a loss goes."""
-
-    backward_at: Place
-    made_at: Place | None
-    term: str
-    parameters: tuple[str, ...]  # in groups, by the layer or model that owns them
-    updated_at: tuple[Place, ...]  # the optimizer steps that consume it
-    trained: tuple[str, ...] = ()  # those of its parameters that were seen to be updated with it
+    routes: tuple[Route, ...] = ()  # of the repaired program
+    trainables: tuple[Trainable, ...] = ()  # likewise
 
 
 @dataclass(frozen=True)
@@ -247,6 +262,7 @@ class Report:
     output: str = ""  # what the cell printed in its first run
     routes: tuple[Route, ...] = ()
     cautions: tuple[str, ...] = ()  # those of the notes that are about something that does not learn
+    trainables: tuple[Trainable, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values."""

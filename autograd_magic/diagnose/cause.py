@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from autograd_magic.program.source import Statement
 from autograd_magic.report import Finding
 from autograd_magic.trace.flow import Flow
-from autograd_magic.trace.records import Held, Moment, Operation, Pass, Scan, Write
+from autograd_magic.trace.records import Held, Moment, Operation, Pass, Scan, Trace, Write
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Cause:
     is_loss_term: bool = False  # it is added to the loss as it stands
     collects_terms: bool = False  # it is a sum or list of parts of the loss
     flow: Flow = field(default_factory=Flow)  # of its trace
+    trace: Trace | None = field(default=None, repr=False)  # that shows it
     is_target: bool = False  # a newer value of the same parameters is compared with it
 
     @property

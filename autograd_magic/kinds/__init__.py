@@ -60,7 +60,7 @@ def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
 def diagnose(trace: Trace) -> list[Cause]:
     """Most important first."""
     return [
-        dataclasses.replace(cause, flow=trace.flow)
+        dataclasses.replace(cause, flow=trace.flow, trace=trace)
         for cause in all_causes(trace)
         if not is_ignored(cause.finding)
     ]
@@ -70,7 +70,8 @@ def diagnose_learning(trace: Trace) -> list[Cause]:
     """For a trace with no graph error. A cut also leaves gradients unused, and a missing step starves."""
     unused = not_updated.find(trace)
     causes = [cause for cause in unused if trace.failure or not_updated.lacks_step(cause)]
-    return [cause for cause in causes or cut_graph.find(trace) or unused if not is_ignored(cause.finding)]
+    found = causes or cut_graph.find(trace) or unused
+    return [dataclasses.replace(cause, trace=trace) for cause in found if not is_ignored(cause.finding)]
 
 
 def notes_on_learning(trace: Trace) -> list[str]:

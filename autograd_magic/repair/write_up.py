@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Set
 
 from autograd_magic.diagnose import learning, wording
-from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.program.program import Program
 from autograd_magic.repair.edit.apply import undone
 from autograd_magic.repair.remedies.candidate import subject
@@ -46,7 +45,6 @@ def repair_of(attempt: Attempt, original: Trace, trained: Set[str]) -> Repair:
         _evidence(attempt, trained),
         effects=tuple(effects),
         rerun=tuple(cell.origin for cell in cells_to_rerun(original.program, edited, spent)),
-        graph=GraphBuilder(trace, ()).build(),
         essential=essential,
     )
 

@@ -148,6 +148,9 @@ class GraphNode:
     operations: tuple[tuple[str, int], ...] = ()  # ("MulBackward0", 3)
     finding: int | None = None  # index into `Report.findings`, if at fault
     layouts: tuple[Layout, ...] = ()  # of its tensors, where known
+    places: tuple[Place, ...] = ()  # every line that is folded into it, in the order in which they ran
+    findings: tuple[int, ...] = ()  # all that it is at fault in; `finding` is the first
+    repaired: bool = False  # in the graph of a repair: it was at fault before
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,7 @@ class GraphEdge:
     target: str
     role: Literal["flow", "fault", "cut"] = "flow"
     finding: int | None = None
+    remedies: tuple[Remedy, ...] = ()  # of the edits that go here
 
 
 @dataclass(frozen=True)

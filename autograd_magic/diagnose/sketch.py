@@ -118,6 +118,8 @@ def _node(group: list[Box], held_in_any_lane: list[Held]) -> GraphNode:
         tuple(
             {h.name: Layout(h.name, h.shape, h.dtype, h.device) for h in held if h.name in tensors}.values()
         ),
+        tuple(dict.fromkeys(box.statement.place for box in group if box.statement)),
+        () if last.finding is None else (last.finding,),
     )
 
 

@@ -4,24 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from autograd_magic.diagnose import origins, wording
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.diagnose.reach import reach
 from autograd_magic.meanings import Constant
-from autograd_magic.program.source import Statement
-from autograd_magic.report import Route
 from autograd_magic.trace import operations as kinds
 from autograd_magic.trace.records import Leaf, Operation, Pass, Trace, Update
 
 IsCut = Callable[[Operation | None, Operation], bool]  # takes a consumer, None for the pass, and its input
-_MOST_ROUTES = 24
 
 
 def terms_of(at: Pass, is_cut: IsCut = lambda *_: False) -> dict[object, list[Operation]]:
     """The addends of the loss, through any scaling. Those that a loop makes at one line count as one."""
     terms: dict[object, list[Operation]] = {}
     for operation in _sum_and_terms(at, is_cut):
-        if not _is_sum(operation):
+        if not is_sum(operation):
             line = operation.made.calls if operation.made else operation
             terms.setdefault((line, operation.name), []).append(operation)
     return terms
@@ -35,10 +31,10 @@ def sums_of(at: Pass) -> list[Operation]:
 
 def _sum_and_terms(at: Pass, is_cut: IsCut) -> list[Operation]:
     roots = (root for root in roots_of(at) if not is_cut(None, root))
-    return reach(roots, lambda op: (s for s in op.inputs if not is_cut(op, s)) if _is_sum(op) else ())
+    return reach(roots, lambda op: (s for s in op.inputs if not is_cut(op, s)) if is_sum(op) else ())
 
 
-def _is_sum(operation: Operation) -> bool:
+def is_sum(operation: Operation) -> bool:
     return not operation.leaves and kinds.is_linear(operation.name, len(operation.inputs))
 
 
@@ -64,36 +60,3 @@ def updates_after(at: Pass, trace: Trace) -> list[Update]:
     """The steps that come between it and the first later pass that follows a step."""
     following = [update for update in trace.updates if update.passes > at.index]
     return [update for update in following if update.passes == following[0].passes]
-
-
-def routes_of(trace: Trace) -> tuple[Route, ...]:
-    """For the first pass at each line."""
-    first = {
-        p.moment.calls: p for p in reversed(trace.passes) if p.operations and p.moment.calls and not p.is_grad
-    }
-    routes = []
-    for at in sorted(first.values(), key=lambda p: p.index):
-        for term in terms_of(at).values():
-            leaves, made = reached_by(term), term[0].made
-            wiped = at.fate.wiped if at.fate else {}
-            trained = {leaf for leaf in leaves if (leaf not in wiped if leaf.optimized else leaf.written)}
-            steps = (
-                u.moment.calls[-1] for u in updates_after(at, trace) if u.leaves & leaves and u.moment.calls
-            )
-            statement = _naming(made.calls) if made and made.calls else None
-            routes.append(
-                Route(
-                    at.statement.place,
-                    statement.place if statement else None,
-                    origins.name_in(statement) if statement else "a term from an earlier cell",
-                    wording.owners(sorted(leaf.name for leaf in leaves if leaf.name)),
-                    tuple(dict.fromkeys(step.place for step in steps)),
-                    wording.groups(sorted(leaf.name for leaf in trained if leaf.name)),
-                )
-            )
-    return tuple(dict.fromkeys(routes))[:_MOST_ROUTES]
-
-
-def _naming(calls: tuple[Statement, ...]) -> Statement:
-    """The innermost line that gives the term a name."""
-    return next((call for call in reversed(calls) if call.targets), calls[-1])

@@ -6,18 +6,23 @@ its row from lane to lane, so that a carried value is a level arrow over a lane'
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from typing import Literal
 
 from autograd_magic.report import Graph, GraphEdge, GraphNode, Lane
-from autograd_magic.views import wording
+from autograd_magic.views import labels, wording
+from autograd_magic.views.labels import CAPTION_WIDTH, CODE_WIDTH, TITLE_WIDTH, width_of
 from autograd_magic.views.routing import Cell, Route, Side, Wiring, wire
 
 Point = tuple[int, int]
+# broken: a cut that is the fault. trains, unused: a gradient that an update does, or does not, consume.
+Stroke = Literal["flow", "fault", "cut", "broken", "trains", "unused"]
+Tone = Literal["plain", "blamed", "repaired", "idle"]
 
 NODE_HEIGHT = 40
 TAG_HEIGHT = 20
+SMALLEST_SCALE = 0.8  # any smaller and the labels are hard to read, so a picture scrolls instead
 _NARROWEST_NODE = 92
 _ROW_PITCH = 68
 _HEADER_HEIGHT = 46
@@ -26,9 +31,6 @@ _MARGIN = 12
 _TRACK_PITCH = 7
 _ARROW_ROOM = 14
 _PORT_OFFSET = 13  # keeps plain edges clear of the marked ones and of their tags
-_LABEL_COLUMNS = 24
-# Generous widths of one character, since the reader's fonts are unknown.
-_CODE_WIDTH, _TITLE_WIDTH, _CAPTION_WIDTH = 7.3, 7.0, 5.9
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,16 @@ class Box:
     x: int
     y: int
     width: int
+    tone: Tone
+
+
+@dataclass(frozen=True)
+class Heading:
+    """Words above some nodes, by their start."""
+
+    text: str
+    x: int
+    y: int
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,8 @@ class Arrow:
     edge: GraphEdge
     points: tuple[Point, ...]
     tag: Tag | None
+    stroke: Stroke
+    is_curve: bool = False  # from its first point to its second, level at both ends
 
 
 @dataclass(frozen=True)
@@ -77,10 +91,14 @@ class Layout:
     bands: tuple[Band, ...]
     boxes: tuple[Box, ...]
     arrows: tuple[Arrow, ...]  # marked ones last, to be drawn on top
+    headings: tuple[Heading, ...] = ()
 
 
-def lay_out(graph: Graph, tags: Mapping[GraphEdge, str]) -> Layout:
-    """Place a graph's lanes, nodes and edges, leaving room for a tag on some of the edges."""
+def lay_out(graph: Graph, tags: Mapping[GraphEdge, str], cut_findings: Set[int] = frozenset()) -> Layout:
+    """Place a graph's lanes, nodes and edges, leaving room for a tag on some of the edges.
+
+    In `cut_findings`, what is at fault is that an edge has no graph.
+    """
     lanes = [lane for lane in graph.lanes if any(node.lane == lane.id for node in graph.nodes)]
     columns = [[node for node in graph.nodes if node.lane == lane.id] for lane in lanes]
     cells = _assign_cells(columns)
@@ -93,24 +111,25 @@ def lay_out(graph: Graph, tags: Mapping[GraphEdge, str]) -> Layout:
     bands: list[Band] = []
     boxes: dict[str, Box] = {}
     tag_room = _tag_room(wiring, tags)
+    short = labels.shortened(node.label for node in graph.nodes)
     x = 0
     for column, (lane, nodes) in enumerate(zip(lanes, columns, strict=True)):
         left = _gutter(wiring, column, "left") + tag_room.get((column, "left"), 0)
         right = _gutter(wiring, column, "right") + tag_room.get((column, "right"), 0)
-        title_width = max(_width(lane.title, _TITLE_WIDTH), _width(_lane_caption(lane), _CAPTION_WIDTH))
-        half = max(*map(_node_width, nodes), title_width + 2 * _MARGIN - left - right) // 2 + 1
+        title_width = max(width_of(lane.title, TITLE_WIDTH), width_of(_lane_caption(lane), CAPTION_WIDTH))
+        widths = (box_width(short[node.label], _caption(node)) for node in nodes)
+        half = max(*widths, title_width + 2 * _MARGIN - left - right) // 2 + 1
         for node in nodes:
             y = top + cells[node.id].row * _ROW_PITCH + NODE_HEIGHT // 2
-            boxes[node.id] = Box(node, _shorten(node.label), _caption(node), x + left + half, y, 2 * half)
+            boxes[node.id] = Box(node, short[node.label], _caption(node), x + left + half, y, 2 * half, tone_of(node))
         bands.append(Band(wording.one_line(lane.title), _lane_caption(lane), x, left + 2 * half + right))
         x += bands[-1].width + _LANE_GAP
 
     arrows = []
     for route in wiring.routes:
-        points = _points(route, wiring, bands, boxes)
-        arrows.append(
-            Arrow(route.edge, points, _tag(tags[route.edge], points) if route.edge in tags else None)
-        )
+        edge, points = route.edge, _points(route, wiring, bands, boxes)
+        stroke: Stroke = "broken" if edge.role != "flow" and edge.finding in cut_findings else edge.role
+        arrows.append(Arrow(edge, points, _tag(tags[edge], points) if edge in tags else None, stroke))
     height = max((box.y for box in boxes.values()), default=0) + NODE_HEIGHT // 2 + _MARGIN + 2
     return Layout(max(x - _LANE_GAP, 0), height, tuple(bands), tuple(boxes.values()), tuple(arrows))
 
@@ -142,7 +161,7 @@ def _tag_room(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[tuple[int, 
             side: Side = "right" if route.course in ("down", "beside") else "left"
             under_node = _NARROWEST_NODE // 2 if route.course == "down" else 0
             gap = route.target.column, side
-            room[gap] = max(room.get(gap, 0), _tag_width(tags[route.edge]) + 8 - under_node)
+            room[gap] = max(room.get(gap, 0), tag_width(tags[route.edge]) + 8 - under_node)
     return room
 
 
@@ -175,39 +194,30 @@ def _points(route: Route, wiring: Wiring, bands: list[Band], boxes: Mapping[str,
 def _tag(text: str, points: tuple[Point, ...]) -> Tag:
     """Put a tag just before the arrow's head; beside it, if the arrow points down."""
     (from_x, _), (x, y) = points[-2:]
-    width = _tag_width(text)
+    width = tag_width(text)
     if from_x == x:
         return Tag(text, x + 8 + width // 2, y - (_ROW_PITCH - NODE_HEIGHT) // 2, width)
     distance = _ARROW_ROOM + 2 + width // 2
     return Tag(text, x - distance if from_x < x else x + distance, y, width)
 
 
-def _tag_width(text: str) -> int:
-    return _width(text, 6.6) + 12
+def tag_width(text: str) -> int:
+    return width_of(text, 6.6) + 12
 
 
-def _node_width(node: GraphNode) -> int:
-    text_width = max(_width(_shorten(node.label), _CODE_WIDTH), _width(_caption(node), _CAPTION_WIDTH))
-    return max(text_width + 20, _NARROWEST_NODE)
+def box_width(label: str, caption: str) -> int:
+    return max(width_of(label, CODE_WIDTH) + 20, width_of(caption, CAPTION_WIDTH) + 20, _NARROWEST_NODE)
+
+
+def tone_of(node: GraphNode) -> Tone:
+    return "blamed" if node.finding is not None else "repaired" if node.repaired else "plain"
 
 
 def _caption(node: GraphNode) -> str:
     if node.kind == "parameter":
         return wording.count(len(node.tensors), "parameter") if len(node.tensors) > 1 else "leaf"
-    return _shorten(str(node.place)) if node.place else ""
+    return labels.where(node.places or ([node.place] if node.place else []))
 
 
 def _lane_caption(lane: Lane) -> str:
     return f"and {lane.folded:,} more like it" if lane.folded else ""
-
-
-def _shorten(text: str) -> str:
-    """Drop the middle of a long label: its two ends say the most."""
-    text = wording.one_line(text)
-    if len(text) <= _LABEL_COLUMNS:
-        return text
-    return f"{text[: _LABEL_COLUMNS // 2]}…{text[1 - _LABEL_COLUMNS // 2 :]}"
-
-
-def _width(text: str, character_width: float) -> int:
-    return round(character_width * sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text))

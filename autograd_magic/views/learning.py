@@ -11,6 +11,8 @@ from autograd_magic.views.wording import count, series, some_names
 _MOST_SENTENCES = 3
 _MOST_TERMS = 3  # in one sentence
 _LONGEST_TERM = 40
+_NAME = re.compile(r"[\w.]+")
+_ASSIGNED = re.compile(r"([\w.]+) *[-+]?=(?!=)")
 _BACKWARD_CALL = re.compile(r"\.backward\([^()]*\)$")
 
 
@@ -24,9 +26,10 @@ def what_learns(report: Report) -> str:
             reached.setdefault((bool(route.trained), _term(route)), []).extend(
                 route.trained or route.parameters
             )
+    everything = [trainable.name for trainable in report.trainables]
     alike: dict[tuple[bool, tuple[str, ...]], list[str]] = {}
     for (is_updated, term), parameters in reached.items():
-        alike.setdefault((is_updated, _groups(parameters)), []).append(term)
+        alike.setdefault((is_updated, _groups(parameters, everything)), []).append(term)
 
     rows = list(alike.items())
     shown = rows if len(rows) <= _MOST_SENTENCES else rows[: _MOST_SENTENCES - 1]
@@ -37,18 +40,29 @@ def what_learns(report: Report) -> str:
 
 
 def _term(route: Route) -> str:
-    """Its name, or its line where it has no short one."""
+    """Its name, or that of the sum that it is written in, or its line where it has no short one."""
     name = _BACKWARD_CALL.sub("", route.term)
     if route.made_at is None:
         return route.term  # in words
+    if not _NAME.fullmatch(name) and (assigned := _ASSIGNED.match(route.made_at.text)):
+        name = assigned[1]
     is_short = len(name) <= _LONGEST_TERM and "`" not in name
     return f"`{name}`" if is_short else f"the loss at {route.made_at}"
 
 
-def _groups(parameters: Sequence[str]) -> tuple[str, ...]:
-    """A layer stands for its weight and bias together, and a group for its own members."""
+def variable_of(name: str) -> str:
+    return re.split(r"[.[]", name)[0]
+
+
+def _groups(parameters: Sequence[str], everything: Sequence[str]) -> tuple[str, ...]:
+    """A layer stands for its weight and bias, a group for its members, and a model for all its many parts."""
     layers = (name.removesuffix(".weight") for name in parameters if name.endswith(".weight"))
     names = {*parameters, *(layer for layer in layers if f"{layer}.bias" in parameters)}
+    for model in set(map(variable_of, everything)):
+        parts = {name for name in everything if variable_of(name) == model}
+        is_pair = len(parts) == 2 and not any(name.endswith("]") for name in parts)
+        if len(parts) > 1 and not is_pair and parts <= names:
+            names.add(model)
     prefixes = tuple(name + separator for name in names for separator in ".[")
     return tuple(sorted(name for name in names if not name.startswith(prefixes)))
 

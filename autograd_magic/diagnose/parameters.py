@@ -1,0 +1,99 @@
+"""Which leaves of a trace count as parameters, what they are called, and which optimizers hold them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Mapping, Sequence, Set
+
+from autograd_magic.diagnose import learning
+from autograd_magic.trace import paths
+from autograd_magic.trace.records import Leaf, Scan, Trace
+
+_MOST_PARTS = 6  # of a model that learns all alike; with more, it goes by its own name
+_PART = re.compile(r"^\(.*|\[[^]]*\]|\.?[^.[]+")
+_OF_A_LAYER = re.compile(r"\.\w*(weight|bias)\w*")
+
+
+def names_of(trace: Trace, blamed: Set[str]) -> dict[Leaf, str]:
+    """Those that the cell steps or sends gradients to, less the values of a forward pass that require grad.
+
+    What no variable leads to but an optimizer is described in brackets.
+    """
+    known: dict[Leaf, list[str]] = {}
+    for held in (held for scan in _scans(trace) for held in scan.held):
+        if held.leaf and not learning.optimizer_of(held):
+            known.setdefault(held.leaf, []).append(held.name)
+    holders = optimizers_of(trace)
+    lasting = _lasting(trace, has_optimizer=bool(holders))
+    names = {}
+    for leaf in learning.reached(trace).union(*(update.leaves for update in trace.updates)):
+        own = known.get(leaf, [])
+        name = leaf.name if leaf.name in own else next(iter(own), None)
+        if name and (leaf in holders or leaf.optimized or leaf.written or leaf in lasting or name in blamed):
+            names[leaf] = name
+        elif leaf in holders:
+            names[leaf] = f"(only in {min(holders[leaf])})"
+        elif leaf.optimized:
+            names[leaf] = "(no name)"
+    trainable = {held.leaf for scan in trace.scans for held in scan.held} | learning.reached(trace)
+    return {leaf: name for leaf, name in names.items() if leaf in trainable}
+
+
+def optimizers_of(trace: Trace) -> dict[Leaf, set[str]]:
+    """By name, also those that have yet to step."""
+    found: dict[Leaf, dict[int, str]] = {}
+    for held in (held for scan in _scans(trace) for held in scan.held):
+        if held.leaf and (path := learning.optimizer_of(held)):
+            found.setdefault(held.leaf, {}).setdefault(path[-1].object_id, paths.text_of(path))
+    # A scan sees only the ends of a long list of parameters.
+    for identity, leaves in {(update.optimizer, update.leaves) for update in trace.updates}:
+        name = next((found[leaf][identity] for leaf in leaves if identity in found.get(leaf, ())), None)
+        for leaf in leaves if name else ():
+            found.setdefault(leaf, {}).setdefault(identity, name or "")
+    return {leaf: set(own.values()) for leaf, own in found.items()}
+
+
+def _scans(trace: Trace) -> list[Scan]:
+    """Those made in training: before and after it, a name may be another tensor's."""
+    return [at.scan for at in trace.passes if at.scan] or trace.scans[-1:]
+
+
+def _lasting(trace: Trace, has_optimizer: bool) -> set[Leaf]:
+    """Those that are not made anew by each forward pass."""
+    lasting = {held.leaf for held in trace.start.held if held.leaf}
+    lines: dict[object, list[frozenset[Leaf]]] = {}
+    for at in trace.passes:
+        if at.leaves and not at.is_grad:
+            lines.setdefault((at.moment.run, at.moment.calls, at.outer is None), []).append(at.leaves)
+    for first, *later in lines.values():
+        if not later:
+            lasting.update(leaf for leaf in first if leaf.is_parameter or not has_optimizer)
+        seen = set(first)
+        for leaves in later:
+            lasting |= seen & leaves
+            seen |= leaves
+    return lasting
+
+
+def grouped(fates: Mapping[str, Hashable]) -> dict[str, list[str]]:
+    """Names by layer or model, such that all in a group have one fate. They keep their order."""
+    return _split({name: _PART.findall(name) or [name] for name in fates}, 0, fates)
+
+
+def _split(
+    parts: Mapping[str, Sequence[str]], depth: int, fates: Mapping[str, Hashable]
+) -> dict[str, list[str]]:
+    branches: dict[str, dict[str, Sequence[str]]] = {}
+    for name, own in parts.items():
+        branches.setdefault("".join(own[: depth + 1]), {})[name] = own
+    first = next(iter(parts.values()), ())
+    if len(parts) == 1:
+        return {name: [name] for name in parts}
+    if depth and len(branches) > 1 and len({fates[name] for name in parts}) == 1:
+        is_layer = all(_OF_A_LAYER.fullmatch("".join(own[depth:])) for own in parts.values())
+        if depth > 1 or is_layer or len(branches) > _MOST_PARTS:
+            return {"".join(first[:depth]): list(parts)}
+    groups: dict[str, list[str]] = {}
+    for branch in branches.values():
+        groups |= _split(branch, depth + 1, fates)
+    return groups

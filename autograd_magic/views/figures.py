@@ -1,0 +1,68 @@
+"""The pictures of a report, laid out: its graph and what learns, each before and after the fix."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from autograd_magic.report import Graph, Report
+from autograd_magic.views.layout import Layout, Stroke, lay_out
+from autograd_magic.views.learning_layout import lay_out_learning
+from autograd_magic.views.marks import edge_tags
+
+View = Literal["graph", "learning"]
+
+_LEGENDS: dict[View, dict[Stroke, str]] = {
+    "graph": {
+        "flow": "data and graph",
+        "fault": "at fault",
+        "broken": "cut, and at fault",
+        "cut": "values only",
+    },
+    "learning": {
+        "trains": "trains",
+        "flow": "the run ended before a step",
+        "unused": "no update comes of it",
+        "fault": "the gradient is lost",
+        "broken": "should be there, and is not",
+    },
+}
+
+
+class Figure(NamedTuple):
+    view: View
+    stage: Literal["before", "after"]
+    placed: Layout
+
+    @property
+    def legend(self) -> dict[Stroke, str]:
+        drawn = {arrow.stroke for arrow in self.placed.arrows}
+        return {stroke: words for stroke, words in _LEGENDS[self.view].items() if stroke in drawn}
+
+    @property
+    def description(self) -> str:
+        """For those who cannot see it."""
+        if self.view == "graph":
+            return f"The autograd graph, in lanes: {'; '.join(band.title for band in self.placed.bands)}"
+        boxes = (f"{box.label} ({box.caption})" for box in self.placed.boxes if box.node.kind != "backward")
+        return f"What learns from what: {'; '.join(boxes)}"
+
+
+def figures_of(report: Report) -> list[Figure]:
+    """The one to show first comes first. Only a verified repair is drawn."""
+    repair = report.repair if report.repair and report.repair.verified else None
+    views: dict[View, tuple[Layout | None, Layout | None]] = {
+        "graph": (_graph(report, report.graph), repair and _graph(report, repair.graph)),
+        "learning": (lay_out_learning(report), repair and lay_out_learning(report, repaired=True)),
+    }
+    figures = []
+    for view, (before, after) in views.items():
+        figures += [Figure(view, "before", before)] if before else []
+        figures += [Figure(view, "after", after)] if before and after else []
+    marked = {own.finding for own in report.routes} | {own.finding for own in report.trainables}
+    is_about_learning = bool(report.findings) and marked.issuperset(range(len(report.findings)))
+    return sorted(figures, key=lambda figure: (figure.view == "learning") != is_about_learning)
+
+
+def _graph(report: Report, graph: Graph) -> Layout | None:
+    cuts = {index for index, finding in enumerate(report.findings) if finding.kind == "cut-graph"}
+    return lay_out(graph, edge_tags(report, graph), cuts) if graph.nodes else None

@@ -1,0 +1,56 @@
+"""Text that has to fit in a box."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from autograd_magic.report import Place
+from autograd_magic.views.wording import one_line
+
+COLUMNS = 24
+# Generous widths of one character, since the reader's fonts are unknown.
+CODE_WIDTH, TITLE_WIDTH, CAPTION_WIDTH = 7.3, 7.0, 5.9
+
+
+def width_of(text: str, character_width: float) -> int:
+    return round(character_width * sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text))
+
+
+def shortened(texts: Iterable[str], columns: int = COLUMNS) -> dict[str, str]:
+    """Each without its middle; but those that would then read alike keep the part in which they differ."""
+    whole = {text: one_line(text) for text in texts}
+    alike: dict[str, set[str]] = {}
+    for line in whole.values():
+        alike.setdefault(_ends(line, columns), set()).add(line)
+    short = {}
+    for ends, lines in alike.items():
+        short |= _told_apart(sorted(lines), columns) if len(lines) > 1 else dict.fromkeys(lines, ends)
+    return {text: short[line] for text, line in whole.items()}
+
+
+def where(places: Sequence[Place]) -> str:
+    """`In [2], line 3`; for several, the stretch that they cover, and how many more lie elsewhere."""
+    if not places:
+        return ""
+    title = places[-1].title
+    lines = sorted({place.line for place in places if place.title == title})
+    elsewhere = len({place for place in places if place.title != title})
+    stretch = f"lines {lines[0]}\N{EN DASH}{lines[-1]}" if lines[1:] else f"line {lines[0]}"
+    return f"{_ends(one_line(title), 16)}, {stretch}" + (f" (+{elsewhere})" if elsewhere else "")
+
+
+def _ends(text: str, columns: int) -> str:
+    return text if len(text) <= columns else f"{text[: columns // 2]}…{text[1 - columns // 2 :]}"
+
+
+def _told_apart(lines: Sequence[str], columns: int) -> dict[str, str]:
+    """What they all start and end with is cut down. If that leaves them long, they stay long."""
+    start = len(os.path.commonprefix(lines))
+    end = len(os.path.commonprefix([line[start:][::-1] for line in lines]))
+    part = columns // 2 - 1
+    return {
+        line: _ends(line[:start], part + 3) + line[start : len(line) - end] + _ends(line[len(line) - end :], part)
+        for line in lines
+    }

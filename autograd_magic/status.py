@@ -50,16 +50,18 @@ def _on_rerun(finding: Finding, outcome: str, severity: Severity) -> Finding:
 
 
 def summary(trace: Trace, causes: Sequence[Cause]) -> str:
+    title = trace.program.cell.origin.title
+    cell = "The cell" if title == "the cell" else title
     checked = f"{count(trace.runs, 'run')}, {count(len(trace.passes), 'backward pass')}"
     if causes:
-        return f"{count(len(causes), 'finding')} in {checked}."
+        return f"{cell} has {count(len(causes), 'finding')}."
     if not trace.passes and not trace.failure and not trace.unrun:
         if trace.skipped:
-            return "This cell ran no backward pass, but some of its lines were skipped."
-        return "This cell ran no backward pass: put the magic on the cell that trains."
+            return f"{cell} ran no backward pass, but some of its lines were skipped."
+        return f"{cell} ran no backward pass: check the cell that trains."
     if doubts(trace):
-        return f"Nothing found in {checked}, but the check is incomplete."
-    return f"No graph is reused after it is freed or out of date, and none piles up ({checked})."
+        return f"Nothing found in {title} ({checked}), but the check is incomplete."
+    return f"No graph is reused after it is freed or out of date, and none piles up ({title}: {checked})."
 
 
 def doubts(trace: Trace) -> list[str]:

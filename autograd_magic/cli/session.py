@@ -18,13 +18,13 @@ from autograd_magic.api import check_cell
 from autograd_magic.cli.document import Document
 from autograd_magic.cli.imports import import_from
 from autograd_magic.cli.notebook_file import Notebook
-from autograd_magic.cli.training import Calls
 from autograd_magic.host import Host
 from autograd_magic.notebook.history import History
 from autograd_magic.options import Options
 from autograd_magic.pipeline import program_of, workspace_of
 from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.source import Source
+from autograd_magic.program.training import Calls
 from autograd_magic.report import Report
 from autograd_magic.torch_api.graph import EngineCall, intercept_engine
 from autograd_magic.trace.backward import Focus

@@ -152,6 +152,16 @@ def leaves_beneath(
     return {leaf for operation in beneath(tops, through) if through(operation) for leaf in operation.leaves}
 
 
+def is_recurrent(old: Collection[Operation], at: Pass) -> bool:
+    """Do these old operations feed a layer whose weights also went into them?"""
+    new = reach.above(old, consumers_in(at)) - beneath(old)
+    layers = {operation for operation in new if kinds.is_layer(operation.name)}
+    weights = leaves_beneath(
+        layers, through=lambda op: op in layers or (op not in new and kinds.is_view(op.name))
+    )
+    return not weights.isdisjoint(leaves_beneath(old))
+
+
 def find_entries(trace: Trace, fault: BackwardFault) -> list[Entry]:
     """Empty where no other pass has had the graph, and it was merely written to."""
     at = fault.at

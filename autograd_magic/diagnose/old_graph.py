@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 
 from autograd_magic.diagnose import origins, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import Entry
+from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
 from autograd_magic.report import Annotation, Finding, Kind
 
 
@@ -22,17 +25,15 @@ def _backward_label(entry: Entry) -> str:
     earlier, at, raised = entry.earlier, entry.at, entry.fault.raised
     if earlier is None:
         if raised == "second-backward":
-            return "needs that graph, which an earlier backward pass has freed"
+            return "needs that graph, which was freed before"
         return "runs into that graph, whose weights have changed since"
-    first, second = wording.iteration(earlier, beside=at), wording.iteration(at, beside=earlier)
     if raised != "second-backward":
-        when = f" in {second}" if first != second else ""
-        return f"runs through that graph again{when}, after its weights have changed"
+        return "reuses that graph after its weights have changed"
     if earlier.statement is not at.statement:
         return "needs that graph again"
-    if first == second or earlier.moment == at.moment:
-        return "frees that graph in one call, needs it again in the next"
-    return f"frees that graph in {first}, needs it again in {second}"
+    if earlier.moment.run == at.moment.run and at.iteration != earlier.iteration + 1:
+        return f"frees that graph in {wording.iteration(earlier)}, needs it in {wording.iteration(at)}"
+    return "frees that graph, then needs it again"
 
 
 def _masking(entry: Entry) -> list[str]:
@@ -44,15 +45,22 @@ def _masking(entry: Entry) -> list[str]:
             "training goes on with wrong gradients" if is_silent else "it comes back as an in-place error"
         )
         return [f"`retain_graph=True` only hides this fault: {outcome}."]
-    return (
-        ["No error is raised, because the operations in between save nothing for backward."]
-        if is_silent
-        else []
-    )
+    if not is_silent:
+        return []
+    if entry.at.retains or (entry.earlier and entry.earlier.retains):
+        return ["No error is raised, because the graph is retained."]
+    return ["No error is raised, because those operations save nothing for backward."]
+
+
+def _store_label(store: Statement, made_label: str) -> str:
+    parts = list(syntax.flattened(store.payload)) if store.payload else []
+    only_stores = parts and all(isinstance(part, syntax.REFERENCES) for part in parts)
+    is_arithmetic = isinstance(store.node, ast.AugAssign)
+    return made_label.replace("made", "stored") if only_stores and not is_arithmetic else made_label
 
 
 def cause(entry: Entry, kind: Kind, message: str, made_label: str, explanation: Sequence[str]) -> Cause:
-    annotations = [Annotation(store.place, made_label) for store in entry.stores[:3]]
+    annotations = [Annotation(store.place, _store_label(store, made_label)) for store in entry.stores[:3]]
     earlier, at = entry.earlier, entry.at
     if earlier and earlier.statement is not at.statement and entry.fault.raised == "second-backward":
         annotations.append(Annotation(earlier.statement.place, "frees that graph"))
@@ -88,20 +96,4 @@ def cause(entry: Entry, kind: Kind, message: str, made_label: str, explanation: 
         is_loss_term=entry.is_loss_term,
         collects_terms=entry.collects_terms,
         is_target=entry.is_target,
-    )
-
-
-def second_time(entry: Entry) -> str:
-    """Answers "I call backward only once, so where is the second time?"."""
-    if entry.earlier is None:
-        return (
-            "The first time was before this check: an earlier run of a cell went "
-            "backward through the same graph."
-        )
-    if entry.earlier.moment.run != entry.at.moment.run:
-        return (
-            "The second time is the cell's next run: its backward pass does not stop at what that run made."
-        )
-    return (
-        "There is one backward call, but it does not stop at the iteration's edge: that is the second time."
     )

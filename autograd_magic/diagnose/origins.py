@@ -201,6 +201,25 @@ def is_only_added_to(cause: Cause, trace: Trace) -> bool:
     return all(map(adds, cause.stores)) and all(adds(store) for store in stores if store in in_loop)
 
 
+def zeroing(held: Iterable[Held], trace: Trace) -> Statement | None:
+    """A line that ran, and gives one of these a constant value without making a new history for it."""
+
+    def zeroes(line: Statement) -> bool:
+        match line.node:
+            case ast.AugAssign(op=ast.Mult(), value=ast.Constant(value=0)):
+                return True
+            case ast.Assign(value=ast.BinOp(op=ast.Mult()) as product):
+                return any(getattr(side, "value", None) == 0 for side in (product.left, product.right))
+            case ast.Assign(targets=[ast.Subscript(slice=index)]) if ast.unparse(index) in (":", "..."):
+                return line.is_blank_store
+        return bool(line.calls_to("zero_", "fill_"))
+
+    stores = (
+        store for item in {item.pattern: item for item in held}.values() for store in all_stores(item, trace)
+    )
+    return next((store for store in stores if store in trace.executed and zeroes(store)), None)
+
+
 def is_cached_result(statement: Statement) -> bool:
     """Is it the `return` of a function with a caching decorator?"""
     return isinstance(statement.node, ast.Return) and bool(statement.stored_keys)

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
+from autograd_magic.phrases import in_prose, outside_optimizer
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Held, Pass
 
@@ -17,7 +18,7 @@ def count(number: int, noun: str) -> str:
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:
-    quoted = [f"`{name}`" for name in dict.fromkeys(names)]
+    quoted = in_prose(names)
     if len(quoted) > most:
         quoted = [*quoted[: most - 1], f"{len(quoted) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
@@ -25,7 +26,7 @@ def listed(names: Iterable[str], most: int = 3) -> str:
 
 def leaves(names: Sequence[str]) -> str:
     """`w` and `b` by name; many of one model by the model's."""
-    owner = "".join(_shared(map(_parts, names)))
+    owner = outside_optimizer("".join(_shared(map(_parts, names))))
     return f"{len(names)} parameters of `{owner}`" if len(names) > 2 and owner else listed(names, most=2)
 
 
@@ -94,7 +95,7 @@ def subject(held: Sequence[Held], names: Sequence[str]) -> tuple[str, bool]:
     """How a sentence names the tensors, and whether that is plural. One variable goes by its own name."""
     variables = dict.fromkeys(paths.text_of(paths.variable_of(item.path)) for item in held)
     if len(variables) == 1 and len(names) > 1:
-        return f"`{''.join(_shared([step.text for step in item.path] for item in held))}`", False
+        return listed(["".join(_shared([step.text for step in item.path] for item in held))]), False
     return listed(names), len(names) > 1
 
 

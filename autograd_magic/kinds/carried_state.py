@@ -61,15 +61,12 @@ def describe(entry: Entry) -> Cause:
         first = wording.iteration(entry.earlier, beside=entry.at)
         second = wording.iteration(entry.at, beside=entry.earlier)
         message = f"{carries} {first}'s graph into {second if first != second else 'the next'}"
-    if entry.collects_terms:
-        why = "It collects the terms of one update. Once that update is made, it should start again empty."
-    else:
-        why = (
-            "Its values should carry over; its history should not. "
-            "Parameters need no such care: they are leaves, and have no history."
-        )
-    explanation = [why, old_graph.second_time(entry)] if entry.fault.raised == "second-backward" else [why]
-    return old_graph.cause(entry, "carried-state", message, "made here", explanation)
+    why = "A result keeps its history until it is detached or made anew; parameters have none."
+    if zeroing := origins.zeroing(entry.held, entry.trace):
+        why = f"{zeroing.place} overwrites the values, but keeps their history."
+    elif entry.collects_terms:
+        why = "A sum or list of loss terms still holds those that have gone backward, until it is emptied."
+    return old_graph.cause(entry, "carried-state", message, "made here", [why])
 
 
 def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:

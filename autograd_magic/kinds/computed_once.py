@@ -40,21 +40,28 @@ def describe_autocast_copy(entry: Entry) -> Cause:
 
 def describe(entry: Entry) -> Cause:
     source = wording.leaves(entry.sources) or "a tensor that requires grad"
-    served = "every run of this cell" if entry.spans[:1] == ("runs",) else "every iteration"
-    message = f"{old_graph.subject(entry, 'is', 'are')} computed once from {source}, and used in {served}"
-    explanation = [
-        "A derived tensor is a result, not a formula: it keeps its first value and its first graph when its "
-        "source changes. If the source should learn, compute it again for each update; if it is meant as a "
-        "constant, detach it."
-    ]
+    is_in_loop = any(birth.turns for birth in entry.births)
+    computed = f"{old_graph.subject(entry, 'is', 'are')} computed once from {source}"
+    why = "A result keeps its first value and its first graph; it does not follow its source."
     if any(map(syntax.makes_leaf, entry.store.calls)):
-        explanation = [
-            "This line makes a leaf and then computes with it. What it stores is the result, which has a "
-            "graph and is no leaf: it gets no `.grad`, and no optimizer can train it."
-        ]
-    if entry.fault.raised == "second-backward":
-        explanation.append(old_graph.second_time(entry))
-    return old_graph.cause(entry, "computed-once", message, "made here, once", explanation)
+        why = f"{entry.store.place} makes a leaf, but stores a result of it, which gets no `.grad`."
+    message = f"{computed}, and used {_how_often(entry, is_in_loop=is_in_loop)}"
+    return old_graph.cause(
+        entry, "computed-once", message, "made here" if is_in_loop else "made here, once", [why]
+    )
+
+
+def _how_often(entry: Entry, *, is_in_loop: bool) -> str:
+    earlier, at = entry.earlier, entry.at
+    if entry.spans[:1] == ("runs",):
+        return "in every run of this cell"
+    if earlier is None:
+        return "again by this cell"
+    if earlier.same_iteration(at):
+        return "by two backward passes"
+    # One that a loop makes, or that the first iterations did not all need, serves only some.
+    is_every = not is_in_loop and (earlier.iteration, at.iteration) == (1, 2)
+    return "in every iteration" if is_every else "in more than one iteration"
 
 
 def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:

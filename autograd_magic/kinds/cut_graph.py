@@ -119,7 +119,8 @@ def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
     elif not starved:
         consequence, suffering = f"a term of the loss does not train {learning.described(behind)}", ""
     used = trace.failure.statement if trace.failure and trace.failure.statement else at.statement
-    labels = {line: _WORDS[cut.how][0]}
+    is_line_unknown = cut.statement is None and line is at.statement
+    labels = {line: "runs with grad mode off" if is_line_unknown else _WORDS[cut.how][0]}
     for rival in first.rivals:
         labels.setdefault(_line_of(rival.first, first, trace), "cuts the same term")
     cures = [own.statement for own in waiting if own.how == "leaf" and own.statement]

@@ -9,6 +9,7 @@ are in `diagnose/leaks`.
 
 from __future__ import annotations
 
+import ast
 import itertools
 from collections.abc import Iterator, Set
 from dataclasses import replace
@@ -26,6 +27,7 @@ from autograd_magic.report import Annotation, Finding, Span
 from autograd_magic.trace.records import Moment, Trace
 
 _MOST_ANNOTATIONS = 3
+_WHY = "Even a small tensor keeps its whole history alive."
 
 
 def find(trace: Trace) -> list[Cause]:
@@ -49,7 +51,7 @@ def _describe(group: list[Leak]) -> Cause:
         )
     else:
         spans += ["runs"] if len({scan.moment.run for scan in first.scans} - {0}) > 1 else []
-        message = f"{subject} the graph of every iteration alive"
+        message = f"{subject} {_which_graphs(first)} alive"
     births = dict.fromkeys(trace.births[item.node] for item in held if item.node in trace.births)
     stores = tuple(dict.fromkeys(leak.store for leak in group))
     finding = Finding(
@@ -64,26 +66,42 @@ def _describe(group: list[Leak]) -> Cause:
         annotations=tuple(
             Annotation(line.place, "stores a tensor with its graph") for line in stores[:_MOST_ANNOTATIONS]
         ),
-        explanation=(_explanation(group),),
+        explanation=(_WHY, _figures(group)),
     )
     return Cause(finding, tuple(held), tuple(reversed(trace.scans)), stores, tuple(births))
 
 
-def _explanation(group: list[Leak]) -> str:
+def _which_graphs(leak: Leak) -> str:
+    if any(step.bounded for step in leak.held[-1].path):
+        return "the graph of each of its items"
+    lines = (leak.store, *(leak.born.calls if leak.born else ()))
+    if any(isinstance(outer.node, ast.If) for line in lines for outer in line.enclosing):
+        return "the graph of every value stored"
+    is_repeated = (
+        leak.comprehensions or (leak.born and leak.born.turns) or len(leak.trace.passes) > leak.trace.runs
+    )
+    return "the graph of every iteration" if is_repeated else "the graph of every run"
+
+
+def _figures(group: list[Leak]) -> str:
     """The holders of a group mostly share their graphs, so the figures are those of the costliest."""
     leak = max(group, key=lambda leak: leak.bytes_each)
     least, most = leak.holdings[0].nodes, leak.holding.nodes
-    subject = f"`{wording.collection_name(leak.pattern)}`" if len(group) > 1 else "It"
-    growth = f"holds {wording.count(most, 'node')}"
-    if least < most:
-        growth = f"grew from {least:,} to {wording.count(most, 'node')} while it was watched"
+    growth = f"grew from {least:,} to" if least < most else "holds"
+    figures = f"`{wording.collection_name(leak.pattern)}` {growth} {wording.count(most, 'node')}"
     if cost := leak.bytes_each:
-        growth += f", at about {round(cost, 2 - len(str(cost))):,} bytes for each iteration that stores one"
-    weight = "Backward has freed their saved tensors, but not the nodes."
-    if not leak.holding.spent:
-        weight = "No backward pass in this cell frees them, so their activations stay in memory too."
-        weight += "" if leak.trace.failure else " If a later cell goes backward through them, all is well."
-    return f"A tensor keeps its whole history alive, however small it is. {subject} {growth}. {weight}"
+        figures += f", at about {round(cost, 2 - len(str(cost))):,} bytes an iteration"
+    if _goes_backward(leak) or not leak.holding.has_layers:
+        return f"{figures}."
+    return f"{figures}. No backward pass in this cell frees their activations."
+
+
+def _goes_backward(leak: Leak) -> bool:
+    """Did a pass run through any graph that it held? A scan at a pass sees the newest still whole."""
+    scans = [scan for scan in leak.trace.scans if leak.pattern in scan.holdings]
+    births = {birth for scan in scans for birth in leak.births_in(scan)}
+    walked = (operation.birth for at in leak.trace.passes for operation in at.operations or ())
+    return any(scan.holdings[leak.pattern].spent for scan in scans) or not births.isdisjoint(walked)
 
 
 def _describe_refusal(group: list[Leak], failed: Statement) -> Cause:
@@ -102,9 +120,8 @@ def _describe_refusal(group: list[Leak], failed: Statement) -> Cause:
             Annotation(failed.place, "needs just the values, and fails"),
         ),
         explanation=(
-            '"Can\'t call numpy() on Tensor that requires grad" is a symptom. Detaching at the line that '
-            "fails, as torch advises, would stop the error and keep the leak.",
-            *cause.finding.explanation,
+            "Detaching at the line that fails, as torch advises, would stop the error and keep the leak.",
+            cause.finding.explanation[-1],
         ),
     )
     if cause.births or group[0].trace.passes:

@@ -25,14 +25,8 @@ from autograd_magic.report import Annotation, Finding, Span
 from autograd_magic.trace.records import BackwardFault, Held, Operation, Scan, Trace, ViewFault, Write
 
 _UNNAMED = "a saved tensor"
-_BY_USER = (
-    "Backward needs the values that the forward pass saw, and keeps them by reference, not as copies. "
-    "Views of one tensor share a version, so a write to any part of it counts."
-)
-_BY_OPTIMIZER = (
-    "`step()` writes the weights in place. A loss that was computed with the old weights has to go backward "
-    "before the step, or be computed again after it."
-)
+_BY_USER = "Backward keeps no copy of what it needs, and a write to any part of a tensor counts."
+_BY_OPTIMIZER = "`step()` overwrites the weights that this loss was computed with."
 
 
 def from_backward(trace: Trace, fault: BackwardFault) -> Cause:
@@ -55,8 +49,8 @@ def from_backward(trace: Trace, fault: BackwardFault) -> Cause:
         annotations.append(Annotation(write.moment.calls[-1].place, "changes it in place"))
     annotations.append(Annotation(at.statement.place, "needs the old value"))
     explanation = [_BY_OPTIMIZER if write and write.by_optimizer else _BY_USER]
-    if write and not write.by_optimizer and write.moment.calls[-1] is saver:
-        explanation.append("Both happen within that one line: look for a layer with `inplace=True`.")
+    if write and write.layer and write.moment.calls[-1] is saver and not saver.writes_in_place:
+        explanation.append(f"The write is made by a `{write.layer.class_name}` layer.")
     if fault.raised is None:
         explanation.append(
             "No error is raised, as this write bypasses torch's check. The gradients are wrong."
@@ -114,9 +108,7 @@ def from_forward(trace: Trace, fault: ViewFault) -> Cause:
         message=f"{wording.listed(names)} is changed in place while a view that shares its memory is in use",
         annotations=tuple(Annotation(line.place, label) for line, label in labels.items()),
         explanation=(
-            "Indexing, unpacking, `split` and `chunk` give views, not copies. "
-            "Autograd cannot follow a write to "
-            "the tensor behind such a view, and stops the forward pass.",
+            "Indexing, unpacking and `split` give views, and autograd cannot follow this write through one.",
         ),
     )
     return Cause(
@@ -137,6 +129,7 @@ def _written(held: list[Held], write: Write | None) -> list[Held]:
     """Prefer the name that the write itself uses."""
     if write and write.by_optimizer:
         held = [item for item in held if item.leaf] or held
+    held = sorted(held, key=lambda item: "param_groups" in item.keys)
     stored = write.moment.calls[-1].stored_keys if write else frozenset()
     held = [item for item in held if item.keys[-1] in stored] or held
     return list({item.identity: item for item in reversed(held)}.values())[::-1][: wording.MOST_NAMES]

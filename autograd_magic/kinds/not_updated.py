@@ -108,7 +108,7 @@ def _wiped(at: Pass, trace: Trace) -> Iterator[Cause]:
         is_lost = (is_forgotten or uncalled is not None) and not _reads_gradients(trace)
     if not (wiper and is_lost) or trace.unrun:
         return
-    labels = {wiper: "wipes them before a step has used them", at.statement: "makes the gradients"}
+    labels = {wiper: "wipes the gradients before a step uses them", at.statement: "makes them"}
     if step := own or uncalled:
         labels.setdefault(step, "does not find them" if own else "is not called")
     whose = "this pass's gradients" if has_learnt else "the gradients"

@@ -50,11 +50,7 @@ def describe(entry: Entry) -> Cause:
         f"{old_graph.subject(entry, 'is', 'are')} written in place, which "
         f"chains each {step} to the one before"
     )
-    why = (
-        "Writing into a tensor adds to its history and never replaces it, even if "
-        "every element is overwritten. "
-        "Before the first write of each update it has to be a new tensor, or a detached one."
-    )
+    why = "A write adds to a tensor's history, even if it overwrites every element."
     return old_graph.cause(entry, "reused-buffer", message, "written here", [why])
 
 

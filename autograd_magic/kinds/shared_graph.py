@@ -50,16 +50,10 @@ def is_looped_over(entry: Entry) -> bool:
 
 def describe(entry: Entry) -> Cause:
     message = f"{old_graph.subject(entry, 'has', 'have')} one graph, and two backward passes need it"
-    why = "Backward frees a graph as it goes, and `torch.autograd.grad` is a backward pass too."
-    if not (entry.at.is_grad or (entry.earlier and entry.earlier.is_grad)):
-        why = "Backward frees a graph as it goes, all the way down to the leaves."
-    choice = (
-        "If one of the passes should not train what lies behind the shared tensor, "
-        "detach it there. If both should, "
-        "add the losses and go backward once, or retain the graph: this is the one "
-        "case that `retain_graph=True` is for."
-    )
-    return old_graph.cause(entry, "shared-graph", message, "made here", [f"{why} {choice}"])
+    why = "Backward frees a graph as it goes."
+    if entry.at.is_grad or (entry.earlier and entry.earlier.is_grad):
+        why = "Backward frees a graph as it goes, and so does `torch.autograd.grad`."
+    return old_graph.cause(entry, "shared-graph", message, "made here", [why])
 
 
 def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:

@@ -4,13 +4,17 @@ from __future__ import annotations
 import __future__
 
 import contextlib
+import linecache
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from autograd_magic.host import Host
+from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.source import Source
+from autograd_magic.program.training import Calls, only_looks
 from autograd_magic.report import Origin
 
 if TYPE_CHECKING:
@@ -19,23 +23,29 @@ if TYPE_CHECKING:
 MOST_CELLS = 500
 _OUR_HEADER = re.compile(r"\s*%%autograd_check\b[^\n]*\n?")
 _SHELL_NAME = re.compile(r"In|Out|exit|quit|get_ipython|_{1,3}|_i{1,3}|_[iod]h|_i?\d+")
+_HELP = re.compile(r"[\w.]+\?\??")
+_ABOUT_AUTOGRAD = re.compile("backward|requires? grad|in-?place|non-leaf")
 
 
 class History:
-    """Adds the front end's cell ids, which IPython does not keep, to the shell's own history."""
+    """Adds what IPython does not keep to the shell's own history: cell ids, and which cells failed."""
 
     def __init__(self, shell: InteractiveShell) -> None:
         self.current_id: str | None = None
         self._shell = shell
         self._ids: dict[int, str] = {}
+        self._failed: dict[int, bool] = {}  # whether the error was autograd's
         # A source keeps its parse and its compiled probes, so the next check pays only for new cells.
         self._kept: dict[tuple[Origin, str], Source] = {}
 
     def start(self) -> None:
         self._shell.events.register("pre_run_cell", self._note_cell)
+        self._shell.events.register("post_run_cell", self._note_result)
+        self._note_last_error()
 
     def stop(self) -> None:
         self._shell.events.unregister("pre_run_cell", self._note_cell)
+        self._shell.events.unregister("post_run_cell", self._note_result)
 
     def _note_cell(self, info: Any) -> None:
         metadata = getattr(self._shell, "parent_header", {}).get("metadata", {})
@@ -47,6 +57,19 @@ class History:
         self.current_id = found if isinstance(found, str) else None
         if self.current_id and info.store_history:
             self._ids[len(self._texts)] = self.current_id
+
+    def _note_result(self, result: Any) -> None:
+        if result and result.error_in_exec is not None and result.info.store_history:
+            self._failed[len(self._texts) - 1] = _is_autograds(result.error_in_exec)
+
+    def _note_last_error(self) -> None:
+        """From before the extension was loaded. The code in its traceback tells the cell."""
+        frames = (frame for frame, _ in traceback.walk_tb(getattr(sys, "last_traceback", None)))
+        frame = next((frame for frame in frames if frame.f_globals is self._shell.user_global_ns), None)
+        if frame and (manager := self._shell.history_manager):
+            code = "".join(linecache.getlines(frame.f_code.co_filename)).split()
+            numbers = [n for n, parsed in enumerate(manager.input_hist_parsed) if parsed.split() == code]
+            self._failed |= dict.fromkeys(numbers[-1:], _is_autograds(getattr(sys, "last_value", None)))
 
     @property
     def _texts(self) -> list[str]:
@@ -76,14 +99,35 @@ class History:
         return Source(Origin(None, self.current_id, None), body, 1)
 
     def previous(self) -> Source | None:
-        """The last cell with code of its own: `%load_ext` and the like do not count."""
-        for number in range(len(self._texts) - 1, 0, -1):
+        """The cell that a bare `%autograd_check` means.
+
+        That is the last with code of its own, unless it is part of the aftermath of an earlier one: a mere
+        look after a cell that trained, or anything that does not train after one that failed.
+        """
+        calls = Calls()
+        for source in (*read_modules(user_modules(self._shell.user_ns, "")), *self.before(None)):
+            calls.add(source)
+        later: list[Source] = []
+        for cell in self._with_code():
+            if any(_is_same_cell(cell, other) for other in later):
+                continue
+            is_autograds = self._failed.get(cell.origin.cell or 0)
+            if calls.may_train(cell) or (is_autograds and not only_looks(cell)):
+                if is_autograds is not None or all(map(only_looks, later)):
+                    return cell
+                break
+            later.append(cell)
+        return later[0] if later else None
+
+    def _with_code(self) -> Iterator[Source]:
+        """Newest first. `%load_ext`, `h?` and the like are no code, but a `%run` that autograd stopped is."""
+        for number in range(len(self._texts) - 1, 0, -1)[:MOST_CELLS]:
             cell = self.cell(number)
             lines = [line.strip() for line in cell.text.splitlines()] if cell else []
-            is_this_call = any(line.startswith("%autograd_check") for line in lines)
-            if not is_this_call and any(line and line[0] not in "%!#" for line in lines):
-                return cell
-        return None
+            has_code = any(line and line[0] not in "%!#?" and not _HELP.fullmatch(line) for line in lines)
+            is_a_check = any(line.startswith("%autograd_check") for line in lines)
+            if cell and not is_a_check and (has_code or self._failed.get(number)):
+                yield cell
 
     def before(self, checked: Source | None) -> tuple[Source, ...]:
         """The last run of each other cell that really ran, oldest first."""
@@ -120,6 +164,10 @@ def source_of(origin: Origin, text: str) -> Source:
     """A cell as it stands in the notebook, with or without the magic's line."""
     header = _OUR_HEADER.match(text)
     return Source(origin, text[header.end() :], header[0].count("\n")) if header else Source(origin, text)
+
+
+def _is_autograds(error: BaseException | None) -> bool:
+    return type(error) in (RuntimeError, ValueError) and bool(_ABOUT_AUTOGRAD.search(str(error)))
 
 
 def _is_same_cell(cell: Source, other: Source | None) -> bool:

@@ -64,7 +64,7 @@ def discounted(outcome: Outcome, trials: Trials) -> tuple[Outcome, str | None]:
     if not found:
         return outcome, None
     healed = dataclasses.replace(trials.examined(trace, preparations), preparations=preparations)
-    return healed, f"The failed run also left an old graph behind. {cure}"
+    return healed, f"An earlier run also left an old graph behind. {cure}"
 
 
 def is_older(outcome: Outcome) -> bool:

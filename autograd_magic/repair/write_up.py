@@ -94,9 +94,9 @@ def _evidence(attempt: Attempt, trained: Set[str]) -> str:
     elif isinstance(verdict, Unknown):
         sentences = [f"It runs with no finding, but could not be compared: {verdict.reason}."]
     elif isinstance(verdict, Learns):
-        sentences = [_learning(verdict), _health(trace, set())]
+        sentences = [_learning(verdict)]
     else:
-        sentences = [_agreement(verdict, attempt), _health(trace, trained)]
+        sentences = [_agreement(verdict, attempt), *_parameters_reached(trace, trained)]
     if (failure := trace.failure) and failure.statement:
         error = type(failure.error).__name__
         sentences.append(
@@ -113,6 +113,10 @@ def _agreement(verdict: Passed, attempt: Attempt) -> str:
             "the final state" if all(m.keeps_values for m in attempt.meanings) else "the final weights"
         )
     ways = " and ".join(dict.fromkeys(meaning.words for meaning in attempt.meanings if meaning.words))
+    if not ways and any(
+        step.cause.finding.kind == "graph-leak" and step.cause.finding.used_at for step in attempt.steps
+    ):
+        ways = "with NumPy's refusal lifted"
     reference = f"the original run {ways}" if ways else "the original's"
     beyond = " Beyond that, rounding alone tells two runs apart." if verdict.until_rounding else ""
     return f"{', '.join(compared[:-1])} and {compared[-1]} match {reference}.{beyond}"
@@ -132,20 +136,11 @@ def _learning(verdict: Learns) -> str:
     return f"{values}. {route}, and no route is lost."
 
 
-def _health(trace: Trace, trained: Set[str]) -> str:
-    parts = [f"No finding in {wording.count(trace.runs, 'run')}"]
-    if learning := routes.reached_in(trace.passes) & trained:
-        parts.append(
-            f"{len(learning & routes.learning_in(trace)):,} of "
-            f"{wording.count(len(learning), 'parameter')} still learn{'s' * (len(learning) == 1)}"
-        )
-    sizes = [p.nodes for p in trace.passes if p.moment.calls == trace.passes[-1].moment.calls]
-    steady = len(set(sizes[-3:])) == 1
-    parts.append(
-        f"graph {'steady at' if steady else 'never over'} "
-        f"{wording.count(sizes[-1] if steady else max(sizes), 'node')}"
-    )
-    return ", ".join(parts) + "."
+def _parameters_reached(trace: Trace, trained: Set[str]) -> list[str]:
+    if not (reached := routes.reached_in(trace.passes) & trained):
+        return []
+    again = len(reached & routes.learning_in(trace))
+    return [f"{again:,} of {wording.count(len(reached), 'parameter')} learn{'s' * (len(reached) == 1)}."]
 
 
 def about_retaining(retained: Trace) -> list[str]:
@@ -153,10 +148,10 @@ def about_retaining(retained: Trace) -> list[str]:
     fault = retained.fault
     if isinstance(fault, BackwardFault) and fault.raised != "second-backward":
         where = f"iteration {fault.at.iteration}" + (f" of run {retained.runs}" if retained.runs > 1 else "")
-        outcome = "fails with an in-place error" if fault.raised else "runs on with an outdated graph"
-        return [f"`retain_graph=True` does not help: tried, it {outcome} in {where}."]
+        outcome = "fails" if fault.raised else "uses an outdated graph"
+        return [f"`retain_graph=True` {outcome} in {where}."]
     if any(p.follows for p in retained.passes):
-        return ["`retain_graph=True` runs, but spends time and memory on a graph that is not needed again."]
+        return ["`retain_graph=True` runs, but walks the same graph again."]
     return []
 
 

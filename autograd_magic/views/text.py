@@ -7,16 +7,16 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from autograd_magic.report import Annotation, Edit, Finding, Repair, Report
+from autograd_magic.report import Alternative, Annotation, Edit, Finding, Place, Repair, Report
 from autograd_magic.sightings import Note
 from autograd_magic.views import wording
-from autograd_magic.views.diff import hunks, optional_edits
+from autograd_magic.views.diff import DiffLine, hunks, one_line_change, optional_edits
 from autograd_magic.views.learning import what_learns
 from autograd_magic.views.wording import one_line, printable
 
 WIDTH = 100
 _INDENT = "  "
-_CROSSINGS_SHOWN = 12
+_MOST_LINES_ABOVE_FIX = 8
 _STYLES = {"bold": "1", "dim": "2", "+": "32", "-": "31", "error": "1;31", "warning": "1;33", "ok": "1;32"}
 _CODE_STYLE = "36"
 # Private-use characters mark code while a paragraph is wrapped.
@@ -26,9 +26,10 @@ Block = list[str]
 
 
 def render_text(report: Report, colour: bool = False, *, then_run: bool = False, closing: bool = True) -> str:
-    """The whole report. With `then_run`, the last line says that the cell now runs for real."""
-    *body, last_line = _Writer(colour).report(report, then_run)
-    blocks = [*body, last_line] if closing else body
+    """The whole report. The closing line is for a shell; with `then_run` it says that the cell now runs."""
+    writer = _Writer(colour)
+    last = writer.wrap(wording.closing(report, then_run, in_shell=True), indent="") if closing else []
+    blocks = [*writer.report(report), last]
     return "\n\n".join("\n".join(line.rstrip() for line in block) for block in blocks if block)
 
 
@@ -42,89 +43,98 @@ def render_note(note: Note, closing: Sequence[str], colour: bool = False) -> str
 class _Writer:
     colour: bool
 
-    def report(self, report: Report, then_run: bool) -> Iterator[Block]:
+    def report(self, report: Report) -> Iterator[Block]:
+        notes = self.paragraphs([f"Note: {note}" for note in report.notes] + _folded_output(report), "dim")
         if report.findings:
-            for finding in report.findings:
-                yield from self.finding(finding)
-        else:
-            label = wording.STATUS_LABELS.get(report.status, report.status)
-            style = "ok" if report.status == "clean" else "warning"
-            yield self.headline(label, style, report.summary) + self.wrap(what_learns(report))
-        if report.repair:
-            yield from self.repair(report.repair)
+            *blocks, last = filter(None, self.findings(report))
+            yield from (*blocks, last + notes)
+            return
+        label = wording.STATUS_LABELS.get(report.status, report.status)
+        style = "ok" if report.status == "clean" else "warning"
+        yield self.headline(label, style, report.summary) + self.wrap(what_learns(report))
         yield self.paragraphs(report.advice)
-        yield self.crossings(report) if report.findings else self.annotations(wording.cuts(report))
-        yield self.paragraphs([f"Note: {note}" for note in report.notes] + _folded_output(report), "dim")
-        yield self.wrap(wording.closing(report, then_run), indent="")
+        yield self.annotations(wording.cuts(report))
+        yield notes
 
-    def finding(self, finding: Finding) -> Iterator[Block]:
-        yield self.headline(f"{finding.severity}[{finding.kind}]", finding.severity, finding.message)
-        yield self.annotations(wording.annotated_lines(finding))
-        yield self.paragraphs(finding.explanation)
+    def findings(self, report: Report) -> Iterator[Block]:
+        """With their lines below the fix, if there are several and the lines would push it down."""
+        heads = [self.headline(f"{f.severity}[{f.kind}]", f.severity, f.message) for f in report.findings]
+        places = [self.annotations(_by_line(finding)) for finding in report.findings]
+        whole = [line for head, own in zip(heads, places, strict=True) for line in head + own]
+        is_split = len(heads) > 1 and len(whole) > _MOST_LINES_ABOVE_FIX
+        yield [line for head in heads for line in head] if is_split else whole
+        reasons = [*wording.reasons(report), *wording.at_fault(report)]
+        if report.repair:
+            yield self.repair(report.repair, report, reasons)
+        else:
+            yield self.prose(report.advice) + self.prose(reasons)
+        if is_split:
+            titles = (
+                self.wrap(f"{wording.some_names(f.tensors)} ({f.kind}):", "bold") for f in report.findings
+            )
+            yield [line for title, own in zip(titles, places, strict=True) for line in title + own]
 
     def headline(self, label: str, style: str, message: str) -> Block:
         # Not wrapped, so that a search of a log finds the whole sentence.
         return [f"{self.paint(label, style)}  {self.paint(_plain(message), 'bold')}"]
 
     def annotations(self, annotations: Sequence[Annotation]) -> Block:
+        """Each label beside its code where there is room, and else below it."""
         rows = [(one_line(str(a.place)), one_line(a.place.text), _plain(a.label)) for a in annotations]
         place_width = max((len(place) for place, _, _ in rows), default=0)
-        code_width = max((len(code) for _, code, _ in rows), default=0)
         margin = len(_INDENT) + place_width + 3
-        side_by_side = all(margin + code_width + 4 + len(label) <= WIDTH for _, _, label in rows)
+        room = [WIDTH - margin - 3 - len(label) for _, _, label in rows]
+        column = max(
+            (len(code) for (_, code, _), own in zip(rows, room, strict=True) if len(code) <= own), default=0
+        )
         lines = []
-        for place, code, label in rows:
+        for (place, code, label), own in zip(rows, room, strict=True):
             start = f"{_INDENT}{self.paint(place.ljust(place_width), 'dim')}   {self.paint(code, 'code')}"
-            if side_by_side:
-                lines.append(f"{start}{' ' * (code_width - len(code) + 4)}{label}")
+            if len(code) <= own:
+                lines.append(f"{start}{' ' * (min(column, own) - len(code) + 3)}{label}")
             else:
                 lines += [start, *self.wrap(f"^ {label}", indent=" " * margin)]
         return lines
 
-    def repair(self, repair: Repair) -> Iterator[Block]:
-        yield self.wrap(f"{wording.repair_heading(repair)}:", "bold") + self.edits(
-            repair.essential or repair.edits
-        )
+    def repair(self, repair: Repair, report: Report, reasons: Sequence[str]) -> Block:
+        lines = self.wrap(f"{wording.repair_heading(repair)}:", "bold")
+        is_spread = len(repair.edits) > 1
+        lines += self.edits(repair.essential or repair.edits, report, titled=is_spread)
         if repair.essential:
-            yield self.wrap(wording.OPTIONAL_HEADING) + self.edits(optional_edits(repair))
+            lines += self.wrap(wording.OPTIONAL_HEADING)
+            lines += self.edits(optional_edits(repair), report, titled=is_spread)
         verdict, evidence = wording.verdict(repair)
-        proof = self.wrap(f"{verdict}: {evidence}" if evidence else f"{verdict}.")
+        proof = self.prose([f"{verdict}: {evidence}" if evidence else f"{verdict}.", *report.advice])
         proof[0] = proof[0].replace(verdict, self.paint(verdict, "ok" if repair.verified else "warning"), 1)
-        yield self.paragraphs(repair.effects) + proof
-        for alternative in repair.alternatives:
-            heading = f"Or, in {wording.titles(alternative.edits)}: {alternative.when}"
-            yield self.wrap(heading) + self.edits(alternative.edits)
+        paragraphs = [repair.effects, reasons] if len(report.findings) > 1 else [[*repair.effects, *reasons]]
+        lines += [line for sentences in paragraphs for line in self.prose(sentences)] + proof
+        return lines + [line for other in repair.alternatives for line in self.alternative(other, report)]
 
-    def edits(self, edits: Sequence[Edit]) -> Block:
+    def alternative(self, other: Alternative, report: Report) -> Block:
+        when = f"Or, {wording.uncapitalised(other.when).removesuffix('.')}"
+        if len(other.edits) == 1 and (change := one_line_change(other.edits[0], report)):
+            start, code = f"{_INDENT}{_plain(when)} ({one_line(change[0])}):", one_line(change[1])
+            if len(f"{start}  {code}") <= WIDTH:
+                return [f"{start}  {self.paint(code, 'code')}"]
+            return [*self.wrap(f"{when} ({change[0]}):"), _INDENT * 2 + self.paint(code, "code")]
+        heading = self.wrap(f"{when} ({wording.titles(other.edits)}):")
+        return heading + self.edits(other.edits, report, titled=len(other.edits) > 1)
+
+    def edits(self, edits: Sequence[Edit], report: Report, *, titled: bool) -> Block:
         lines = []
         for edit in edits:
-            if len(edits) > 1:
+            if titled:
                 lines.append(_INDENT + self.paint(f"{one_line(edit.title)}:", "dim"))
-            for index, hunk in enumerate(hunks(edit)):
+            for index, hunk in enumerate(hunks(edit, report)):
                 if index:
                     lines.append(_INDENT + self.paint("  ...", "dim"))
-                lines += [_INDENT + self.paint(f"{sign} {printable(text)}", sign) for sign, text in hunk]
+                lines += [
+                    _INDENT + self.paint(f"{sign} {printable(text)}", sign) for sign, text in _trimmed(hunk)
+                ]
         return lines
 
-    def crossings(self, report: Report) -> Block:
-        if not report.crossings:
-            return []
-        crossings = wording.non_parameters(report)
-        rows = [
-            (
-                one_line(c.name),
-                wording.shape(c),
-                c.role,
-                f"spans {wording.series(c.spans)}" if c.spans else "",
-            )
-            for c in crossings[:_CROSSINGS_SHOWN]
-        ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [_INDENT + self.paint("Tensors that outlive an iteration, run or cell:", "bold")]
-        lines += [_INDENT * 2 + "   ".join(map(str.ljust, row, widths)) for row in rows]
-        if len(crossings) > len(rows):
-            lines.append(f"{_INDENT * 2}and {len(crossings) - len(rows):,} more")
-        return lines + self.wrap(wording.parameters_line(report), indent=_INDENT * 2)
+    def prose(self, sentences: Sequence[str]) -> Block:
+        return self.wrap(" ".join(sentences))
 
     def paragraphs(self, paragraphs: Sequence[str], style: str = "") -> Block:
         return [line for paragraph in paragraphs for line in self.wrap(paragraph, style)]
@@ -144,6 +154,22 @@ class _Writer:
     def paint(self, text: str, style: str) -> str:
         code = _CODE_STYLE if style == "code" else _STYLES.get(style)
         return f"\x1b[{code}m{text}\x1b[0m" if self.colour and code else text
+
+
+def _by_line(finding: Finding) -> list[Annotation]:
+    """One annotation for a line that plays two parts."""
+    labels: dict[Place, list[str]] = {}
+    for annotation in wording.annotated_lines(finding):
+        labels.setdefault(annotation.place, []).append(annotation.label)
+    return [Annotation(place, ", and ".join(own)) for place, own in labels.items()]
+
+
+def _trimmed(hunk: list[DiffLine]) -> list[DiffLine]:
+    """A line that is replaced shows its own place, and needs no neighbours."""
+    if "".join(sign for sign, _ in hunk).strip() != "-+":
+        return hunk
+    old, new = textwrap.dedent("\n".join(text for sign, text in hunk if sign != " ")).split("\n")
+    return [DiffLine("-", old), DiffLine("+", new)]
 
 
 def _plain(prose: str) -> str:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
-from autograd_magic.report import Annotation, Crossing, Finding, Layout, Origin, Place, Repair, Report
+from autograd_magic.phrases import in_prose
+from autograd_magic.report import Annotation, Crossing, Finding, Layout, Origin, Place, Repair, Report, Span
 
 # Controls other than tab and newline, overrides of text direction, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -15,7 +17,7 @@ _NAMES_SHOWN = 4
 _OUTPUT_SHOWN = 4000
 
 LIFETIME_ROWS = 40
-OPTIONAL_HEADING = "That stops the error. To save memory too:"
+OPTIONAL_HEADING = "To save memory too:"
 STATUS_LABELS = {"clean": "clean", "partial": "partly checked", "could-not-check": "could not check"}
 
 
@@ -52,9 +54,10 @@ def series(items: Sequence[str]) -> str:
 
 def some_names(names: Sequence[str]) -> str:
     """The first few names, as code, and how many more there are."""
-    shown = names if len(names) <= _NAMES_SHOWN else names[: _NAMES_SHOWN - 1]
-    more = [f"{len(names) - len(shown):,} more"] if len(shown) < len(names) else []
-    return series([f"`{name}`" for name in shown] + more)
+    phrases = in_prose(names)
+    shown = phrases if len(phrases) <= _NAMES_SHOWN else phrases[: _NAMES_SHOWN - 1]
+    more = [f"{len(phrases) - len(shown):,} more"] if len(shown) < len(phrases) else []
+    return series(shown + more)
 
 
 def shape(tensor: Crossing | Layout) -> str:
@@ -76,13 +79,35 @@ def titles(origins: Sequence[Origin]) -> str:
 
 
 def repair_heading(repair: Repair) -> str:
-    heading = f"{'Fix' if repair.verified else 'Possible fix'}, in {titles(repair.edits)}"
-    return f"{heading}; then re-run {titles(repair.rerun)}" if repair.rerun else heading
+    rerun = f"; then re-run {titles(repair.rerun)}" if repair.rerun else ""
+    return f"{'Fix' if repair.verified else 'Possible fix'} ({titles(repair.edits)}{rerun})"
+
+
+def reasons(report: Report) -> list[str]:
+    """The findings' explanations, with what several share said once."""
+    return list(dict.fromkeys(text for finding in report.findings for text in finding.explanation))
 
 
 def verdict(repair: Repair) -> tuple[str, str]:
     """Whether a repair was verified, and the evidence."""
-    return "Verified" if repair.verified else "Not verified", repair.evidence
+    return "Verified" if repair.verified else "Not verified", uncapitalised(repair.evidence)
+
+
+def uncapitalised(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
+
+
+def at_fault(report: Report) -> list[str]:
+    """What the tensors at fault span, where that is part of a fault."""
+    by_spans: dict[tuple[str, ...], list[str]] = {}
+    for crossing in report.crossings if any(finding.spans for finding in report.findings) else ():
+        if crossing.role == "at fault" and crossing.spans:
+            spans = tuple(span for span in get_args(Span) if span in crossing.spans)
+            by_spans.setdefault(spans, []).append(crossing.name)
+    return [
+        f"{some_names(names)} {'spans' if len(names) == 1 else 'span'} {series(spans)}."
+        for spans, names in by_spans.items()
+    ]
 
 
 def parameters(report: Report) -> list[Crossing]:
@@ -127,17 +152,22 @@ def abridged(lines: Sequence[str]) -> str:
     return f"{head}\n[{count(len(text) - _OUTPUT_SHOWN, 'character')} left out]\n{tail}"
 
 
-def closing(report: Report, then_run: bool) -> str:
+def closing(report: Report, then_run: bool, *, in_shell: bool = False) -> str:
+    """What the check left behind, and what to do next. Only a report `in_shell` speaks of magics."""
+    state = "Dry run: your variables are as they were."
     if report.not_restored:
         exceptions = "; ".join(f"`{item.name}` ({item.reason.rstrip('.')})" for item in report.not_restored)
         state = f"Dry run: could not put back {exceptions}."
-    else:
-        state = "Dry run: your variables are as they were."
+    # The summary says which cell was checked. A report with no finding begins with it.
+    sentences = [report.summary if report.findings else "", state, _next_step(report, then_run, in_shell)]
+    return " ".join(filter(None, sentences))
+
+
+def _next_step(report: Report, then_run: bool, in_shell: bool) -> str:
     if then_run:
-        return f"{state} Now running the cell for real."
-    if report.status == "could-not-check":
-        return state
-    if any(finding.severity == "error" for finding in report.findings):
-        # --then-run does not run a cell that has an error.
-        return f"{state} Once it is fixed, remove the magic, or add `--then-run`, to train."
-    return f"{state} Remove the magic, or add `--then-run`, to train."
+        return "Now running the cell for real."
+    if in_shell and report.repair and report.repair.verified:
+        return "`%autograd_apply` applies the fix."
+    if report.status == "could-not-check" or any(finding.severity == "error" for finding in report.findings):
+        return ""
+    return f"To train, run the cell unchecked{' or with `--then-run`' if in_shell else ''}."

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from autograd_magic.cli.training import Calls
 from autograd_magic.program.source import Source
+from autograd_magic.program.training import Calls
 from autograd_magic.report import Origin
 from tests.cli.files import PROGRAM, SETUP, SOUND, notebook, script
 

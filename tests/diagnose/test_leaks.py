@@ -317,12 +317,12 @@ def kept_alive_by(session, cell):
 def test_the_stated_cost_is_what_each_iteration_keeps_alive(session, diagnose, start, store):
     wide = "wide, data = nn.Sequential(nn.Linear(300, 200), nn.Tanh()), torch.randn(512, 300)"
     report = diagnose(wide, start, loop(store, "train()"))
-    stated = re.search(r"([\d,]+) bytes", only_finding(report).explanation[0])[1]
+    stated = re.search(r"([\d,]+) bytes", only_finding(report).explanation[-1])[1]
     few, more = (kept_alive_by(session, f"{start}\n" + loop(store, times=times)) for times in (2, 12))
     assert int(stated.replace(",", "")) == pytest.approx((more - few) / 10, rel=0.06)
 
 
 def test_spent_graphs_cost_their_nodes_and_not_their_activations(diagnose):
     report = diagnose("x, kept = torch.randn(10**5, 3), []", loop("kept.append(train())"))
-    stated = re.search(r"([\d,]+) bytes", only_finding(report).explanation[0])[1]
+    stated = re.search(r"([\d,]+) bytes", only_finding(report).explanation[-1])[1]
     assert 0 < int(stated.replace(",", "")) < 10**4

@@ -64,7 +64,7 @@ def test_carrying_or_resetting_is_offered_as_a_choice(check):
         "h = torch.zeros(5, 3)",
         f"for _ in range(3):\n    h = (x + model(h)).tanh()\n    h.sum().backward()\n    {UPDATE}",
     ).repair
-    assert "truncated backpropagation" in repair.effects[0]
+    assert "through time is now truncated" in repair.effects[0]
     (other,) = repair.alternatives
     assert (other.remedies, added_lines(other)) == (("reallocate",), ["h = torch.zeros(5, 3)"])
     assert "start afresh" in other.when
@@ -122,7 +122,6 @@ def test_a_derived_parameter_is_recomputed_with_the_argument_it_needs(check):
         "x_ = self.raw.exp()  # positive",
         "self.scale = x_ ** self.power",
     ]
-    assert "parametrize" in report.repair.effects[0]
     assert "Tried detaching `net.scale`: nothing is left to learn." in report.advice
     assert [cell.cell for cell in report.repair.rerun] == [4, 5, 6]
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from autograd_magic.report import Edit, Report
+from autograd_magic.views import wording
 from autograd_magic.views.diff import hunks
 from autograd_magic.views.text import WIDTH, render_text
 from tests.views import reports
@@ -18,20 +19,20 @@ def test_a_report_reads_from_the_fault_to_the_fix():
     pieces = [
         "error[carried-state] gauge.state carries iteration 1's graph into iteration 2",
         f"In [1], line 12 {reports.MADE.text}",
-        "Line 13 has no effect: detach() returns a new tensor.",
-        "Fix, in In [1]; then re-run In [1] and In [2]:",
+        "Fix (In [1]; then re-run In [1] and In [2]):",
         f"+ {reports.CUT.text}",
         "Gradients will no longer reach",
+        "Line 13 has no effect: detach() returns a new tensor.",
+        "gauge.state[0] and gauge.state[1] span iterations.",
         "Verified: 2 runs",
-        "If each window should start from a blank state.",
         "retain_graph=True does not help",
-        "gauge.state[0] [2, 3, 8] at fault",
-        "10 parameters (leaves",
+        "Or, if each window should start from a blank state",
         "Dry run: your variables are as they were.",
     ]
     positions = [text.index(piece) for piece in pieces]
     assert positions == sorted(positions)
     assert "step 0" not in text
+    assert "gauge.rnn.weight" not in text
     assert max(map(len, render_text(reports.FAULTY).splitlines())) <= WIDTH
 
 
@@ -62,7 +63,7 @@ def test_then_run_does_not_ask_for_itself():
 
 
 def test_a_check_that_could_not_run_does_not_invite_training():
-    assert "to train" not in flowing(Report("could-not-check", "The cell is empty."))
+    assert "To train" not in flowing(Report("could-not-check", "The cell is empty."))
 
 
 @pytest.mark.parametrize("report", [reports.FAULTY, reports.CLEAN, reports.PARTIAL])
@@ -73,6 +74,60 @@ def test_colour_adds_only_colour_and_users_text_adds_no_controls(report):
     assert re.sub(r"\x1b\[[\d;]+m", "", coloured) == plain
     assert plain.replace("\n", "").isprintable()
     assert r"\x1b[2J" in plain
+
+
+def test_several_findings_leave_the_fix_at_the_top_and_give_a_reason_once():
+    text = render_text(replace(reports.FAULTY, findings=reports.FAULTY.findings * 4))
+    assert text.splitlines()[5].startswith("  Fix")
+    assert " ".join(text.split()).count("Parameters need no such care") == 1
+    assert text.count("made here") == 4
+
+
+def test_only_a_verified_fix_in_a_shell_points_to_the_magic_that_applies_it():
+    assert "%autograd_apply" in render_text(reports.FAULTY)
+    others = [
+        render_text(reports.UNVERIFIED),
+        render_text(reports.FAULTY, then_run=True),
+        render_text(reports.FAULTY, closing=False),
+        wording.closing(reports.FAULTY, then_run=False),
+    ]
+    assert not any("%autograd_apply" in text for text in others)
+
+
+@pytest.mark.parametrize("report", [reports.FAULTY, reports.CLEAN, reports.PARTIAL])
+def test_the_closing_line_holds_however_the_check_was_started(report):
+    assert "magic" not in render_text(report).split("Dry run")[1]
+    assert not re.search("magic|--then-run", wording.closing(report, then_run=False))
+
+
+BARE = "a\nfor x in xs:\n    b\n\n    c\n    d\ne"
+NESTED = "a\nwith f():\n    for x in xs:\n        b\n\n        c\n        d\ne"
+
+
+def test_a_block_that_is_only_indented_anew_is_summed_up():
+    def shown(before, after):
+        (hunk,) = hunks(Edit(1, None, None, before, after))
+        return [f"{sign} {text}" for sign, text in hunk]
+
+    block = ["for x in xs:", "    ...", "    d"]
+    assert shown(BARE, NESTED) == [
+        "  a",
+        "+ with f():  # wrap these 5 lines",
+        *(f"      {line}" for line in block),
+        "  e",
+    ]
+    assert shown(NESTED, BARE) == [
+        "  a",
+        "- with f():  # unwrap these 5 lines",
+        *(f"  {line}" for line in block),
+        "  e",
+    ]
+
+
+def test_a_change_inside_a_wrapped_block_is_not_hidden():
+    lines = [line for hunk in hunks(Edit(1, None, None, BARE, NESTED.replace("c", "C"))) for line in hunk]
+    assert ("+", "        C") in lines
+    assert not any("wrap" in text for _, text in lines)
 
 
 def test_a_line_never_breaks_inside_code():

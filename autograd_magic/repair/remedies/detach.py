@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.frontier import is_recurrent
 from autograd_magic.meanings import Leaf, Meaning
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
@@ -25,9 +26,11 @@ def between_updates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
     slots = slots_of(cause)
     if not slots or cause.at is None:
         return
-    effect = f"Gradients will no longer reach earlier iterations through {subject(cause)}"
-    effect += " (truncated backpropagation through time)." if cause.finding.kind == "carried-state" else "."
-    effect += " The cut comes once for each update: more often, it would cut gradients within one."
+    effect = f"Gradients will no longer reach earlier iterations through {subject(cause)}."
+    if is_recurrent(cause.operations, cause.at) and not origins.zeroing(cause.held, trace):
+        effect = (
+            f"Backpropagation through time is now truncated at {subject(cause)}, whose values carry over."
+        )
     tidy = tuple(
         Remove(_whole(statement)) for statement in cause.idle_detaches if statement in trace.executed
     )

@@ -18,7 +18,7 @@ from autograd_magic.repair.remedies.slots import Slot, existing_slots, healing, 
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
 
-RESTART = "each update should start afresh, as with unrelated sequences or batches"
+RESTART = "each update should start afresh"
 
 
 def reset(cause: Cause, trace: Trace, intent: str = RESTART) -> Iterator[Candidate]:
@@ -36,9 +36,7 @@ def reset(cause: Cause, trace: Trace, intent: str = RESTART) -> Iterator[Candida
     after.sort(
         key=lambda item: not any(s.is_blank_store for s in item[0].block[item[0].block.index(item[0]) :])
     )
-    effect = (
-        f"{subject(cause)} will be made anew for each update: neither its values nor its graph carry over."
-    )
+    effect = f"{subject(cause)} will start afresh for each update: neither values nor graph carry over."
     tidy = [Remove(idle) for idle in cause.idle_detaches if len(idle.block) > 1 and idle in trace.executed]
     users = frozenset(
         {*(store.place for store in cause.stores), *(p for use in cause.uses for p in use.places)}
@@ -181,7 +179,7 @@ def fresh_buffer(cause: Cause, trace: Trace, instead_of: Candidate) -> Candidate
             change = Insert(
                 insert.statement, "\n".join(f"{n} = torch.zeros_like({n})" for n in names), insert.after
             )
-            effect = f"Each update gets a new {subject(cause)}; none of its old values was read."
+            effect = f"Each update gets {subject(cause)} anew; no old value was read."
             return dataclasses.replace(
                 instead_of,
                 title="allocating it anew",

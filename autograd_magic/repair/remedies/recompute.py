@@ -30,10 +30,8 @@ LIVE = "it should follow the parameters that it is computed from"
 _RANDOM = ("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "normal", "sample", "rsample")
 
 
-def _effect(cause: Cause, in_module: bool) -> str:
-    effect = f"{subject(cause)} will follow the source, and pass gradients to it in every update."
-    hint = " `torch.nn.utils.parametrize` does the same for a constraint on a weight."
-    return effect + hint if in_module else effect
+def _effect(cause: Cause) -> str:
+    return f"{subject(cause)} will be computed anew, so that each update has its own graph."
 
 
 def at_use(cause: Cause, trace: Trace, intent: str = LIVE) -> Iterator[Candidate]:
@@ -53,7 +51,7 @@ def at_use(cause: Cause, trace: Trace, intent: str = LIVE) -> Iterator[Candidate
     if refreshing is None or (is_older and _has_changing_inputs(derivation, trace)):
         return
     saved, prelude = refreshing
-    effect = _effect(cause, bool(home and home.class_name))
+    effect = _effect(cause)
     if any(line.calls_to(*_RANDOM) for s in statements for line in (s, *s.inner)):
         effect += " It will draw new random numbers each time; if it should not, draw them once beforehand."
     lines = places_in([*statements, *filter(origins.fills_cache, cause.stores)])
@@ -276,7 +274,7 @@ def _without_cache(cause: Cause, trace: Trace) -> Iterator[Candidate]:
         changes = [Remove(guard)] if is_read else [Remove(guard), Remove(store)]
     filling = function.inner if function and origins.is_cached_result(store) else store.block
     meaning = Replayed(places_in(line for line in filling if line.index <= store.index), period_of(cause))
-    title, effect = f"not caching {subject(cause)}", _effect(cause, False)
+    title, effect = f"not caching {subject(cause)}", _effect(cause)
     yield Candidate(
         title, "recompute", tuple(changes), effect, meaning, stand_ins=stand_ins, heals=True, intent=LIVE
     )

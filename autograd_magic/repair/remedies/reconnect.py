@@ -56,7 +56,7 @@ def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
             if line.stored_keys & {*held.keys}
         )
     elif cut.how == "switched-off":
-        effect = "Gradients are off only where they are not needed."
+        effect = "Grad mode is on again for training."
         ways = [_switching_back(line, trace)]
         is_replayed = cut.statement or not line.function
         stand_ins = () if is_replayed else ("__import__('torch').set_grad_enabled(True)",)

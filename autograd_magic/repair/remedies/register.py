@@ -182,7 +182,7 @@ def _in_place(cause: NotUpdated, trace: Trace) -> _Edits:
     for old, new in zip(cause.dropped, before, strict=False):
         if new.leaf and new.leaf is not old.leaf and old.shape == new.shape:
             stand_ins.append(f"{paths.code_of(old.path)} = {paths.code_of(new.path)}")
-    yield "The values change as before, and the tensor stays the same leaf.", changes, stand_ins
+    yield "The new values go into the old tensor, which stays a leaf.", changes, stand_ins
 
 
 def _written(line: Statement, name: str) -> str:

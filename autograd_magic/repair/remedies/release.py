@@ -20,7 +20,7 @@ from autograd_magic.trace.records import Trace
 
 
 def candidates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
-    effect = f"{subject(cause)} will hold the same numbers with no graph. This cell trains as before."
+    effect = f"{subject(cause)} will hold the same numbers with no graph."
     preparations = healing(cause, trace)
     for title, changes in _edits(cause, trace):
         yield Candidate(title, "detach", tuple(changes), effect, Meaning(), preparations, heals=True)

@@ -27,7 +27,7 @@ CONSTANT = "it is meant as a fixed target or constant"
 
 def as_constant(cause: Cause, trace: Trace, intent: str = CONSTANT) -> Iterator[Candidate]:
     """No reader gets its graph; or else none of those that it was stored for."""
-    effect = f"No gradient will flow back through {subject(cause)}: it becomes a constant."
+    effect = f"Backward will treat {subject(cause)} as constant."
     preparations = healing(cause, trace)
     at_start = tuple(
         change for store in _first_derivations(cause, trace) for change in detach_stored(store, cause, trace)

@@ -1,11 +1,14 @@
-"""Guess from its text whether a cell trains, so that it can be checked before it has run.
+"""Guess from its text whether a cell trains, or only looks at values.
 
-A wrong yes costs a dry run. After a wrong no, the cell is stopped at its first backward pass, then checked.
+On the command line, a wrong yes costs a dry run. After a wrong no, the cell is stopped at its first
+backward pass, then checked.
 """
 
 from __future__ import annotations
 
+import ast
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -16,6 +19,10 @@ from autograd_magic.report import Origin
 _TRAINING_CALLS = frozenset({"backward", "grad", "fit", "fit_one_cycle", "fine_tune", "learn", "train"})
 # Training under one of these cannot be followed, and the check is to say so.
 _UNDER_CELL_MAGIC = re.compile(r"(?ms)^%%(?!writefile|file|markdown|html|bash|sh|script).*\.backward\(")
+
+_LOOKING_CALLS = frozenset(
+    {"print", "display", "repr", "type", "len", "dir", "list", "parameters", "named_parameters"}
+)
 
 
 class Calls:
@@ -51,6 +58,21 @@ class Calls:
                 if statement.is_function and statement.name == name:
                     self._callees[name].update(_called_names(statement.inner))
         return self._callees[name]
+
+
+def only_looks(cell: Source) -> bool:
+    """Does it assign nothing, and call only `print` and the like, or methods that read a tensor?"""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+
+    def reads(name: str | None) -> bool:
+        is_method = name and hasattr(tensor, name) and not syntax.is_in_place_method(name)
+        return name in _LOOKING_CALLS or (bool(is_method) and name not in _TRAINING_CALLS)
+
+    return all(
+        isinstance(line.node, (ast.Expr, ast.For, ast.If))
+        and all(map(reads, map(syntax.called_name, line.calls)))
+        for line in cell.statements
+    )
 
 
 def _called_names(statements: Iterable[Statement]) -> Iterator[str]:

@@ -45,7 +45,10 @@ def learning_map(trace: Trace, causes: Sequence[Cause]) -> tuple[tuple[Route, ..
     faults = {index: cause for index, cause in enumerate(causes) if isinstance(cause, NotLearning)}
     blockages = {index: _blockages(cause) for index, cause in faults.items()}
     graphless = {
-        own: term for index, found in blockages.items() for own in found if (term := _addend(own, faults[index]))
+        own: term
+        for index, found in blockages.items()
+        for own in found
+        if (term := _addend(own, faults[index]))
     }
     dead = set(graphless.values())
     names = parameters.names_of(trace, {name for cause in faults.values() for name in _blamed(cause)})
@@ -101,7 +104,9 @@ def _trained_by(at: Pass, trace: Trace) -> set[Leaf]:
     if at.iteration > 1 and not at.fate:  # it was not followed
         return set()
     calls = at.moment.calls
-    steps = [u for u in trace.updates if u.passes > at.index or u.moment.calls == calls[: len(u.moment.calls)]]
+    steps = [
+        u for u in trace.updates if u.passes > at.index or u.moment.calls == calls[: len(u.moment.calls)]
+    ]
     ahead = set().union(*{update.leaves for update in steps})
 
     def is_trained(leaf: Leaf) -> bool:
@@ -177,7 +182,9 @@ def _cut_terms(blockage: Blockage, cause: Cause, graphless: set[Term]) -> list[T
         return [terms.whole_loss(blockage.at)]
     spot, marks = blockage.spots[0], _lineage(cause).breaks
     own = terms.written_terms(blockage.at, graphless)
-    cut = [t for t, ends in own.items() if any(marks.get(end.birth, set()) & set(spot.breaks) for end in ends)]
+    cut = [
+        t for t, ends in own.items() if any(marks.get(end.birth, set()) & set(spot.breaks) for end in ends)
+    ]
     short = [term for term in cut if not spot.leaves <= routes.reached_by(own[term])]
     return short or cut or ([] if len(own) > 1 else [next(iter(own), terms.whole_loss(blockage.at))])
 

@@ -34,6 +34,11 @@ class Figure(NamedTuple):
     placed: Layout
 
     @property
+    def title(self) -> str:
+        subject = "The autograd graph" if self.view == "graph" else "What learns from what"
+        return subject if self.stage == "before" else f"{subject}, after the fix"
+
+    @property
     def legend(self) -> dict[Stroke, str]:
         drawn = {arrow.stroke for arrow in self.placed.arrows}
         return {stroke: words for stroke, words in _LEGENDS[self.view].items() if stroke in drawn}
@@ -42,9 +47,9 @@ class Figure(NamedTuple):
     def description(self) -> str:
         """For those who cannot see it."""
         if self.view == "graph":
-            return f"The autograd graph, in lanes: {'; '.join(band.title for band in self.placed.bands)}"
+            return f"{self.title}, in lanes: {'; '.join(band.title for band in self.placed.bands)}"
         boxes = (f"{box.label} ({box.caption})" for box in self.placed.boxes if box.node.kind != "backward")
-        return f"What learns from what: {'; '.join(boxes)}"
+        return f"{self.title}: {'; '.join(boxes)}"
 
 
 def figures_of(report: Report) -> list[Figure]:

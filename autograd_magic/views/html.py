@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from autograd_magic.report import Graph, Report
+from autograd_magic.report import Report
 from autograd_magic.views import assets, diff, layout, plot, wording
+from autograd_magic.views.figures import Figure, figures_of
 from autograd_magic.views.learning import what_learns
-from autograd_magic.views.marks import edge_tags
 
 
 def render_html(report: Report, *, then_run: bool = False, widget_follows: bool = False) -> str:
-    """The static report, with its styles and a picture of the graph. It needs no script and no kernel.
+    """The static report, with its styles and pictures. It needs no script and no kernel, and offers none.
 
     With `widget_follows`, it gives way to the widget in the next output, once that is drawn.
     """
     styles = assets.styles(*assets.REPORT_STYLES, *(["handover.css"] if widget_follows else []))
-    return _render_report(report, then_run, styles=styles, interactive=False, widget_follows=widget_follows)
+    options = {"interactive": False, "in_shell": False, "widget_follows": widget_follows}
+    return _render_report(report, figures_of(report), styles=styles, then_run=then_run, **options)
 
 
-def render_interactive(report: Report, then_run: bool) -> str:
+def render_interactive(report: Report, figures: Sequence[Figure], then_run: bool, in_shell: bool) -> str:
     """The markup that the scripts under static/ bring to life."""
-    return _render_report(report, then_run, styles="", interactive=True, widget_follows=False)
+    options = {"interactive": True, "in_shell": in_shell, "widget_follows": False}
+    return _render_report(report, figures, styles="", then_run=then_run, **options)
 
 
 def render_progress(message: str, preview: Report | None) -> str:
@@ -44,19 +47,14 @@ def render_template(name: str, **values: Any) -> str:
     return _TEMPLATES.get_template(name).render(values)
 
 
-def _render_report(report: Report, then_run: bool, **options: Any) -> str:
-    placed = layout.lay_out(report.graph, edge_tags(report, report.graph))
-    # Untrusted notebooks drop inline SVG, but keep an image.
-    picture = base64.b64encode(render_picture(placed).encode()).decode()
-    options |= {"placed": placed, "picture": picture, "figure_width": _figure_width(report, placed)}
-    return render_template("report.html", report=report, then_run=then_run, **options)
+def _render_report(report: Report, figures: Sequence[Figure], **options: Any) -> str:
+    # The room that the figure needs to stay beside the findings, with each picture legible.
+    width = max([420, *(round(layout.SMALLEST_SCALE * figure.placed.width) for figure in figures)])
+    return render_template("report.html", report=report, figures=figures, figure_width=width, **options)
 
 
-def _figure_width(report: Report, before: layout.Layout) -> int:
-    """The room that the figure needs to stay beside the findings, with both graphs legible."""
-    repaired = report.repair.graph if report.repair else Graph()
-    after = layout.lay_out(repaired, edge_tags(report, repaired))
-    return round(max(420, 0.85 * before.width, 0.76 * after.width))
+def _picture_url(placed: layout.Layout) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(render_picture(placed).encode()).decode()}"
 
 
 def _prose(text: str) -> Markup:
@@ -85,5 +83,10 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters["prose"] = _prose
 _TEMPLATES.globals.update(
-    wording=wording, hunks=diff.hunks, layout=layout, plot=plot, what_learns=what_learns
+    wording=wording,
+    hunks=diff.hunks,
+    layout=layout,
+    plot=plot,
+    what_learns=what_learns,
+    picture_url=_picture_url,
 )

@@ -51,6 +51,8 @@ def _told_apart(lines: Sequence[str], columns: int) -> dict[str, str]:
     end = len(os.path.commonprefix([line[start:][::-1] for line in lines]))
     part = columns // 2 - 1
     return {
-        line: _ends(line[:start], part + 3) + line[start : len(line) - end] + _ends(line[len(line) - end :], part)
+        line: _ends(line[:start], part + 3)
+        + line[start : len(line) - end]
+        + _ends(line[len(line) - end :], part)
         for line in lines
     }

@@ -83,6 +83,16 @@ class Arrow:
     stroke: Stroke
     is_curve: bool = False  # from its first point to its second, level at both ends
 
+    @property
+    def path(self) -> str:
+        """As SVG writes it."""
+        (x, y), *rest = self.points
+        if not self.is_curve:
+            return f"M{x} {y}" + "".join(f"L{to_x} {to_y}" for to_x, to_y in rest)
+        ((to_x, to_y),) = rest
+        level = to_x - _ARROW_ROOM
+        return f"M{x} {y}C{(x + level) // 2} {y} {(x + level) // 2} {to_y} {level} {to_y}H{to_x}"
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -105,11 +115,13 @@ def lay_out(graph: Graph, tags: Mapping[GraphEdge, str], cut_findings: Set[int] 
     edges = [
         e for e in dict.fromkeys(graph.edges) if e.source != e.target and {e.source, e.target} <= cells.keys()
     ]
-    wiring = wire(sorted(edges, key=lambda edge: edge.role != "flow"), cells)
+    wiring = wire(sorted(edges, key=lambda edge: (edge.role != "flow", edge in tags)), cells)
     top = _HEADER_HEIGHT + wiring.tracks_above() * _TRACK_PITCH + 4
 
     bands: list[Band] = []
     boxes: dict[str, Box] = {}
+    ports = _ports(wiring, tags)
+    tags = _one_for_each_port(wiring, ports, tags)
     tag_room = _tag_room(wiring, tags)
     short = labels.shortened(node.label for node in graph.nodes)
     x = 0
@@ -121,13 +133,15 @@ def lay_out(graph: Graph, tags: Mapping[GraphEdge, str], cut_findings: Set[int] 
         half = max(*widths, title_width + 2 * _MARGIN - left - right) // 2 + 1
         for node in nodes:
             y = top + cells[node.id].row * _ROW_PITCH + NODE_HEIGHT // 2
-            boxes[node.id] = Box(node, short[node.label], _caption(node), x + left + half, y, 2 * half, tone_of(node))
+            boxes[node.id] = Box(
+                node, short[node.label], _caption(node), x + left + half, y, 2 * half, tone_of(node)
+            )
         bands.append(Band(wording.one_line(lane.title), _lane_caption(lane), x, left + 2 * half + right))
         x += bands[-1].width + _LANE_GAP
 
     arrows = []
     for route in wiring.routes:
-        edge, points = route.edge, _points(route, wiring, bands, boxes)
+        edge, points = route.edge, _points(route, ports[route.edge], wiring, bands, boxes)
         stroke: Stroke = "broken" if edge.role != "flow" and edge.finding in cut_findings else edge.role
         arrows.append(Arrow(edge, points, _tag(tags[edge], points) if edge in tags else None, stroke))
     height = max((box.y for box in boxes.values()), default=0) + NODE_HEIGHT // 2 + _MARGIN + 2
@@ -154,6 +168,37 @@ def _gutter(wiring: Wiring, column: int, side: Side) -> int:
     return _MARGIN + (_ARROW_ROOM + (tracks - 1) * _TRACK_PITCH if tracks else 4)
 
 
+def _ports(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[GraphEdge, int]:
+    """How far below its target's centre each edge arrives. Two marked ones leave room for a tag each."""
+    arriving: dict[tuple[str, str], list[Route]] = {}
+    for route in sorted(wiring.routes, key=lambda route: (route.course != "over", route.source.row)):
+        arriving.setdefault(_entry(route), []).append(route)
+    ports = {}
+    for routes in arriving.values():
+        marked = [route.edge for route in routes if route.edge.role != "flow" or route.edge in tags]
+        ports |= {route.edge: 0 if marked[1:] else -_PORT_OFFSET for route in routes}
+        ports |= dict.fromkeys(marked, TAG_HEIGHT // 2 + 1 if marked[1:] else 0)
+        if marked[1:]:
+            ports[marked[0]] *= -1
+    return ports
+
+
+def _entry(route: Route) -> tuple[str, str]:
+    """The node, and the side of it, at which an edge arrives."""
+    return route.edge.target, route.course if route.course in ("down", "beside") else "left"
+
+
+def _one_for_each_port(
+    wiring: Wiring, ports: Mapping[GraphEdge, int], tags: Mapping[GraphEdge, str]
+) -> dict[GraphEdge, str]:
+    """Tags stand at an arrow's head, where two would cover each other."""
+    sharing: dict[object, list[GraphEdge]] = {}
+    for route in (route for route in wiring.routes if route.edge in tags):
+        port = 0 if route.course == "down" else ports[route.edge]
+        sharing.setdefault((_entry(route), port), []).append(route.edge)
+    return {edges[-1]: ", ".join(dict.fromkeys(tags[edge] for edge in edges)) for edges in sharing.values()}
+
+
 def _tag_room(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[tuple[int, Side], int]:
     room: dict[tuple[int, Side], int] = {}
     for route in wiring.routes:
@@ -165,7 +210,9 @@ def _tag_room(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[tuple[int, 
     return room
 
 
-def _points(route: Route, wiring: Wiring, bands: list[Band], boxes: Mapping[str, Box]) -> tuple[Point, ...]:
+def _points(
+    route: Route, port: int, wiring: Wiring, bands: list[Band], boxes: Mapping[str, Box]
+) -> tuple[Point, ...]:
     def track_x(column: int, side: Side) -> int:
         inset = _MARGIN + wiring.beside[column, side][route.bus] * _TRACK_PITCH
         return bands[column].x + (inset if side == "left" else bands[column].width - inset)
@@ -177,7 +224,7 @@ def _points(route: Route, wiring: Wiring, bands: list[Band], boxes: Mapping[str,
     offset = _PORT_OFFSET if route.edge.role == "flow" else 0
     under_curve = 6 if source.node.kind == "parameter" else 0
     start = source.x + source.width // 2 - under_curve, source.y + offset
-    end = target.x - target.width // 2, target.y - offset
+    end = target.x - target.width // 2, target.y + port
     if route.course == "across":
         return (start[0], end[1]), end
     if route.course == "beside":

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from autograd_magic.views.layout import (
     Tone,
 )
 from autograd_magic.views.learning import variable_of
-from autograd_magic.views.wording import count, one_line
+from autograd_magic.views.wording import count
 
 _TITLES = ("Terms of the loss", "Parameters", "Optimizers")
 _STATES = {
@@ -31,6 +32,12 @@ _STATES = {
     "no gradient": "no gradient",
     "no update": "not updated",
     "unknown": "no step seen",
+}
+_STEP_STROKES: dict[str, Stroke] = {
+    "trained": "trains",
+    "no gradient": "unused",
+    "no update": "unused",
+    "unknown": "flow",
 }
 _ORDER: tuple[Stroke, ...] = ("unused", "flow", "trains", "fault", "broken")  # the last on top
 _MOST_GROUPS = 8  # beyond this, those with one fate share a box
@@ -66,7 +73,9 @@ def lay_out_learning(report: Report, repaired: bool = False) -> Layout | None:
         if above is None or above.backward_at != route.backward_at:
             terms[route].heading = route.backward_at.text
     # A fix moves nothing in the picture that it need not.
-    order = [group.name for group in (*(report.repair.trainables if report.repair else ()), *report.trainables)]
+    order = [
+        group.name for group in (*(report.repair.trainables if report.repair else ()), *report.trainables)
+    ]
     trainables = sorted(own.trainables, key=lambda group: order.index(group.name))
     groups = {
         members: _group(members, index, trainables, report, repaired)
@@ -86,19 +95,24 @@ def lay_out_learning(report: Report, repaired: bool = False) -> Layout | None:
 
 def _term(route: Route, index: int, report: Report, repaired: bool) -> _Item:
     before = [own for own in report.routes if own.backward_at == route.backward_at]
-    sound = {own.term for own in before if own.finding is None}
-    is_mended = repaired and any(own.finding is not None for own in before) and route.term not in sound
-    # A term that trains is not to blame for a part of the model that no optimizer holds.
-    finding = route.finding if _is_cut(route.finding, report) or not route.trained else None
-    if is_mended:
-        is_mended = any(_is_cut(own.finding, report) or not own.trained for own in before if own.finding is not None)
-    places = tuple(dict.fromkeys(filter(None, (route.made_at, route.backward_at))))
+    sound = {own.term for own in before if not _is_blamed(own, report)}
     node = GraphNode(
-        f"term{index}", "0", "tensor", route.term, route.made_at, finding=finding, places=places, repaired=is_mended
+        f"term{index}",
+        "terms",
+        "tensor",
+        route.term,
+        finding=route.finding if _is_blamed(route, report) else None,
+        places=tuple(dict.fromkeys(filter(None, (route.made_at, route.backward_at)))),
+        repaired=repaired and route.term not in sound and any(_is_blamed(own, report) for own in before),
     )
     where = labels.where([route.made_at] if route.made_at else [])
-    state = "" if route.parameters else "reaches nothing" if finding is None else "dead term"
+    state = "" if route.parameters else "no parameter" if node.finding is None else "dead term"
     return _Item(node, " · ".join(filter(None, [state, where])), is_idle=not route.parameters)
+
+
+def _is_blamed(route: Route, report: Report) -> bool:
+    """A term that trains is not to blame for a part of the model that no optimizer holds."""
+    return route.finding is not None and (_is_cut(route.finding, report) or not route.trained)
 
 
 def _is_cut(finding: int | None, report: Report) -> bool:
@@ -124,18 +138,24 @@ def _shared(trainables: Sequence[Trainable], routes: Sequence[Route]) -> list[tu
 
 
 def _group(
-    members: tuple[Trainable, ...], index: int, everything: Sequence[Trainable], report: Report, repaired: bool
+    members: tuple[Trainable, ...],
+    index: int,
+    everything: Sequence[Trainable],
+    report: Report,
+    repaired: bool,
 ) -> _Item:
     first, names = members[0], tuple(group.name for group in members)
     starved = [group.name for group in report.trainables if _is_starved(group)]
     node = GraphNode(
         f"group{index}",
-        "1",
+        "groups",
         "parameter",
         _name(names, [group.name for group in everything]),
         tensors=names,
         finding=first.finding if _is_starved(first) else None,
-        repaired=repaired and first.state == "trained" and any(_overlap(a, b) for a in names for b in starved),
+        repaired=repaired
+        and first.state == "trained"
+        and any(_overlap(a, b) for a in names for b in starved),
     )
     parts = f"{count(len(names), 'part')} · " if len(names) > 1 else ""
     return _Item(node, parts + _STATES[first.state], is_idle=first.state in ("no gradient", "no update"))
@@ -177,30 +197,29 @@ def _gradient(route: Route, group: Trainable, report: Report) -> Stroke | None:
 
 
 def _steps(groups: dict[tuple[Trainable, ...], _Item], trainables: Sequence[Trainable]) -> list[_Link]:
-    optimizers: dict[tuple[str, str], _Item] = {}
-
-    def optimizer(name: str, caption: str, **details: object) -> _Item:
-        node = replace(GraphNode(f"step{len(optimizers)}", "2", "backward", name), **details)  # type: ignore[arg-type]
-        return optimizers.setdefault((name, caption), _Item(node, caption, is_idle=not node.places))
-
+    known: dict[tuple[str, str], _Item] = {}
     links = []
     for (group, *_), item in groups.items():
-        is_lost = _is_starved(group) and group.state == "no update"
-        stroke: Stroke = "trains" if group.state == "trained" else "fault" if is_lost else "unused"
-        stroke = "flow" if group.state == "unknown" else stroke
-        finding = group.finding if is_lost else None
-        for name in group.optimizers or (["an optimizer"] if group.updated_at else []):
-            alone = (own for own in trainables if own.optimizers == (name,) and own.updated_at)
-            places = next(alone, group).updated_at
-            target = optimizer(name, labels.where(places) or "no step seen", places=places)
-            links.append(_Link(item, target, "broken" if is_lost else stroke, finding))
-        if group.optimizers or group.updated_at:
-            continue
-        if group.state == "trained":
-            links.append(_Link(item, replace(optimizer("by hand", "no optimizer")), stroke))
-        elif is_lost:
-            links.append(_Link(item, optimizer("none", "no step uses it", finding=finding), "broken", finding))
+        finding = group.finding if group.state == "no update" else None
+        stroke = _STEP_STROKES[group.state] if finding is None else "broken"
+        for end in _updaters(group, trainables):
+            end.node = replace(end.node, id=f"step{len(known)}")
+            links.append(_Link(item, known.setdefault((end.node.label, end.caption), end), stroke, finding))
     return links
+
+
+def _updaters(group: Trainable, trainables: Sequence[Trainable]) -> Iterator[_Item]:
+    """The optimizers that hold it, or what stands in their place."""
+    blank = GraphNode("", "steps", "backward", "no optimizer")
+    if group.optimizers or group.updated_at:
+        for name in group.optimizers or ["an optimizer"]:
+            places = next((own for own in trainables if own.optimizers == (name,) and own.updated_at), group)
+            node = replace(blank, label=name, places=places.updated_at)
+            yield _Item(node, labels.where(node.places) or "no step seen", is_idle=not node.places)
+    elif group.state == "trained":
+        yield _Item(blank, "updated in place")
+    elif group.state == "no update" and group.finding is not None:
+        yield _Item(blank, "", is_idle=True)
 
 
 def _arrange(columns: list[list[_Item]], gradients: Sequence[_Link], steps: Sequence[_Link]) -> None:
@@ -213,19 +232,21 @@ def _arrange(columns: list[list[_Item]], gradients: Sequence[_Link], steps: Sequ
 
     def pull(items: Sequence[_Item]) -> float:
         own = [link for link in gradients if link.target in items]
-        heights = [link.source.y for link in own if link.stroke != "unused"] or [link.source.y for link in own]
+        heights = [link.source.y for link in own if link.stroke != "unused"] or [
+            link.source.y for link in own
+        ]
         return fmean(heights) if heights else y
 
     holder = {link.source: link.target for link in reversed(steps)}
     kin = {item: [other for other in groups if holder.get(other) is holder.get(item)] for item in groups}
-    groups.sort(key=lambda item, first=tuple(groups): (pull(kin[item]), first.index(kin[item][0])))  # type: ignore[misc]
+    groups[:] = sorted(groups, key=lambda item: (pull(kin[item]), groups.index(kin[item][0])))
     spare = (terms[-1].y + terms[0].y - (len(groups) - 1) * _PITCH) / 2
     for index, item in enumerate(groups):
         item.y = spare + index * _PITCH
     for item in optimizers:
         item.y = fmean(link.source.y for link in steps if link.target is item)
     optimizers.sort(key=lambda item: item.y)
-    for above, item in zip(optimizers, optimizers[1:], strict=False):
+    for above, item in pairwise(optimizers):
         item.y = max(item.y, above.y + _PITCH)
 
 
@@ -244,7 +265,9 @@ def _placed(columns: list[list[_Item]], links: Sequence[_Link], report: Report) 
             tone: Tone = layout.tone_of(item.node)
             tone = "idle" if tone == "plain" and item.is_idle else tone
             y = round(item.y + shift)
-            boxes[item] = Box(item.node, short[item.node.label], item.caption, x + _MARGIN + half, y, 2 * half, tone)
+            boxes[item] = Box(
+                item.node, short[item.node.label], item.caption, x + _MARGIN + half, y, 2 * half, tone
+            )
             if item.heading:
                 headings.append(Heading(short[item.heading], x + _MARGIN, y - NODE_HEIGHT // 2 - 7))
         bands.append(Band(title, "", x, 2 * (half + _MARGIN)))
@@ -261,7 +284,9 @@ def _placed(columns: list[list[_Item]], links: Sequence[_Link], report: Report) 
             tag = Tag(text, (start[0] + end[0]) // 2, (start[1] + end[1]) // 2, layout.tag_width(text))
             others = (arrow.tag for arrow in arrows if arrow.tag and abs(arrow.tag.x - tag.x) < tag.width)
             tag = None if any(abs(other.y - tag.y) < TAG_HEIGHT for other in others) else tag
-        edge = GraphEdge(source.node.id, target.node.id, "flow" if link.finding is None else "fault", link.finding)
+        edge = GraphEdge(
+            source.node.id, target.node.id, "flow" if link.finding is None else "fault", link.finding
+        )
         arrows.append(Arrow(edge, (start, end), tag, link.stroke, is_curve=True))
     height = max(box.y for box in boxes.values()) + NODE_HEIGHT // 2 + _MARGIN + 2
     width = bands[-1].x + bands[-1].width
@@ -277,9 +302,10 @@ def _port(link: _Link, links: Sequence[_Link]) -> int:
 
 def _tags(links: Sequence[_Link], report: Report) -> dict[_Link, str]:
     """For each finding, at the last place where its gradient is seen."""
+    verb = "fix" if report.repair and report.repair.verified else "try"
     tags = {}
     for index, finding in enumerate(report.findings):
         own = [link for link in links if link.finding == index and link.stroke == "broken"]
         if own := own or [link for link in links if link.finding == index]:
-            tags[own[0]] = f"fix: {one_line(', '.join(finding.remedies))}" if finding.remedies else "at fault"
+            tags[own[0]] = f"{verb}: {', '.join(finding.remedies)}" if finding.remedies else "at fault"
     return tags

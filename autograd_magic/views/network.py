@@ -8,11 +8,11 @@ from typing import Any
 
 from pyvis.network import Network
 
-from autograd_magic.report import Crossing, Graph, Layout, Place, Report
+from autograd_magic.report import Crossing, Layout, Place, Report
 from autograd_magic.views import wording
+from autograd_magic.views.figures import Figure, figures_of
 from autograd_magic.views.html import render_interactive
-from autograd_magic.views.layout import NODE_HEIGHT, TAG_HEIGHT, lay_out
-from autograd_magic.views.marks import edge_tags
+from autograd_magic.views.layout import NODE_HEIGHT, SMALLEST_SCALE, TAG_HEIGHT
 from autograd_magic.views.wording import one_line
 
 _OPTIONS = {
@@ -21,38 +21,35 @@ _OPTIONS = {
     # The graph scrolls like the rest of the page, and never takes over the wheel.
     "interaction": {"dragNodes": False, "dragView": False, "zoomView": False, "selectable": False},
 }
+_PYVIS_LOOKS = ("color", "shape", "arrows")  # the scripts paint their own
 _TENSORS_DESCRIBED = 6
 
 
-def view_data(report: Report, then_run: bool = False) -> dict[str, Any]:
+def view_data(report: Report, then_run: bool = False, in_shell: bool = False) -> dict[str, Any]:
     """Plain JSON values. Only `markup` is HTML; scripts must treat all the rest as text."""
-    graphs = {"before": report.graph}
-    repairs = []
-    if report.repair:
-        repairs = [report.repair.edits, *(alternative.edits for alternative in report.repair.alternatives)]
-        if report.repair.verified:
-            graphs["after"] = report.repair.graph
+    figures = figures_of(report)
+    repairs = [report.repair, *report.repair.alternatives] if report.repair else []
     return {
-        "markup": render_interactive(report, then_run),
-        "graphs": {name: _network(report, graph) for name, graph in graphs.items() if graph.nodes},
+        "markup": render_interactive(report, figures, then_run, in_shell),
+        "figures": {f"{figure.view} {figure.stage}": _network(report, figure) for figure in figures},
+        "view": figures[0].view if figures else "lifetimes",
         "findings": [
-            {"tensors": list(map(one_line, finding.tensors)), "place": _place(finding.made_at)}
+            {"tensors": list(map(one_line, finding.tensors)), "places": [_place(finding.made_at)]}
             for finding in report.findings
         ],
         "tensors": [*map(_tensor, _described(report)), *_passing_tensors(report)],
-        "repairs": [[asdict(edit) for edit in edits] for edits in repairs],
+        "repairs": [[asdict(edit) for edit in repair.edits] for repair in repairs],
     }
 
 
-def _network(report: Report, graph: Graph) -> dict[str, Any]:
-    placed = lay_out(graph, edge_tags(report, graph))
-    lane_titles = {lane.id: one_line(lane.title) for lane in graph.lanes}
+def _network(report: Report, figure: Figure) -> dict[str, Any]:
+    placed = figure.placed
     described = {crossing.name for crossing in _described(report)}
-    were_at_fault = {name for finding in report.findings for name in finding.tensors}
     network = Network(directed=True)
     network.options = _OPTIONS
     for box in placed.boxes:
         node = box.node
+        is_listed = node.kind != "parameter" or figure.view == "learning"
         network.add_node(
             node.id,
             label=box.label,
@@ -62,33 +59,31 @@ def _network(report: Report, graph: Graph) -> dict[str, Any]:
             width=box.width,
             height=NODE_HEIGHT,
             kind=node.kind,
+            tone=box.tone,
             caption=box.caption,
             name=one_line(node.label),
-            lane=lane_titles[node.lane],
-            place=_place(node.place),
-            tensors=[
-                one_line(name) for name in node.tensors if name in described or node.kind != "parameter"
-            ],
+            lane=next(band.title for band in reversed(placed.bands) if band.x < box.x),
+            places=[_place(place) for place in node.places or [node.place] if place],
+            tensors=[one_line(name) for name in node.tensors if is_listed or name in described],
             operations=[[one_line(name), number] for name, number in node.operations],
-            finding=node.finding,
-            repaired=graph is not report.graph
-            and node.kind == "tensor"
-            and not were_at_fault.isdisjoint(node.tensors),
+            findings=node.findings or [index for index in [node.finding] if index is not None],
         )
     for arrow in placed.arrows:
-        edge = arrow.edge
-        tag = arrow.tag and {**asdict(arrow.tag), "height": TAG_HEIGHT}
-        network.add_edge(
-            edge.source, edge.target, role=edge.role, finding=edge.finding, points=arrow.points, tag=tag
-        )
+        edge, tag = arrow.edge, arrow.tag and {**asdict(arrow.tag), "height": TAG_HEIGHT}
+        details = {"stroke": arrow.stroke, "points": arrow.points, "finding": edge.finding, "tag": tag}
+        network.add_edge(edge.source, edge.target, **{k: v for k, v in details.items() if v is not None})
     nodes, edges, *_, options = network.get_network_data()
     return {
-        "nodes": nodes,
-        "edges": edges,
+        "title": figure.title,
+        "nodes": [{key: value for key, value in node.items() if key not in _PYVIS_LOOKS} for node in nodes],
+        "edges": [{key: value for key, value in edge.items() if key not in _PYVIS_LOOKS} for edge in edges],
+        "curved": any(arrow.is_curve for arrow in placed.arrows),
         "options": json.loads(options),
         "lanes": [asdict(band) for band in placed.bands],
+        "headings": [asdict(heading) for heading in placed.headings],
         "width": placed.width,
         "height": placed.height,
+        "smallest": SMALLEST_SCALE,
     }
 
 

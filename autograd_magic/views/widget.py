@@ -21,7 +21,7 @@ class ReportWidget(anywidget.AnyWidget):
     data = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, report: Report, then_run: bool = False) -> None:
-        super().__init__(data=json.dumps(view_data(report, then_run), separators=(",", ":")))
+        super().__init__(data=json.dumps(view_data(report, then_run, in_shell=True), separators=(",", ":")))
         self.on_msg(_answer)
 
     def close(self) -> None:

@@ -1,19 +1,18 @@
 import { element, setPressed } from "./dom.js";
+import { isPlainKey } from "./keys.js";
 import { includesNode } from "./selection.js";
 import { paintLanes, paintNode, paintTag } from "./shapes.js";
 import { readTheme, watchTheme } from "./theme.js";
 import { unfold } from "./unfold.js";
 import { wire } from "./wires.js";
 
-// Any smaller and the labels are hard to read, so the graph scrolls instead.
-const SMALLEST_SCALE = 0.75;
 const ARROW_KEYS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 /** Draws a laid-out graph with vis-network, in place of the static picture. */
 export class GraphView {
   #frame;
   #canvas = element("div", {});
-  #stage = element("div", { className: "stage", role: "group", ariaLabel: "Autograd graph" }, this.#canvas);
+  #stage = element("div", { className: "stage", role: "group" }, this.#canvas);
   #buttons = new Map();
   #network;
   #on;
@@ -21,6 +20,7 @@ export class GraphView {
   #drawn;
   #selection;
   #theme;
+  #stop;
   #needsScroll = false;
 
   /** `on.node(node)`, `on.finding(index)` and `on.nothing()` report what the user picks. */
@@ -31,7 +31,11 @@ export class GraphView {
     this.#network = new vis.Network(this.#canvas, {}, options);
     this.#canvas.firstChild.removeAttribute("tabindex");
     this.#network.on("beforeDrawing", (ctx) => this.#drawn && paintLanes(ctx, this.#drawn, this.#theme));
-    this.#network.on("click", ({ pointer }) => (this.#actionAt(pointer.DOM) ?? on.nothing)());
+    this.#network.on("click", ({ pointer }) => {
+      (this.#actionAt(pointer.DOM) ?? on.nothing)();
+      // A canvas takes no focus, so the keys would stay with the notebook.
+      this.#focus(this.#selection.node ?? this.#stop, { preventScroll: true });
+    });
     this.#canvas.addEventListener("pointermove", ({ offsetX: x, offsetY: y }) => {
       this.#canvas.style.cursor = this.#actionAt({ x, y }) ? "pointer" : "";
     });
@@ -56,6 +60,8 @@ export class GraphView {
       this.#buttons = new Map(graph.nodes.map((node, index) => [node.id, this.#button(node, index)]));
       for (const stale of this.#stage.querySelectorAll("button")) stale.remove();
       this.#stage.append(...this.#buttons.values());
+      [this.#stop] = graph.nodes;
+      this.#stage.ariaLabel = graph.title;
       this.#needsScroll = true;
     }
     this.#graph = graph;
@@ -67,7 +73,7 @@ export class GraphView {
     if (!this.#graph || !this.#frame.clientWidth) return;
     this.#theme = readTheme(this.#frame);
     const graph = (this.#drawn = unfold(this.#graph, this.#selection.node?.id));
-    const scale = Math.max(SMALLEST_SCALE, Math.min(1, this.#frame.clientWidth / graph.width));
+    const scale = Math.max(graph.smallest, Math.min(1, this.#frame.clientWidth / graph.width));
     const [width, height] = [graph.width, graph.height].map((length) => `${Math.floor(length * scale)}px`);
     Object.assign(this.#stage.style, { width, height });
     this.#network.setSize(width, height);
@@ -87,15 +93,15 @@ export class GraphView {
     const theme = this.#theme;
     const picked = this.#selection.node?.id;
     const wires = graph.edges.map((edge, index) => {
-      const lit = edge.role === "flow" && (edge.from === picked || edge.to === picked);
-      return { lit, ...wire(edge, `wire ${index}`, theme[lit ? "accent" : edge.role]) };
+      const lit = edge.from === picked || edge.to === picked;
+      return { lit, ...wire(edge, `wire ${index}`, theme, { curved: graph.curved, lit, faded: picked && !lit }) };
     });
     wires.sort((one, other) => one.lit - other.lit);
     const boxes = graph.nodes.map((node) =>
       painted(`node ${node.id}`, node, (ctx) => paintNode(ctx, node, theme, includesNode(this.#selection, node))),
     );
-    const tags = graph.edges.flatMap(({ tag, role }, index) =>
-      tag ? [painted(`tag ${index}`, tag, (ctx) => paintTag(ctx, tag, theme[role === "cut" ? "cut" : "fault"], theme))] : [],
+    const tags = graph.edges.flatMap(({ tag, stroke }, index) =>
+      tag ? [painted(`tag ${index}`, tag, (ctx) => paintTag(ctx, tag, theme[stroke === "cut" ? "cut" : "fault"], theme))] : [],
     );
     return {
       nodes: [...wires.flatMap(({ joints }) => joints), ...boxes, ...tags],
@@ -112,19 +118,23 @@ export class GraphView {
   }
 
   #button(node, index) {
-    const verdict = node.finding !== null ? "at fault" : node.repaired && "repaired";
+    const verdict = { blamed: "at fault", repaired: "repaired" }[node.tone];
     const ariaLabel = [node.name, node.lane, node.caption, verdict].filter(Boolean).join(", ");
     const button = element("button", { type: "button", ariaLabel, tabIndex: index ? -1 : 0 });
     button.addEventListener("click", () => this.#on.node(node));
     button.addEventListener("keydown", (event) => {
-      if (!(event.key in ARROW_KEYS)) return;
+      if (!(event.key in ARROW_KEYS && isPlainKey(event))) return;
       event.preventDefault();
-      const next = this.#buttons.get(nearest(this.#graph.nodes, node, ARROW_KEYS[event.key]).id);
-      button.tabIndex = -1;
-      next.tabIndex = 0;
-      next.focus();
+      this.#focus(nearest(this.#graph.nodes, node, ARROW_KEYS[event.key]));
     });
     return button;
+  }
+
+  /** The graph is one stop for the Tab key: the node that had the focus last. */
+  #focus(node, options) {
+    this.#stop = node;
+    for (const [id, button] of this.#buttons) button.tabIndex = id === node.id ? 0 : -1;
+    this.#buttons.get(node.id).focus(options);
   }
 
   #placeButton(node, scale) {

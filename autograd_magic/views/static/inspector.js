@@ -4,25 +4,26 @@ import { counted } from "./unfold.js";
 const TENSORS_LISTED = 6;
 const HEADINGS = ["Tensor", "Shape", "Dtype", "Device", "Made in"];
 
-/** What is known about the selection: its line, and each tensor's shape, dtype, device and origin. */
+/** What is known about the selection: its lines, and each tensor's shape, dtype, device and origin. */
 export function describe(selection, data) {
-  const { node, place } = selection;
+  const { node, places = [] } = selection;
   const tensors = data.tensors.filter(({ name }) => selection.tensors.includes(name));
-  if (!node && !place && !tensors.length) {
-    return [element("p", { className: "aside" }, "Pick a finding, a node or a row to see its line and its tensors.")];
-  }
+  if (!node && !places.length && !tensors.length) return [];
   const cut = tensors.find((tensor) => tensor.cut)?.cut;
   const operations = node?.operations.map(([name, count]) => counted(name, count)).join(", ");
+  const members = node && !tensors.length && node.tensors.length > 1 ? node.tensors.join(", ") : "";
   return [
-    ...sourceLine([node?.lane, place?.where].filter(Boolean).join(" · "), place?.text ?? node?.name),
-    ...(operations ? [element("p", { className: "aside" }, operations)] : []),
-    ...(tensors.length ? [tensorTable(tensors.slice(0, TENSORS_LISTED))] : []),
-    ...(cut ? sourceLine(`Its graph is cut at ${cut.where}`, cut.text) : []),
-  ];
+    node && element("p", {}, element("code", {}, node.name), " ", element("span", { className: "where" }, node.lane)),
+    places.length && sourceLines(places),
+    (operations || members) && element("p", { className: "aside" }, operations || members),
+    tensors.length && tensorTable(tensors.slice(0, TENSORS_LISTED)),
+    cut && sourceLines([{ where: `Cut at ${cut.where}`, text: cut.text }]),
+  ].filter(Boolean);
 }
 
-function sourceLine(heading, text) {
-  return text ? [element("p", { className: "where" }, heading), element("pre", {}, text)] : [];
+function sourceLines(places) {
+  const cells = ({ where, text }) => [element("span", { className: "where" }, where), element("pre", {}, text)];
+  return element("div", { className: "source" }, ...places.flatMap(cells));
 }
 
 function tensorTable(tensors) {

@@ -2,6 +2,7 @@ import { addActions, copyAction } from "./actions.js";
 import { setPressed } from "./dom.js";
 import { GraphView } from "./graph.js";
 import { describe } from "./inspector.js";
+import { shareKeys } from "./keys.js";
 import { NOTHING, overlap, selectFinding, selectNode, selectTensors } from "./selection.js";
 
 /**
@@ -16,7 +17,7 @@ export function mountReport(parent, data, { loadVis, actions = [copyAction] }) {
   const root = parent.querySelector(".agm");
   const all = (selector) => [...root.querySelectorAll(selector)];
   const lifetime = new AbortController();
-  const state = { view: data.graphs.before ? "graph" : "lifetimes", stage: "before", selection: NOTHING };
+  const state = { view: data.view, stage: "before", selection: NOTHING };
   let graphView;
 
   const parameters = data.tensors.filter(({ role }) => role === "parameter").map(({ name }) => name);
@@ -24,32 +25,40 @@ export function mountReport(parent, data, { loadVis, actions = [copyAction] }) {
   const select = (selection) => update({ selection });
 
   function update(change) {
-    const { view, stage, selection } = Object.assign(state, change);
+    const { view, selection } = Object.assign(state, change);
+    // The repaired program is drawn only by vis-network, which a page with no kernel never gets.
+    const hasAfter = graphView && `${view} after` in data.figures;
+    const stage = hasAfter ? state.stage : "before";
+    const name = `${view} ${stage}`;
     for (const panel of all("[data-panel]")) panel.hidden = panel.dataset.panel !== view;
+    for (const part of all("[data-figure]")) part.hidden = part.dataset.figure !== name;
+    for (const frame of all(".graph")) frame.hidden = !(name in data.figures);
+    for (const group of all("[data-stages]")) group.hidden = !hasAfter;
     for (const button of all("[data-view]")) setPressed(button, button.dataset.view === view);
-    for (const button of all("[data-stage]")) {
-      setPressed(button, button.dataset.stage === stage);
-      button.disabled = !graphView;
-    }
-    all(".finding").forEach((finding, index) => mark(finding, selection.findings.includes(index)));
+    for (const button of all("[data-stage]")) setPressed(button, button.dataset.stage === stage);
+    for (const finding of all("[data-finding]")) mark(finding, selection.findings.includes(Number(finding.dataset.finding)));
     for (const button of all("[data-tensor]")) mark(button.closest("tr"), overlap(tensorsOf(button), selection.tensors));
     root.querySelector(".inspector")?.replaceChildren(...describe(selection, data));
-    graphView?.show(data.graphs[stage], selection);
+    if (name in data.figures) graphView?.show(data.figures[name], selection);
   }
 
-  for (const button of all("[data-view]")) button.onclick = () => update({ view: button.dataset.view });
+  for (const button of all("[data-view]")) {
+    // A node belongs to one picture; its finding and its tensors are in the others too.
+    button.onclick = () => update({ view: button.dataset.view, selection: { ...state.selection, node: undefined } });
+  }
   for (const button of all("[data-stage]")) {
     button.onclick = () => update({ stage: button.dataset.stage, selection: NOTHING });
   }
-  all(".finding").forEach((finding, index) => (finding.onclick = () => select(selectFinding(data, index))));
+  for (const finding of all("[data-finding]")) finding.onclick = () => select(selectFinding(data, Number(finding.dataset.finding)));
   for (const button of all("[data-tensor]")) {
     button.closest("tr").onclick = () => select(selectTensors(data, tensorsOf(button)));
   }
-  keepKeys(root, () => select(NOTHING));
+  shareKeys(root, () => select(NOTHING), lifetime.signal);
   addActions(root, data.repairs, actions);
   update({});
 
-  if (data.graphs.before) {
+  const [figure] = Object.values(data.figures);
+  if (figure) {
     loadVis().then((vis) => {
       if (lifetime.signal.aborted) return;
       const on = {
@@ -57,7 +66,7 @@ export function mountReport(parent, data, { loadVis, actions = [copyAction] }) {
         finding: (index) => select(selectFinding(data, index)),
         nothing: () => select(NOTHING),
       };
-      graphView = new GraphView(root.querySelector(".graph"), vis, data.graphs.before.options, on, lifetime.signal);
+      graphView = new GraphView(root.querySelector(".graph"), vis, figure.options, on, lifetime.signal);
       update({});
     });
   }
@@ -66,16 +75,5 @@ export function mountReport(parent, data, { loadVis, actions = [copyAction] }) {
 
 function mark(container, picked) {
   container.classList.toggle("picked", picked);
-  setPressed(container.querySelector("button"), picked);
-}
-
-/** Keeps the notebook from taking Enter and the arrow keys for its own commands. */
-function keepKeys(root, onEscape) {
-  root.dataset.lmSuppressShortcuts = "true";
-  root.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") onEscape();
-    if (/^(Arrow|Enter$| $)/.test(event.key) && !event.shiftKey && !event.ctrlKey && !event.metaKey) {
-      event.stopPropagation();
-    }
-  });
+  for (const button of container.querySelectorAll("button")) setPressed(button, picked);
 }

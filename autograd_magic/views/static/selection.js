@@ -1,25 +1,25 @@
-// A selection ties together findings, tensors and nodes: { findings, tensors, node?, place? }.
+// A selection ties together findings, tensors and nodes: { findings, tensors, node?, places? }.
 
 export const NOTHING = { findings: [], tensors: [] };
 
 export function selectFinding(data, index) {
-  const { tensors, place } = data.findings[index];
-  return { findings: [index], tensors, place };
+  return { findings: [index], ...data.findings[index] };
 }
 
 export function selectTensors(data, tensors) {
   const findings = data.findings.flatMap((finding, index) => (overlap(finding.tensors, tensors) ? [index] : []));
-  return { findings, tensors, place: data.tensors.find(({ name }) => name === tensors[0])?.place };
+  const place = data.tensors.find(({ name }) => name === tensors[0])?.place;
+  return { findings, tensors, places: place ? [place] : [] };
 }
 
 export function selectNode(data, node) {
-  const findings = node.finding === null ? selectTensors(data, node.tensors).findings : [node.finding];
-  return { findings, tensors: node.tensors, node, place: node.place };
+  const findings = node.findings.length ? node.findings : selectTensors(data, node.tensors).findings;
+  return { findings, tensors: node.tensors, node, places: node.places };
 }
 
 export function includesNode(selection, node) {
   if (selection.node) return selection.node.id === node.id;
-  return selection.findings.includes(node.finding) || overlap(selection.tensors, node.tensors);
+  return overlap(selection.findings, node.findings) || overlap(selection.tensors, node.tensors);
 }
 
 export function overlap(names, others) {

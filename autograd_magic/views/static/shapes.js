@@ -11,20 +11,21 @@ export function paintLanes(ctx, graph, theme) {
     write(ctx, title, [x + 12, 19, width - 16], `600 11.5px ${theme.sans}`, theme.ink);
     write(ctx, caption, [x + 12, 33, width - 16], `10.5px ${theme.sans}`, theme.muted);
   }
+  for (const { text, x, y } of graph.headings) write(ctx, text, [x, y], `10.5px ${theme.mono}`, theme.muted);
 }
 
 export function paintNode(ctx, node, theme, picked) {
   const { x, y, width, height } = node;
-  const { fill, border, borderWidth = 1, ink = theme.ink, faint = theme.muted } = nodeColours(node, theme);
+  const { fill, border, borderWidth = 1, dashes, ink = theme.ink, faint = theme.muted } = nodeColours(node, theme);
   const radius = node.kind === "parameter" ? 20 : 5;
   if (picked) {
     outline(ctx, { x, y, width: width + 7, height: height + 7 }, radius + 3);
-    stroke(ctx, theme.accent, 2);
+    strokeWith(ctx, theme.accent, 2);
   }
   outline(ctx, node, radius);
   ctx.fillStyle = fill;
   ctx.fill();
-  stroke(ctx, border, borderWidth);
+  strokeWith(ctx, border, borderWidth, dashes);
 
   const top = y - height / 2;
   ctx.textAlign = "center";
@@ -44,8 +45,9 @@ export function paintTag(ctx, tag, colour, theme) {
 }
 
 function nodeColours(node, theme) {
-  if (node.finding !== null) return { fill: theme["fault-tint"], border: theme.fault, borderWidth: 2.5 };
-  if (node.repaired) return { fill: theme["cut-tint"], border: theme.cut, borderWidth: 2 };
+  if (node.tone === "blamed") return { fill: theme["fault-tint"], border: theme.fault, borderWidth: 2.5 };
+  if (node.tone === "repaired") return { fill: theme["cut-tint"], border: theme.cut, borderWidth: 2 };
+  if (node.tone === "idle") return { fill: theme.card, border: theme.flow, dashes: [3, 3] };
   if (node.kind === "parameter") return { fill: theme["accent-tint"], border: theme.accent };
   if (node.kind === "backward") return { fill: theme.muted, border: theme.muted, ink: theme.paper, faint: theme.paper };
   return { fill: theme.card, border: theme.flow };
@@ -56,10 +58,12 @@ function outline(ctx, { x, y, width, height }, radius) {
   ctx.roundRect(x - width / 2, y - height / 2, width, height, radius);
 }
 
-function stroke(ctx, colour, width) {
+function strokeWith(ctx, colour, width, dashes = []) {
   ctx.strokeStyle = colour;
   ctx.lineWidth = width;
+  ctx.setLineDash(dashes);
   ctx.stroke();
+  ctx.setLineDash([]);
 }
 
 function write(ctx, text, [x, y, widest], font, colour) {

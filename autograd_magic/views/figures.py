@@ -20,10 +20,10 @@ _LEGENDS: dict[View, dict[Stroke, str]] = {
     },
     "learning": {
         "trains": "trains",
-        "flow": "the run ended before a step",
+        "flow": "unknown: the check saw no step",
         "unused": "no update comes of it",
         "fault": "the gradient is lost",
-        "broken": "should be there, and is not",
+        "broken": "missing",
     },
 }
 

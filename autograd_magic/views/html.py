@@ -48,8 +48,9 @@ def render_template(name: str, **values: Any) -> str:
 
 
 def _render_report(report: Report, figures: Sequence[Figure], **options: Any) -> str:
-    # The room that the figure needs to stay beside the findings, with each picture legible.
-    width = max([420, *(round(layout.SMALLEST_SCALE * figure.placed.width) for figure in figures)])
+    # The room that the figure needs to stay beside the findings, and be legible.
+    widths = (figure.placed.width for figure in figures if figure.stage == "before")
+    width = max(420, round(layout.SMALLEST_SCALE * max(widths, default=0)))
     return render_template("report.html", report=report, figures=figures, figure_width=width, **options)
 
 

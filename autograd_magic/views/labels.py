@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -47,8 +47,8 @@ def _ends(text: str, columns: int) -> str:
 
 def _told_apart(lines: Sequence[str], columns: int) -> dict[str, str]:
     """What they all start and end with is cut down. If that leaves them long, they stay long."""
-    start = len(os.path.commonprefix(lines))
-    end = len(os.path.commonprefix([line[start:][::-1] for line in lines]))
+    start = _shared_start(lines)
+    end = _shared_start([line[start:][::-1] for line in lines])
     part = columns // 2 - 1
     return {
         line: _ends(line[:start], part + 3)
@@ -56,3 +56,7 @@ def _told_apart(lines: Sequence[str], columns: int) -> dict[str, str]:
         + _ends(line[len(line) - end :], part)
         for line in lines
     }
+
+
+def _shared_start(lines: Sequence[str]) -> int:
+    return len(list(itertools.takewhile(lambda same: len(set(same)) == 1, zip(*lines, strict=False))))

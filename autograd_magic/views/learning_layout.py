@@ -157,7 +157,7 @@ def _group(
         and first.state == "trained"
         and any(_overlap(a, b) for a in names for b in starved),
     )
-    parts = f"{count(len(names), 'part')} · " if len(names) > 1 else ""
+    parts = f"{count(len(names), 'part')} · " if "…" in node.label else ""
     return _Item(node, parts + _STATES[first.state], is_idle=first.state in ("no gradient", "no update"))
 
 
@@ -307,5 +307,6 @@ def _tags(links: Sequence[_Link], report: Report) -> dict[_Link, str]:
     for index, finding in enumerate(report.findings):
         own = [link for link in links if link.finding == index and link.stroke == "broken"]
         if own := own or [link for link in links if link.finding == index]:
-            tags[own[0]] = f"{verb}: {', '.join(finding.remedies)}" if finding.remedies else "at fault"
+            flattest = min(own, key=lambda link: abs(link.source.y - link.target.y))
+            tags[flattest] = f"{verb}: {', '.join(finding.remedies)}" if finding.remedies else "at fault"
     return tags

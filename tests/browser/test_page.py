@@ -1,11 +1,13 @@
 """The interactive report on the page that `save_html` writes, where each detail is quick to try."""
 
+import re
 from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 from autograd_magic.report import Graph
+from autograd_magic.views.html import render_html
 from tests.browser.widget import Widget
 from tests.views import reports
 
@@ -117,7 +119,54 @@ def test_a_narrow_page_scrolls_the_graph_to_the_fault(show, page):
     assert not widget.spills()
 
 
+def test_the_learning_view_opens_on_a_dead_term_and_shows_it_mended(show):
+    widget = show(reports.DEAD_TERM).drawn()
+    expect(widget.button("Learning")).to_have_attribute("aria-pressed", "true")
+    assert widget.pixels("fault") > 500
+    widget.click_node(re.compile(r"^penalty.item\(\), Terms of the loss, dead term.*at fault$"))
+    expect(widget.inspector.locator("pre")).to_have_text([reports.PENALTY.text, reports.BACKWARD.text])
+    expect(widget.root.locator(".finding.picked")).to_have_count(1)
+
+    widget.button("After the fix").click()
+    expect(widget.button("penalty, Terms of the loss")).to_have_accessible_name(re.compile("repaired$"))
+    assert widget.pixels("fault") == 0
+    assert widget.pixels("cut-tint") > 500
+    expect(widget.root.locator(".legend:visible")).to_have_text("trains")
+
+
+def test_a_shared_box_lists_all_its_lines(show):
+    graph, places = reports.FAULTY.graph, (reports.GUESS, reports.LOSS)
+    nodes = tuple(replace(node, places=places) if node.label == "loss" else node for node in graph.nodes)
+    widget = show(replace(reports.FAULTY, graph=replace(graph, nodes=nodes))).drawn()
+    widget.click_node("loss, Run 1, iteration 1")
+    expect(widget.inspector.locator("pre")).to_have_text([place.text for place in places])
+
+
+@pytest.mark.parametrize("width", [600, 1200])
+def test_the_fix_is_on_the_first_screen_with_three_findings(show, page, width):
+    page.set_viewport_size({"width": width, "height": 480})
+    widget = show(replace(reports.FAULTY, findings=reports.FAULTY.findings * 3)).drawn()
+    for part in (".headline", ".added", ".verified"):
+        expect(widget.root.locator(part).first).to_be_in_viewport(ratio=1)
+
+
+def test_a_wide_picture_in_a_reopened_report_scrolls_and_stays_legible(page):
+    graph = reports.FAULTY.graph
+    nodes = tuple(replace(node, label=f"{node.id}_of_a_model_with_long_names") for node in graph.nodes)
+    page.set_viewport_size({"width": 600, "height": 800})
+    page.set_content(render_html(replace(reports.FAULTY, graph=replace(graph, nodes=nodes))))
+    picture = page.get_by_alt_text("The autograd graph")
+    assert picture.evaluate("image => 12 * image.width / image.naturalWidth") > 9.5
+    assert page.locator(".graph").evaluate("frame => frame.scrollWidth > frame.clientWidth")
+    assert page.evaluate("document.documentElement.scrollWidth") == 600
+
+
 def test_markup_in_any_field_stays_text(show, page):
+    widget = show(reports.hostile(reports.DEAD_TERM)).drawn()
+    widget.click_node("opt")
+    expect(widget.inspector).to_contain_text("</script><img src=x")
+    assert page.evaluate("window.pwned") is None
+
     widget = show(reports.hostile()).drawn()
     widget.click_node("gauge.state")
     expect(widget.inspector).to_contain_text("</script><img src=x")

@@ -19,6 +19,7 @@ from autograd_magic.report import (
     Report,
     Route,
     Sample,
+    Trainable,
 )
 
 HOSTILE = "</script><img src=x onerror=window.pwned=1>\"'&amp;\x1b[2J\u202e"
@@ -134,6 +135,31 @@ CLEAN = Report(
     routes=(
         Route(BACKWARD, LOSS, "loss", ("gauge.head", "gauge.rnn"), (STEP,), ("gauge.head", "gauge.rnn")),
     ),
+    trainables=tuple(Trainable(name, ("opt",), (STEP,), "trained") for name in ("gauge.head", "gauge.rnn")),
+)
+PENALTY = Place(4, None, None, 5, "loss = loss + penalty.item()")
+DEAD_TERM = replace(
+    FAULTY,
+    findings=(
+        Finding(
+            "cut-graph",
+            "error",
+            ("penalty", "gauge.rnn"),
+            PENALTY,
+            None,
+            BACKWARD,
+            (),
+            "`penalty` loses its graph",
+            remedies=("reconnect",),
+        ),
+    ),
+    routes=(*CLEAN.routes, Route(BACKWARD, PENALTY, "penalty.item()", (), (), finding=0)),
+    trainables=(CLEAN.trainables[0], replace(CLEAN.trainables[1], finding=0)),
+    repair=replace(
+        FAULTY.repair,
+        routes=(*CLEAN.routes, Route(BACKWARD, PENALTY, "penalty", ("gauge.rnn",), (STEP,), ("gauge.rnn",))),
+        trainables=CLEAN.trainables,
+    ),
 )
 PARTIAL = Report(
     "partial",
@@ -148,7 +174,7 @@ def hostile(report=FAULTY):
     free_text = {
         "summary", "tensors", "message", "label", "explanation", "name", "dtype", "device", "text", "title",
         "evidence", "effects", "when", "advice", "notes", "reason", "output", "after", "file", "term",
-        "parameters", "trained",
+        "parameters", "trained", "optimizers",
     }  # fmt: skip
 
     def spoil(value, key=None):

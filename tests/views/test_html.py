@@ -1,13 +1,16 @@
 import base64
+import json
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from autograd_magic.report import Graph, Sample
+from autograd_magic.report import Graph, Report, Sample
 from autograd_magic.views.html import render_html, render_progress
+from autograd_magic.views.network import view_data
 from autograd_magic.views.plot import plots
 from tests.views import reports
 
@@ -27,27 +30,57 @@ class Document(HTMLParser):
 
 
 def picture_text(html):
-    (encoded,) = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)"', html)
+    encoded, *_ = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)"', html)
     picture = ElementTree.fromstring(base64.b64decode(encoded))
     return [text.text for text in picture.iter("{http://www.w3.org/2000/svg}text")]
+
+
+def picture_names(html):
+    return re.findall(r'<img data-figure="([^"]+)"', html)
 
 
 def test_the_static_report_has_a_picture_and_nothing_that_needs_a_script():
     html = render_html(reports.FAULTY)
     assert {"gauge.state", "fix: detach", "Run 1, iteration 2", "and 2 more like it"} <= {*picture_text(html)}
     assert not {"script", "button", "svg"} & {*Document(html).tags}
+    assert "tabindex" not in Document(html).attributes
+    assert "%autograd_apply" not in html
     assert f"+     {reports.CUT.text}\n" in Document(html).text
+
+
+def test_the_static_report_shows_what_learns_first_if_that_is_the_trouble():
+    html = render_html(reports.DEAD_TERM)
+    assert picture_names(html) == ["learning before", "learning after", "graph before"]
+    assert {"penalty.item()", "dead term · In [4], line 5", "fix: reconnect"} <= {*picture_text(html)}
+    assert picture_names(render_html(reports.CLEAN)) == ["graph before", "learning before"]
+
+
+def test_the_fix_comes_before_the_lines_of_several_findings_and_a_reason_is_given_once():
+    (finding,) = reports.FAULTY.findings
+    text = Document(render_html(replace(reports.FAULTY, findings=(finding,) * 3))).text
+    assert text.rindex("carries iteration 1's graph") < text.index("Verified") < text.index("made here")
+    assert (text.count("made here"), text.count("should carry over")) == (3, 1)
+
+
+def test_a_report_of_the_first_release_shows_whole():
+    report = Report.from_dict(json.loads((Path(__file__).parents[1] / "reports/schema-1.json").read_text()))
+    for html in (render_html(report), view_data(report)["markup"]):
+        text = Document(html).text
+        assert picture_names(html) == ["graph before"]
+        assert all(own.place.text in text for finding in report.findings for own in finding.annotations)
+        assert all(own.replace("`", "") in text for own in report.findings[0].explanation)
+        assert "Verified" in text
 
 
 def test_a_fault_with_no_repair_is_still_marked_in_words():
     assert "at fault" in picture_text(render_html(replace(reports.FAULTY, repair=None)))
 
 
-@pytest.mark.parametrize("report", [reports.FAULTY, reports.CLEAN])
+@pytest.mark.parametrize("report", [reports.FAULTY, reports.CLEAN, reports.DEAD_TERM])
 def test_users_text_stays_text(report):
     html = render_html(reports.hostile(report))
     document = Document(html)
-    assert document.tags.count("img") == 1
+    assert document.tags.count("img") == len(picture_names(render_html(report)))
     assert "onerror" not in document.attributes
     assert "</script><img src=x onerror=window.pwned=1>\"'&amp;\\x1b[2J\\u202e" in document.text
     assert any("</script>" in text for text in picture_text(html) if text)

@@ -34,7 +34,9 @@ Kind = Literal[
 ]
 Severity = Literal["error", "warning"]
 Span = Literal["iterations", "runs", "cells"]
-Role = Literal["parameter", "detached state", "spent graph", "live graph", "at fault"]
+Role = Literal[
+    "parameter", "detached state", "reset state", "plain state", "spent graph", "live graph", "at fault"
+]
 Remedy = Literal[
     "detach",
     "recompute",
@@ -114,6 +116,9 @@ class Crossing:
     role: Role
     cut_at: Place | None = None  # the line that keeps its graph from being carried
     lanes: tuple[str, ...] = ()  # ids of the graph's lanes in which it was alive
+    lives: tuple[tuple[str, ...], ...] = ()  # those lanes, for each tensor that had the name in turn
+    unseen: tuple[str, ...] = ()  # lanes in which the check did not look, or that the run did not reach
+    finding: int | None = None  # index into `Report.findings`, if at fault
 
 
 @dataclass(frozen=True)
@@ -123,6 +128,8 @@ class Lane:
     id: str
     title: str
     folded: int = 0  # like iterations after this one that are not drawn
+    run: int | None = None  # 0 for the earlier cells; None for a lane that is no stretch of time
+    iteration: int | None = None  # 0 for the run's set-up; None for its end
 
 
 @dataclass(frozen=True)
@@ -175,6 +182,14 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Growth:
+    """How many nodes the tensors of one name kept alive, as iterations went by."""
+
+    name: str
+    points: tuple[tuple[int, int, int], ...]  # run, iteration and nodes
+
+
+@dataclass(frozen=True)
 class Graph:
     """The autograd graph, folded to the user's statements. Lanes are in time order."""
 
@@ -182,6 +197,7 @@ class Graph:
     nodes: tuple[GraphNode, ...] = ()
     edges: tuple[GraphEdge, ...] = ()
     samples: tuple[Sample, ...] = ()
+    growth: tuple[Growth, ...] = ()  # of each leak
 
 
 @dataclass(frozen=True)
@@ -250,7 +266,7 @@ class NotRestored:
     reason: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """The outcome of one check."""
 
@@ -267,6 +283,16 @@ class Report:
     routes: tuple[Route, ...] = ()
     cautions: tuple[str, ...] = ()  # those of the notes that are about something that does not learn
     trainables: tuple[Trainable, ...] = ()
+
+    def __repr__(self) -> str:
+        parts = [f"{f.kind} of {', '.join(f.tensors[:2])} at {f.made_at}" for f in self.findings[:3]]
+        if more := len(self.findings) - len(parts):
+            parts.append(f"{more} more")
+        if repair := self.repair:
+            parts.append(
+                f"{'verified' if repair.verified else 'unverified'} fix: {', '.join(repair.remedies)}"
+            )
+        return f"<Report {self.status}: {'; '.join(parts) or self.summary}>"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values."""

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
 from autograd_magic import kinds, status
-from autograd_magic.diagnose.crossings import find_crossings
-from autograd_magic.diagnose.graph import GraphBuilder
+from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.learning_map import learning_map
+from autograd_magic.diagnose.mending import Mend
+from autograd_magic.diagnose.picture import Picture
+from autograd_magic.repair.edit.changes import Rewrite
 from autograd_magic.repair.search import Found
-from autograd_magic.report import Report
+from autograd_magic.report import Place, Report
 from autograd_magic.trace.records import Trace
 from autograd_magic.trials import Outcome
+from autograd_magic.verify.judge import Step
 
 
 def unexplained(outcome: Outcome) -> Trace:
@@ -22,15 +26,15 @@ def unexplained(outcome: Outcome) -> Trace:
 
 def diagnosis(outcome: Outcome) -> Report:
     trace, causes = outcome.trace, outcome.causes
-    builder = GraphBuilder(trace, causes)
+    graph, crossings = Picture(trace, causes, (), kinds.draw).finished()
     routes, trainables = learning_map(trace, causes)
     return Report(
         status=status.status(trace, causes),
         summary=status.summary(trace, causes),
         findings=status.findings(trace, causes),
-        crossings=find_crossings(trace, causes, builder.lanes_of),
+        crossings=crossings,
         notes=tuple(status.notes(unexplained(outcome), causes)),
-        graph=builder.build(kinds.draw),
+        graph=graph,
         output=trace.output,
         routes=routes,
         cautions=tuple(status.cautions(trace, causes)),
@@ -42,19 +46,50 @@ def with_repair(report: Report, outcome: Outcome, found: Found) -> Report:
     """With the repair, and the findings that came to light on the way to it."""
     causes = [*outcome.causes, *found.hidden_causes]
     routes, trainables = learning_map(outcome.trace, causes)
-    repair = found.repair
+    picture = Picture(outcome.trace, outcome.causes, found.hidden_causes, kinds.draw)
+    findings, repair = status.findings(outcome.trace, causes), found.repair
     if repair and found.attempt:
         trace = found.attempt.trace
+        steps = _by_finding(found.attempt.edits, causes)
+        mends = [[Mend(step.candidate.remedy, _rewritten(step)) for step in own] for own in steps]
+        findings = tuple(
+            dataclasses.replace(finding, remedies=tuple(dict.fromkeys(mend.remedy for mend in own)))
+            for finding, own in zip(findings, mends, strict=True)
+        )
         after = learning_map(trace, ())
-        graph = GraphBuilder(trace, ()).build()
+        graph = picture.repaired(trace, mends)
         repair = dataclasses.replace(repair, graph=graph, routes=after[0], trainables=after[1])
+    graph, crossings = picture.finished()
     return dataclasses.replace(
         report,
         summary=status.summary(outcome.trace, causes),
-        findings=status.findings(outcome.trace, causes),
+        findings=findings,
+        crossings=crossings,
+        graph=graph,
         repair=repair,
         advice=(*found.advice, *report.advice),
         notes=(*report.notes, *found.notes),
         routes=routes,
         trainables=trainables,
+    )
+
+
+def _by_finding(steps: Sequence[Step], causes: Sequence[Cause]) -> list[list[Step]]:
+    """Each step has a diagnosis of its own, whose cause is known by its line and by its tensors."""
+    found: list[list[Step]] = [[] for _ in causes]
+    for step in steps:
+        likeness = [_likeness(step.cause, cause) for cause in causes]
+        if any(best := max(likeness)) and step.candidate.remedy != "drop-retain":
+            found[likeness.index(best)].append(step)
+    return found
+
+
+def _likeness(one: Cause, other: Cause) -> tuple[bool, bool]:
+    is_same_line = (one.finding.kind, one.finding.made_at) == (other.finding.kind, other.finding.made_at)
+    return not one.identity.isdisjoint(other.identity), is_same_line
+
+
+def _rewritten(step: Step) -> frozenset[Place]:
+    return frozenset(
+        change.statement.place for change in step.candidate.changes if isinstance(change, Rewrite)
     )

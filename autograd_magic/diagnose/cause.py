@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from autograd_magic.program.source import Statement
@@ -31,6 +32,7 @@ class Cause:
     collects_terms: bool = False  # it is a sum or list of parts of the loss
     flow: Flow = field(default_factory=Flow)  # of its trace
     trace: Trace | None = field(default=None, repr=False)  # that shows it
+    growth: Sequence[tuple[Scan, str]] = ()  # of a leak: the scans that show it, with the pattern to look up
     is_target: bool = False  # a newer value of the same parameters is compared with it
 
     @property

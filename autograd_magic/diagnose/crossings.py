@@ -3,54 +3,153 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
-from autograd_magic.diagnose import origins, wording
+from autograd_magic.diagnose import lifetimes, origins, wording
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.lanes import Lanes
+from autograd_magic.diagnose.lifetimes import Sighting
+from autograd_magic.diagnose.phases import Phases
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Crossing, Role, Span
-from autograd_magic.trace.records import Held, Scan, Trace
+from autograd_magic.report import Crossing, Lane, Role, Span
+from autograd_magic.trace.records import Held, Trace
 
-MOST_CROSSINGS = 500
-_ORDER: list[Role] = ["at fault", "detached state", "live graph", "spent graph", "parameter"]
+_MOST_CROSSINGS = 500
+_ORDER: list[Role] = [
+    "at fault",
+    "detached state",
+    "reset state",
+    "live graph",
+    "spent graph",
+    "plain state",
+    "parameter",
+]
 
-Sighting = tuple[Scan, Held]
+
+def ranked(crossings: Sequence[Crossing]) -> tuple[Crossing, ...]:
+    """As many as a report lists, those that matter most first."""
+    order = sorted(crossings, key=lambda crossing: (_ORDER.index(crossing.role), crossing.finding or 0))
+    return tuple(order[:_MOST_CROSSINGS])
 
 
-def find_crossings(
-    trace: Trace, causes: Sequence[Cause], lanes_of: Callable[[Scan], list[str]]
-) -> tuple[Crossing, ...]:
-    guilty = {held.pattern: cause for cause in reversed(causes) for held in cause.held}
-    reached = {leaf for p in trace.passes for leaf in p.leaves or ()}
-    reachable = trace.program.reachable_functions(trace.entered)
-    crossings = []
-    listed: set[object] = set()
-    for name, sightings in _by_name(trace).items():
-        held = next((held for _, held in reversed(sightings) if held.node is not None), sightings[-1][1])
-        spans, cut, store = _spans(sightings, trace), None, None
-        if held.pattern in guilty:
-            role: Role | None = "at fault"
-            store = guilty[held.pattern].stores[0]
-            spans = tuple(dict.fromkeys(spans + guilty[held.pattern].finding.spans))
-        elif held.leaf:
-            is_new = held.leaf in reached and held.leaf not in listed
-            role = "parameter" if is_new and _persists(sightings) else None
-            listed.add(held.leaf)
-        elif held.node is None:
-            role = "detached state" if _is_updated(sightings, trace) else None
-        else:
-            store = origins.find_store(held, trace.births.get(held.node), trace, reachable)
-            cut = _cut(held, store, trace) if store else None
-            role = "detached state" if cut else _graph_role(sightings)
-            spans = tuple(dict.fromkeys(("iterations", *spans))) if cut else spans
-        if role and (spans or role == "at fault"):
-            lanes = tuple(dict.fromkeys(lane for scan, _ in sightings for lane in lanes_of(scan)))
-            places = (store.place if store else None), (cut.place if cut else None)
-            crossings.append(
-                Crossing(name, held.shape, held.dtype, held.device, places[0], spans, role, places[1], lanes)
+class Crossings:
+    """Those of one trace."""
+
+    def __init__(self, trace: Trace, causes: Mapping[int, Cause]) -> None:
+        self._trace = trace
+        self._causes = causes
+        self._sightings = _by_name(trace)
+        self._phases = Phases(trace)
+        self._binders: dict[str, Statement | None] = {}
+
+    def over(self, columns: Sequence[Lane], lanes: Lanes) -> list[Crossing]:
+        """With their lives in these lanes."""
+        watch = lifetimes.Lifetimes(self._trace, lanes, self._phases, columns)
+        found = []
+        for crossing in self._found:
+            lives = watch.lives(self._sightings[crossing.name], must_show=crossing.role == "at fault")
+            alive = tuple(lane for life in lives for lane in life)
+            unseen = tuple(lane for lane in watch.unseen if lane not in alive)
+            found.append(dataclasses.replace(crossing, lanes=alive, lives=lives, unseen=unseen))
+        return found
+
+    def detached_states(self) -> list[Held]:
+        """Those whose values carry over, unlike those that are reset."""
+        sightings = (self._sightings[c.name] for c in self._found if c.role == "detached state")
+        return [held for own in sightings if (held := own[-1].held[0]).keys]
+
+    @cached_property
+    def _found(self) -> tuple[Crossing, ...]:
+        trace = self._trace
+        guilty = {
+            held.pattern: index for index, cause in reversed([*self._causes.items()]) for held in cause.held
+        }
+        unlisted = {leaf for p in trace.passes for leaf in p.leaves or ()}
+        reachable = trace.program.reachable_functions(trace.entered)
+        crossings = []
+        for name, sightings in self._sightings.items():
+            firsts = [sighting.held[0] for sighting in reversed(sightings)]
+            held = next((held for held in firsts if held.node is not None), firsts[0])
+            spans, cut, store = _spans(sightings, trace), None, None
+            if (index := guilty.get(held.pattern)) is not None:
+                role: Role | None = "at fault"
+                cause = self._causes[index]
+                store = self._binder(held) if held.leaf else cause.stores[0]
+                spans = tuple(dict.fromkeys(spans + cause.finding.spans))
+            elif held.leaf:
+                role = "parameter" if held.leaf in unlisted and _persists(sightings) else None
+                unlisted.discard(held.leaf)
+            elif held.node is None:
+                role, store, cut = self._without_graph(sightings)
+            else:
+                store = origins.find_store(held, trace.births.get(held.node), trace, reachable)
+                cut = self._cut(held, store) if store and _could_be_carried(sightings[-1]) else None
+                role = _graph_role(sightings)
+                if cut:
+                    role = "detached state" if _detaches(cut, held.keys[-1], trace) else "reset state"
+                    spans = tuple(dict.fromkeys(("iterations", *spans)))
+            is_passing = all(sighting.scan.occasion == "loop" for sighting in sightings)
+            if role == "at fault" or (role and spans and not is_passing):
+                store = store or self._binder(held)
+                made_at, cut_at = (line.place if line else None for line in (store, cut))
+                crossings.append(
+                    Crossing(
+                        name, held.shape, held.dtype, held.device, made_at, spans, role, cut_at, finding=index
+                    )
+                )
+        return ranked(crossings)
+
+    def _binder(self, held: Held) -> Statement | None:
+        """The last line of a cell to give its variable a value: `model = Net()` for the model's weights."""
+        root = held.path[0].text
+        if held.scope is None and root not in self._binders:
+            lines = (
+                s
+                for s in reversed(self._trace.program.storing(root))
+                if not (s.function or s.class_name or s.writes_in_place)
             )
-    return tuple(sorted(crossings, key=lambda crossing: _ORDER.index(crossing.role))[:MOST_CROSSINGS])
+            ran = (s for s in lines if s.source is not self._trace.program.cell or s in self._trace.executed)
+            self._binders[root] = next(
+                (s for s in ran if lifetimes.rebinds(s, root) and not s.source.module), None
+            )
+        return self._binders.get(root) if held.scope is None else None
+
+    def _without_graph(
+        self, sightings: list[Sighting]
+    ) -> tuple[Role | None, Statement | None, Statement | None]:
+        """State that is written in place or computed from its own last value: its role, store and cut."""
+        first, last = sightings[0].held[0], sightings[-1].held[0]
+        key, trace = first.keys[-1], self._trace
+        if first.serial == last.serial and (
+            first.version == last.version or any(s.held[0].leaf for s in sightings)
+        ):
+            return None, None, None
+        stores = (s for s in self._phases.storing(key) if key in s.read_keys and origins.closeness(s, first))
+        store = next(stores, None) if first.serial != last.serial else None
+        if store and _detaches(store, key, trace):
+            return "detached state", store, None
+        return "plain state" if store or first.serial == last.serial else None, store, None
+
+    def _cut(self, held: Held, store: Statement) -> Statement | None:
+        """The line that keeps this graph from reaching the next update. It has to run for each one."""
+        key = held.keys[-1]
+        feeds_itself = key in store.read_keys or bool(store.calls_to("append"))
+        lines = [s for s in self._phases.mentioning(key) if s.function or s.parent]
+
+        def is_detach(line: Statement) -> bool:
+            reads_previous = (
+                line.function is store.function and line.source is store.source and line.index < store.index
+            )
+            return _detaches(line, key, self._trace) and (key in line.stored_keys or reads_previous)
+
+        def is_reset(line: Statement) -> bool:
+            return (key in line.stored_keys and line.is_blank_store) or _receives(line.calls_to("clear"), key)
+
+        cuts = [*filter(is_detach, lines), *filter(is_reset, lines if feeds_itself else ())]
+        return next(filter(self._phases.runs_for_each_update, cuts), None)
 
 
 def _by_name(trace: Trace) -> dict[str, list[Sighting]]:
@@ -65,69 +164,43 @@ def _by_name(trace: Trace) -> dict[str, list[Sighting]]:
         for held in scan.held:
             is_long = len(sizes.get(held.pattern, ())) > wording.MOST_NAMES
             sightings = found.setdefault(wording.collection_name(held.pattern) if is_long else held.name, [])
-            if not sightings or sightings[-1][0] is not scan:
-                sightings.append((scan, held))
+            if not sightings or sightings[-1].scan is not scan:
+                sightings.append(Sighting(scan, [held], is_long))
+            elif is_long:
+                sightings[-1].held.append(held)
     return found
+
+
+def _could_be_carried(sighting: Sighting) -> bool:
+    """A function's variable goes with its call, unless the loop is in that function."""
+    scope = sighting.held[0].scope
+    return scope is None or any(turn.loop.function is scope for turn in sighting.scan.moment.turns[-1:])
 
 
 def _persists(sightings: list[Sighting]) -> bool:
     """Unlike an input that is made to require grad anew in each iteration."""
-    return (
-        len({held.leaf for _, held in sightings}) < len(sightings) - 1 or sightings[0][0].occasion == "start"
-    )
+    leaves = {sighting.held[0].leaf for sighting in sightings}
+    return len(leaves) < len(sightings) - 1 or sightings[0].scan.occasion == "start"
 
 
 def _spans(sightings: list[Sighting], trace: Trace) -> tuple[Span, ...]:
     at_passes: dict[object, set[int]] = {}
-    for scan, held in sightings:
+    for scan, (held, *_), _ in sightings:
         if scan.occasion == "pass":
-            same = held.leaf or held.node or held.identity
-            at_passes.setdefault((same, scan.moment.run, scan.moment.calls), set()).add(scan.passes)
+            at_passes.setdefault((held.serial, scan.moment.run, scan.moment.calls), set()).add(scan.passes)
     spans: list[Span] = []
     if any(len(passes) > 1 for passes in at_passes.values()):
         spans.append("iterations")
-    if any(scan.occasion == "end" and scan.moment.run < trace.runs for scan, _ in sightings):
+    if any(s.scan.occasion == "end" and s.scan.moment.run < trace.runs for s in sightings):
         spans.append("runs")
-    if sightings[0][0].occasion == "start":
+    if sightings[0].scan.occasion == "start":
         spans.append("cells")
     return tuple(spans)
 
 
 def _graph_role(sightings: list[Sighting]) -> Role:
-    holdings = [scan.holdings[held.pattern] for scan, held in sightings if held.node is not None]
+    holdings = [s.scan.holdings[s.held[0].pattern] for s in sightings if s.held[0].node is not None]
     return "spent graph" if holdings[-1].spent else "live graph"
-
-
-def _is_updated(sightings: list[Sighting], trace: Trace) -> bool:
-    """State with no graph: written in place, or computed from its own last value."""
-    first, last = sightings[0][1], sightings[-1][1]
-    if first.identity == last.identity and first.storage == last.storage:
-        return first.version != last.version and not any(held.leaf for _, held in sightings)
-    stores = (s for s in trace.executed if first.keys[-1] in s.stored_keys & s.read_keys)
-    return any(origins.closeness(store, first) for store in stores)
-
-
-def _cut(held: Held, store: Statement, trace: Trace) -> Statement | None:
-    """The line that keeps this graph from reaching the next update."""
-    key = held.keys[-1]
-    feeds_itself = key in store.read_keys or bool(store.calls_to("append"))
-    for statement in sorted(trace.executed, key=lambda statement: statement.serial):
-        if key not in statement.read_keys | statement.stored_keys or (
-            not statement.function and not statement.parent
-        ):
-            continue
-        stores = key in statement.stored_keys
-        reads_previous = (
-            statement.function is store.function
-            and statement.source is store.source
-            and statement.index < store.index
-        )
-        if _detaches(statement, key, trace) and (stores or reads_previous):
-            return statement
-        is_reset = (stores and statement.is_blank_store) or _receives(statement.calls_to("clear"), key)
-        if feeds_itself and is_reset and not (statement.function and statement.function.name == "__init__"):
-            return statement
-    return None
 
 
 def _receives(calls: list[ast.Call], key: str) -> bool:

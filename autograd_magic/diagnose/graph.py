@@ -3,58 +3,62 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from autograd_magic.diagnose import origins, wording
 from autograd_magic.diagnose.cause import Cause
-from autograd_magic.diagnose.crossings import find_crossings
+from autograd_magic.diagnose.crossings import Crossings
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.diagnose.lanes import Lanes
 from autograd_magic.diagnose.sketch import LAST, Box, Sketch, backward_label, tensors_label
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Graph, Lane
-from autograd_magic.trace.records import Held, Leaf, Moment, Operation, Pass, Scan, Trace
+from autograd_magic.report import Lane, Place
+from autograd_magic.trace.records import Leaf, Moment, Operation, Pass, Scan, Trace
 
 _MOST_STATEMENTS = 8  # beyond this, a function's statements fold into its call
 _MOST_PASSES_PER_LANE = 4
 _MOST_PARAMETER_BOXES = 4
 
 
+Draw = Callable[["GraphBuilder", int, Cause], None]
+
+
 class GraphBuilder:
-    def __init__(self, trace: Trace, causes: Sequence[Cause]) -> None:
-        self._trace = trace
+    def __init__(
+        self,
+        trace: Trace,
+        causes: Mapping[int, Cause],
+        unfolded: Collection[Place] = (),
+        like: GraphBuilder | None = None,
+    ) -> None:
+        """`causes` go by their findings' indices. With `like`, it folds as that one does, to be compared."""
+        self.trace = trace
         self._causes = causes
-        at_fault = [p for cause in causes for p in (cause.earlier, cause.at) if p]
-        self.lanes = Lanes(trace, at_fault)
-        first = [p for iteration in self.lanes.drawn for p in iteration.passes[:_MOST_PASSES_PER_LANE]]
+        at_fault = [p for cause in causes.values() for p in (cause.earlier, cause.at) if p]
+        self.lanes = Lanes(trace, at_fault, like.sketch.lanes if like and not causes else ())
+        used = {moment.calls for cause in causes.values() for moment in cause.uses}
+        first = [p for iteration in self.lanes.drawn for p in _chosen(iteration.passes, used)]
         self.passes = [p for p in dict.fromkeys(first + at_fault) if self.lanes.of_pass(p)]
-        self._depth = _fitting_depth(self.passes)
-        self._blame = {op.birth: index for index, cause in enumerate(causes) for op in cause.operations}
-        writers = [cause.write.moment.calls[-1] for cause in causes if cause.write]
-        self._never_folded = {*writers, *(cause.stores[0] for cause in causes)}
-        self.sketch = Sketch()
+        self._depth: int = like._depth if like else _fitting_depth(self.passes)
+        self._blame = {op.birth: index for index, cause in causes.items() for op in cause.operations}
+        self._unfolded: set[Place] = {*unfolded, *(like._unfolded if like else ())}
+        self.crossings = Crossings(trace, causes)
+        self.sketch: Sketch = Sketch()
         self._parameters: dict[Box, dict[str, None]] = {}
 
-    def lanes_of(self, scan: Scan) -> list[str]:
-        """The drawn lanes during which this scan was made."""
-        return [lane] if (lane := self.lanes.of_scan(scan)) else []
-
-    def build(self, draw: Callable[[GraphBuilder, int, Cause], None] | None = None) -> Graph:
-        """`draw` adds what is peculiar to each cause's kind."""
+    def build(self, draw: Draw) -> GraphBuilder:
+        """Fill the sketch. `draw` adds what is peculiar to each cause's kind."""
+        self.sketch.lanes = {lane.id: lane for lane in self.lanes.described()}
         for at in self.passes:
             self._add_pass(at)
         self._name_boxes()
-        lanes = self.lanes.described()
-        for index, cause in enumerate(self._causes):
-            if draw:
-                draw(self, index, cause)
-            if ("fault", index) not in self.sketch.edges.values():
-                lanes.append(self._add_apart(index, cause))
+        for index, cause in self._causes.items():
+            draw(self, index, cause)
+            if not self.sketch.at_fault(index):
+                self._add_apart(index, cause)
         self._name_parameters()
         self._add_cuts()
-        nodes, edges = self.sketch.finish(lanes)
-        used = {node.lane for node in nodes}
-        return Graph(tuple(lane for lane in lanes if lane.id in used), nodes, edges, self.lanes.samples())
+        return self
 
     def _add_pass(self, at: Pass) -> None:
         end = self.backward(at)
@@ -84,11 +88,12 @@ class GraphBuilder:
         box = self.sketch.box(self.lanes.of_birth(operation.birth, operation.made), statement)
         box.add(operation)
         if index is not None:
-            box.finding = index
+            box.blame(index)
+            box.makers.update(maker.place for maker in [self._statement(calls)] if maker)
         return box
 
     def _statement(self, calls: Sequence[Statement]) -> Statement | None:
-        hidden = (call for call in reversed(calls[self._depth :]) if call in self._never_folded)
+        hidden = (call for call in reversed(calls[self._depth :]) if call.place in self._unfolded)
         return next(hidden, calls[: self._depth][-1] if calls else None)
 
     def _connect(self, operation: Operation, source: Box, target: Box, used: Moment | None, at: Pass) -> None:
@@ -116,17 +121,17 @@ class GraphBuilder:
 
     def _name_boxes(self) -> None:
         boxes = {birth: box for box in self.sketch.boxes.values() for birth in box.operations}
-        for scan in self._trace.scans:
+        for scan in self.trace.scans:
             for birth, held in scan.by_node.items():
                 if maker := boxes.get(birth) or self._box_beside(birth, scan):
                     maker.held += held
         for box in self.sketch.boxes.values():
-            if box.finding is not None and not self._causes[box.finding].needs_writes:
-                self.blame_box(box, box.finding)
+            if box.findings and not self._causes[box.findings[0]].needs_writes:
+                self.blame_box(box, box.findings[0])
 
     def _box_beside(self, birth: int, scan: Scan) -> Box | None:
         """The box of a result that no pass went through, such as an LSTM's last state."""
-        made = self._trace.births.get(birth)
+        made = self.trace.births.get(birth)
         if made is None or not self.lanes.of_scan(scan):
             return None
         return self.sketch.boxes.get(
@@ -135,30 +140,31 @@ class GraphBuilder:
 
     def blame_box(self, box: Box, index: int) -> None:
         cause = self._causes[index]
-        box.finding, box.tensors = index, cause.finding.tensors
+        box.blame(index)
+        box.tensors = cause.finding.tensors
         box.label = tensors_label(cause.held) or ", ".join(box.tensors)
 
-    def _add_apart(self, index: int, cause: Cause) -> Lane:
+    def _add_apart(self, index: int, cause: Cause) -> None:
         """A lane of its own for a fault that no drawn backward pass goes through."""
         is_leak = cause.finding.kind == "graph-leak"
-        lane = Lane(f"finding{index}", "Kept alive" if is_leak else "At the fault")
+        lane = Lane(f"finding{index}", "Outside backward" if is_leak else "At the fault")
+        self.sketch.lanes[lane.id] = lane
         writer = cause.write.moment.calls[-1] if cause.write else cause.stores[0]
         culprit = self.sketch.box(lane.id, writer)
         self.blame_box(culprit, index)
         culprit.slot = 0, 0
         if is_leak:
-            graphs = self.sketch.box(lane.id, None, "statement", "each step's graph")
+            graphs = self.sketch.box(lane.id, None, "statement", "each step's result")
             self.sketch.connect(graphs, culprit, "fault", index)
         else:
             used = cause.uses[0] if cause.uses else cause.at.moment if cause.at else None
             user = self.sketch.box(lane.id, used.calls[-1] if used and used.calls else None, "statement")
             user.slot = LAST
             self.sketch.connect(culprit, user, "fault", index)
-        return lane
 
     def _add_cuts(self) -> None:
         """Join each detached state to its first reader in the next iteration."""
-        for state in self._detached_states():
+        for state in self.crossings.detached_states():
             for box in self.sketch.boxes.values():
                 if box.kind == "tensor" and box.statement and state.keys[-1] in box.statement.stored_keys:
                     box.held += [state] if origins.closeness(box.statement, state) else []
@@ -177,13 +183,12 @@ class GraphBuilder:
             if box.statement is maker.statement:  # from here on, readers get the new value
                 return
 
-    def _detached_states(self) -> list[Held]:
-        """Those whose values carry over, unlike those that are reset."""
-        crossings = find_crossings(self._trace, self._causes, self.lanes_of)
-        resets = {s.place for s in self._trace.executed if s.is_blank_store or s.calls_to("clear")}
-        names = {c.name for c in crossings if c.role == "detached state" and c.cut_at not in resets}
-        sightings = (held for scan in self._trace.scans for held in scan.held if held.name in names)
-        return list({held.name: held for held in sightings if held.keys}.values())
+
+def _chosen(passes: Sequence[Pass], used: Collection[tuple[Statement, ...]]) -> list[Pass]:
+    """The few that are drawn of one iteration. Each line comes before any line's second pass."""
+    firsts = set({at.moment.calls: at for at in reversed(passes)}.values())
+    ranked = sorted(passes, key=lambda at: (at not in firsts, at.moment.calls not in used))
+    return sorted(ranked[:_MOST_PASSES_PER_LANE], key=lambda at: at.index)
 
 
 def _fitting_depth(passes: Sequence[Pass]) -> int:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+import itertools
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from autograd_magic.report import Lane, Sample
 from autograd_magic.trace.records import Moment, Pass, Scan, Trace
 
 EARLIER = "earlier"
 _DRAWN = {(1, 1), (1, 2), (2, 1)}  # by run and number, besides those at fault
+
+Time = tuple[float, float]  # a run and an iteration of it; a fraction lies between two iterations
 
 
 @dataclass(eq=False)
@@ -31,13 +35,20 @@ class Iteration:
 class Lanes:
     """What happened in an iteration that is not drawn falls to the last drawn one before it."""
 
-    def __init__(self, trace: Trace, passes_at_fault: Collection[Pass | None]) -> None:
+    def __init__(
+        self, trace: Trace, passes_at_fault: Collection[Pass | None], also: Collection[str] = ()
+    ) -> None:
+        """`also` are the ids of more lanes to draw, if the trace has them."""
         self._trace = trace
         self._iterations = _iterations(trace.passes)
         self._ends = [iteration.passes[-1].clock for iteration in self._iterations]
         at_fault = [i for i in self._iterations if any(p in passes_at_fault for p in i.passes)]
         until = self._iterations.index(at_fault[-1]) + 1 if at_fault else None
-        self.drawn = [i for i in self._iterations[:until] if i in at_fault or (i.run, i.number) in _DRAWN]
+        self.drawn = [
+            i
+            for i in self._iterations[:until]
+            if i in at_fault or (i.run, i.number) in _DRAWN or i.lane in also
+        ]
         self._of_pass = {p: iteration.lane for iteration in self.drawn for p in iteration.passes}
         self._of_birth: dict[tuple[int, int], str] = {}
 
@@ -56,46 +67,91 @@ class Lanes:
     def of_birth(self, birth: int, made: Moment | None) -> str:
         if made is None:
             return EARLIER
-        position = min(bisect.bisect_right(self._ends, birth), len(self._ends) - 1)
+        position = self._position(birth)
         key = position, id(made)
         if key not in self._of_birth:
             self._of_birth[key] = self._of_moment(made, position)
         return self._of_birth[key]
 
-    def _of_moment(self, made: Moment, position: int) -> str:
+    def time_of_scan(self, scan: Scan) -> Time:
+        if scan.occasion == "start":
+            return 0, 0
+        if scan.occasion == "end":
+            return scan.moment.run, math.inf
+        if scan.occasion == "pass":
+            return self.time_of_pass(scan.passes)
+        run, number = self.time_of_pass(scan.passes - 1) if scan.passes else (0, 0)
+        return scan.moment.run, (number if run == scan.moment.run else 0) + 0.5
+
+    def time_of_pass(self, index: int) -> Time:
+        iteration = self._iterations[
+            bisect.bisect_left(self._iterations, index, key=lambda i: i.passes[-1].index)
+        ]
+        return iteration.run, iteration.number
+
+    def time_of_birth(self, birth: int) -> Time | None:
+        """Of a node that a scan met; None if it is older than the trace, or if no pass tells the time."""
+        if (made := self._trace.births.get(birth)) is None or not self._iterations:
+            return None
+        iteration = self._iteration_of(made, self._position(birth))
+        if iteration.run == made.run and not _is_outside_loop(made, iteration):
+            return iteration.run, iteration.number
+        return made.run, iteration.number + (0.5 if birth >= iteration.passes[-1].clock else -1)
+
+    def _position(self, birth: int) -> int:
+        return min(bisect.bisect_right(self._ends, birth), len(self._ends) - 1)
+
+    def _iteration_of(self, made: Moment, position: int) -> Iteration:
         """`position` is that of the first iteration to end after the moment."""
         iteration = self._iterations[position]
         moment = iteration.passes[0].moment
         if position and not made.same_iteration(moment):
             previous = self._iterations[position - 1]
             iteration = previous if made.same_iteration(previous.passes[-1].moment) else iteration
-        if iteration.number == 1 and iteration in self.drawn and _precedes_loop(made, iteration):
+        return iteration
+
+    def _of_moment(self, made: Moment, position: int) -> str:
+        iteration = self._iteration_of(made, position)
+        if iteration.number == 1 and iteration in self.drawn and _is_outside_loop(made, iteration):
             return iteration.lane_before
         earlier = [i for i in self.drawn if (i.run, i.number) <= (iteration.run, iteration.number)]
         return (earlier or self.drawn[:1])[-1].lane
 
     def described(self) -> list[Lane]:
         """Every lane that may have something in it, in time order."""
-        lanes = [Lane(EARLIER, "Earlier cells")]
+        lanes = [Lane(EARLIER, "Earlier cells", run=0, iteration=0)]
+        lengths = {iteration.run: iteration.number for iteration in self._iterations}
         for iteration in self.drawn:
             run, number = iteration.run, iteration.number
             if number == 1:
-                lanes.append(
-                    Lane(iteration.lane_before, "Before the loop" if run == 1 else f"Run {run}, set-up")
-                )
-            total = max(i.number for i in self._iterations if i.run == run)
-            following = min(
-                (i.number for i in self.drawn if i.run == run and i.number > number), default=total + 1
+                title = "Before the loop" if run == 1 else f"Run {run}, set-up"
+                lanes.append(Lane(iteration.lane_before, title, 0, run, 0))
+            lanes.append(
+                Lane(iteration.lane, f"Run {run}, iteration {number:,}", lengths[run] - number, run, number)
             )
-            lanes.append(Lane(iteration.lane, f"Run {run}, iteration {number:,}", following - number - 1))
-        return lanes
+        if any(scan.occasion == "end" and scan.moment.run == 1 for scan in self._trace.scans):
+            lanes.append(Lane("end1", "End of run 1", run=1))
+        return in_order(lanes)
 
     def samples(self) -> tuple[Sample, ...]:
         firsts = ((iteration, iteration.passes[0].scan) for iteration in self._iterations)
         return tuple(Sample(i.run, i.number, scan.nodes, scan.saved_bytes) for i, scan in firsts if scan)
 
 
-def _precedes_loop(made: Moment, iteration: Iteration) -> bool:
+def time_of(lane: Lane) -> Time:
+    return math.inf if lane.run is None else lane.run, math.inf if lane.iteration is None else lane.iteration
+
+
+def in_order(lanes: Iterable[Lane]) -> list[Lane]:
+    """In time order, each standing only for the iterations up to the next."""
+    ordered = sorted(lanes, key=time_of)
+    for index, (lane, following) in enumerate(itertools.pairwise(ordered.copy())):
+        if lane.run == following.run and lane.iteration and following.iteration:
+            ordered[index] = replace(lane, folded=min(lane.folded, following.iteration - lane.iteration - 1))
+    return ordered
+
+
+def _is_outside_loop(made: Moment, iteration: Iteration) -> bool:
     turns = iteration.passes[0].moment.turns
     return bool(turns) and turns[-1].loop not in [turn.loop for turn in made.turns]
 

@@ -6,14 +6,15 @@ import ast
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from autograd_magic.diagnose import origins, wording
+from autograd_magic.diagnose.lanes import in_order
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.report import GraphEdge, GraphNode, Lane, Layout
+from autograd_magic.report import GraphEdge, GraphNode, Lane, Layout, Place, Remedy
 from autograd_magic.trace.records import Held, Moment, Operation, Turn
 
 _MOST_BOXES_PER_LANE = 10
@@ -38,7 +39,17 @@ class Box:
     operations: dict[int, str] = field(default_factory=dict)  # names by birth
     calls: set[Statement] = field(default_factory=set)  # all that were running when it computed
     newest: dict[tuple[Turn, ...], int] = field(default_factory=dict)  # birth, for each time that it ran
-    finding: int | None = None
+    makers: set[Place] = field(default_factory=set)  # whose boxes its operations would be in, but for a fault
+    findings: list[int] = field(default_factory=list)
+    repaired: bool = False
+
+    @property
+    def place(self) -> Place | None:
+        return self.statement.place if self.statement else None
+
+    def blame(self, index: int) -> None:
+        if index not in self.findings:
+            self.findings.append(index)
 
     @property
     def time(self) -> Time:
@@ -52,10 +63,15 @@ class Box:
         self.newest[made.turns] = max(self.newest.get(made.turns, 0), operation.birth)
 
 
+Ends = tuple[Box, Box]
+
+
 class Sketch:
     def __init__(self) -> None:
         self.boxes: dict[tuple[str, Kind, object], Box] = {}
-        self.edges: dict[tuple[Box, Box], tuple[EdgeRole, int | None]] = {}
+        self.edges: dict[Ends, tuple[EdgeRole, int | None]] = {}
+        self.remedies: dict[Ends, tuple[Remedy, ...]] = {}
+        self.lanes: dict[str, Lane] = {}
 
     def box(self, lane: str, statement: Statement | None, kind: Kind = "tensor", name: str = "") -> Box:
         key = lane, kind, name or statement
@@ -67,25 +83,72 @@ class Sketch:
         return sorted((box for box in self.boxes.values() if box.lane == lane), key=lambda box: box.time)
 
     def connect(self, source: Box, target: Box, role: EdgeRole = "flow", finding: int | None = None) -> None:
-        if source is not target and (role == "fault" or (source, target) not in self.edges):
+        known = self.edges.get((source, target))
+        if source is not target and (known is None or role == "fault" != known[0]):
             self.edges[source, target] = role, finding
 
-    def finish(self, lanes: Sequence[Lane]) -> tuple[tuple[GraphNode, ...], tuple[GraphEdge, ...]]:
+    def at_fault(self, index: int) -> list[Ends]:
+        return [ends for ends, mark in self.edges.items() if mark == ("fault", index)]
+
+    def sources(self, box: Box) -> Iterator[Box]:
+        return (source for source, target in list(self.edges) if target is box)
+
+    def downstream(self, box: Box) -> list[Box]:
+        """The box, and those that it feeds within its lane, nearest first."""
+        found = [box]
+        for source in found:
+            found += [t for s, t in self.edges if s is source and t.lane == box.lane and t not in found]
+        return found
+
+    def counterpart(self, foreign: Box) -> Box | None:
+        """The box that stands here for one of another trace's sketch."""
+        alike = [box for box in self.boxes.values() if (box.lane, box.kind) == (foreign.lane, foreign.kind)]
+        if foreign.statement is None:
+            return next((box for box in alike if not box.statement and box.label == foreign.label), None)
+        return next((box for box in alike if box.place == foreign.place), None)
+
+    def maker(self, foreign: Box) -> Box | None:
+        """The box that has the operations of one at fault, which are drawn at the line that stores them."""
+        return next((box for box in self.in_lane(foreign.lane) if box.place in foreign.makers), None)
+
+    def adopt(self, foreign: Box, home: Sketch) -> Box:
+        """Its counterpart; if there is none, a copy, which follows what it follows at home."""
+        if box := self.counterpart(foreign):
+            return box
+        before = itertools.takewhile(lambda box: box is not foreign, home.in_lane(foreign.lane))
+        known = [*map(self.counterpart, before), self.maker(foreign)]
+        slot = max((box.time for box in known if box), default=FIRST)
+        box = replace(
+            foreign, id=f"n{len(self.boxes)}", slot=slot, newest={}, findings=[], held=foreign.held.copy()
+        )
+        self.boxes[box.lane, box.kind, box.id] = box
+        self.lanes.setdefault(box.lane, home.lanes[box.lane])
+        return box
+
+    def finish(self) -> tuple[tuple[GraphNode, ...], tuple[GraphEdge, ...]]:
         held_by_statement: dict[Statement | None, list[Held]] = {}
         for box in self.boxes.values():
             held_by_statement.setdefault(box.statement, []).extend(box.held)
-        groups = [group for lane in lanes for group in self._groups(self.in_lane(lane.id))]
+        groups = [
+            group for lane in in_order(self.lanes.values()) for group in self._groups(self.in_lane(lane.id))
+        ]
         nodes = tuple(_node(group, held_by_statement[group[-1].statement]) for group in groups)
         ids = {box: group[-1].id for group in groups for box in group}
-        edges = (GraphEdge(ids[source], ids[target], *mark) for (source, target), mark in self.edges.items())
+        edges = (
+            GraphEdge(ids[source], ids[target], *mark, self.remedies.get((source, target), ()))
+            for (source, target), mark in self.edges.items()
+        )
         return nodes, tuple(edge for edge in dict.fromkeys(edges) if edge.source != edge.target)
 
     def _groups(self, boxes: list[Box]) -> list[list[Box]]:
         """In a crowded lane, neighbours that play no part in a fault or a cut share a node."""
         marked = {box for ends, (role, _) in self.edges.items() if role != "flow" for box in ends}
+        marked.update(box for ends in self.remedies for box in ends)
 
         def likeness(box: Box) -> object:
-            return box if box in marked or box.finding is not None or box.kind == "backward" else box.kind
+            return (
+                box if box in marked or box.findings or box.repaired or box.kind == "backward" else box.kind
+            )
 
         stretches = [list(stretch) for _, stretch in itertools.groupby(boxes, likeness)]
         size = 1
@@ -111,15 +174,16 @@ def _node(group: list[Box], held_in_any_lane: list[Held]) -> GraphNode:
         last.lane,
         "statement" if last.kind == "tensor" and not tensors else last.kind,
         label if len(group) == 1 else f"{label} (+{len(group) - 1})",
-        last.statement.place if last.statement else None,
+        last.place,
         tensors,
         tuple(operations.most_common()),
-        last.finding,
+        next(iter(last.findings), None),
         tuple(
             {h.name: Layout(h.name, h.shape, h.dtype, h.device) for h in held if h.name in tensors}.values()
         ),
         tuple(dict.fromkeys(box.statement.place for box in group if box.statement)),
-        () if last.finding is None else (last.finding,),
+        tuple(last.findings),
+        last.repaired,
     )
 
 

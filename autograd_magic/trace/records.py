@@ -77,6 +77,7 @@ class Held:
     leaf: Leaf | None
     retains_grad: bool = False
     value: Fingerprint | None = None  # at the end of a run that is to be compared
+    serial: int = -1  # the same for the same tensor throughout a trace, which `id` is not
 
     @cached_property
     def name(self) -> str:

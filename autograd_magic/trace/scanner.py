@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from types import FrameType, ModuleType
@@ -56,6 +57,12 @@ class Scanner:
         self._previous: dict[str, _Previous] = {}
         self._pattern_of_top: dict[int, str] = {}
         self._lineages = itertools.count()
+        self._serials: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
+        self._next_serial = itertools.count()
+
+    def close(self) -> None:
+        """Drop the weak references, which `torch.utils.swap_tensors` objects to."""
+        self._serials.clear()
 
     def scan(
         self,
@@ -154,7 +161,14 @@ class Scanner:
             leaf,
             node is not None and tensor.retains_grad,
             self._leaves.fingerprint(tensor) if with_value else None,
+            self._serial(tensor),
         )
+
+    def _serial(self, tensor: torch.Tensor) -> int:
+        known = self._serials.get(id(tensor))
+        if known is None or known[0]() is not tensor:
+            known = self._serials[id(tensor)] = weakref.ref(tensor), next(self._next_serial)
+        return known[1]
 
     def _holdings(
         self, tops: dict[str, list[Node]], routes: dict[str, list[Path]], kept: Set[int], weighs_all: bool

@@ -127,6 +127,7 @@ class Tracer:
             self._timeline.close()
             self._gradients.close()
             self._leaves.close()
+            self._scanner.close()
         return self._finished()
 
     def _function_of(self, frame: FrameType) -> Statement | None:

@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from autograd_magic.report import Graph, Report
-from autograd_magic.views import assets, diff, layout, plot, wording
+from autograd_magic.views import assets, diff, layout, lifetimes, plot, wording
 from autograd_magic.views.learning import what_learns
 from autograd_magic.views.marks import edge_tags
 
@@ -84,6 +84,7 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _TEMPLATES.filters["prose"] = _prose
+_TEMPLATES.globals["lifetimes"] = lifetimes
 _TEMPLATES.globals.update(
     wording=wording, hunks=diff.hunks, layout=layout, plot=plot, what_learns=what_learns
 )

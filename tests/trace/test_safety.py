@@ -58,9 +58,7 @@ def test_an_error_in_the_cell(session, error):
     assert process_state(session) == before
 
 
-@pytest.mark.parametrize(
-    ("owner", "name"), [(Scanner, "scan"), (Judge, "attempt"), (pipeline, "diagnosis")]
-)
+@pytest.mark.parametrize(("owner", "name"), [(Scanner, "scan"), (Judge, "attempt"), (pipeline, "diagnosis")])
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
 def test_a_failure_in_our_own_code(session, monkeypatch, owner, name, error):
     original, calls = getattr(owner, name), []

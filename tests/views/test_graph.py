@@ -1,9 +1,15 @@
 """How real traces fold into the graph that is drawn."""
 
+import itertools
+import re
+
+import pytest
 import torch
 
 from autograd_magic import check
+from autograd_magic.views import lifetimes, plot
 from autograd_magic.views.marks import edge_tags
+from tests.pictures import assert_pictures
 
 CARRIED = """
 for step in range(4):
@@ -97,6 +103,7 @@ def test_many_iterations_fold_into_a_few_lanes():
     assert [(lane.title, lane.folded) for lane in graph.lanes[1:]] == [
         ("Run 1, iteration 1", 0),
         ("Run 1, iteration 2", 198),
+        ("End of run 1", 0),
         ("Run 2, iteration 1", 199),
     ]
 
@@ -116,3 +123,90 @@ def test_a_graph_too_large_to_copy_is_still_drawn():
     source = "loss = weight\nfor step in range(6000):\n    loss = loss.sin()\nloss.sum().backward()"
     labels = [node.label for node in checked(source, runs=1).graph.nodes]
     assert labels == ["weight", "6,001 operations", "loss.sum().backward()"]
+
+
+def tagged(report):
+    return {(text, *ends(report.graph, edge)) for edge, text in edge_tags(report, report.graph).items()}
+
+
+def green(report):
+    lanes = {lane.id: lane.title for lane in report.repair.graph.lanes}
+    return {f"{node.label} in {lanes[node.lane]}" for node in report.repair.graph.nodes if node.repaired}
+
+
+def test_findings_that_come_to_light_during_repair_are_drawn_too():
+    report = checked("""
+critic, log_sigma = torch.ones(3, requires_grad=True), torch.zeros(3, requires_grad=True)
+critic_opt, opt = torch.optim.SGD([critic], lr=0.1), torch.optim.SGD([weight, log_sigma], lr=0.1)
+sigma = log_sigma.exp()
+losses = []
+for step in range(12):
+    fake = (weight + sigma * torch.randn(3)).tanh()
+    critic_opt.zero_grad()
+    d_loss = (critic * fake).sum()
+    d_loss.backward()
+    critic_opt.step()
+    opt.zero_grad()
+    g_loss = -(critic * fake).sum()
+    g_loss.backward()
+    opt.step()
+    losses.append(g_loss)
+""")
+    assert_pictures(report)
+    remedies = {finding.tensors[0]: finding.remedies for finding in report.findings}
+    assert remedies == {"fake": ("detach",), "sigma": ("recompute",), "losses": ("detach",)}
+    first, second = "in Run 1, iteration 1", "in Run 1, iteration 2"
+    assert {tag for tag in tagged(report) if tag[0] != "at fault"} == {
+        ("fix: detach", f"fake {first}", f"d_loss {first}"),
+        ("fix: recompute", "sigma in Before the loop", f"fake {second}"),
+        ("fix: detach", f"g_loss {first}", f"losses {first}"),
+    }
+    assert [row.label for row in lifetimes.rows(report)[:3]] == list(remedies)
+    assert {f"fake {first}", f"sigma {first}", f"sigma {second}", f"losses {first}"} <= green(report)
+    assert {(f"fake {first}", f"d_loss {first}"), (f"g_loss {first}", f"losses {first}")} <= {
+        *edges(report.repair.graph, "cut")
+    }
+
+
+def test_two_faults_of_one_kind_are_each_tagged_with_their_own_remedy():
+    report = checked("""
+frozen = torch.ones(3, requires_grad=True)
+opt = torch.optim.SGD([weight], lr=0.1)
+target = frozen.tanh()
+gain = weight.exp()
+for step in range(4):
+    opt.zero_grad()
+    out = gain * 2
+    loss = (out - target).pow(2).sum()
+    loss.backward()
+    opt.step()
+""")
+    assert_pictures(report)
+    fixes = {(text, source.split()[0], target.split()[0]) for text, source, target in tagged(report)}
+    assert {fix for fix in fixes if fix[0] != "at fault"} == {
+        ("fix: detach", "frozen", "target"),
+        ("fix: recompute", "gain", "out"),
+    }
+    # A constant has no graph, and is drawn all the same.
+    assert "target in Before the loop" in green(report)
+    assert ("target in Before the loop", "loss in Run 1, iteration 2") in edges(report.repair.graph, "cut")
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["after backward", "before backward"])
+def test_a_steady_leak_is_a_straight_line_with_the_findings_own_figures(order):
+    lines = "\n    ".join(["loss.backward()", "total += loss"][::order])
+    report = checked(f"total = 0\nfor step in range(50):\n    loss = weight.exp().sum()\n    {lines}")
+    chart = plot.plots(report)[0]
+    before, after = chart.series
+    slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in itertools.pairwise(before.lines[0])]
+    assert len(slopes) > 4
+    assert slopes == pytest.approx([slopes[-1]] * len(slopes), rel=0.1)
+    figures = re.search(r"from ([\d,]+) to ([\d,]+) nodes", " ".join(report.findings[0].explanation))
+    assert (before.summary, after.summary) == (f"{figures[1]} → {figures[2]}", "steady at 0")
+    assert [label for _, label in chart.y_ticks] == ["0", "50", "100", "150"]
+
+
+def test_a_reports_repr_is_a_summary():
+    assert repr(checked(CARRIED)) == (
+        "<Report findings: carried-state of state at the cell, line 3; verified fix: detach>"
+    )

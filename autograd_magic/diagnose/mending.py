@@ -1,0 +1,84 @@
+"""Show what a repair did to one finding, by comparing the sketches from before and after it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.learning import NotLearning
+from autograd_magic.diagnose.sketch import Box, Ends, Sketch
+from autograd_magic.report import Place, Remedy
+
+
+class Mend(NamedTuple):
+    """One edit of a repair."""
+
+    remedy: Remedy
+    rewritten: frozenset[Place]  # lines that it changes, unlike those that it adds or moves
+
+
+def show_mended(before: Sketch, after: Sketch, index: int, cause: Cause, mends: Sequence[Mend]) -> None:
+    """Mark the tensor and its cuts in `after`, and in `before` the edge on which each edit goes."""
+    marked = [box for box in before.boxes.values() if index in box.findings]
+    faults = before.at_fault(index) or [ends for ends in before.edges if ends[0] in marked]
+    detaches = [mend.rewritten for mend in mends if mend.remedy == "detach"]
+    cuts = _draw_cuts(before, after, marked, frozenset[Place]().union(*detaches)) if detaches else []
+    for box in _successors(before, after, marked, faults, cause):
+        box.repaired = True
+    for remedy, rewritten in mends:
+        lost = cuts if remedy == "detach" else []
+        at_edit = [ends for ends in lost if ends not in faults and _places(ends[1]) & rewritten]
+        for ends in [*at_edit, *(ends for ends in faults if ends in lost), *lost, *faults][:1]:
+            before.remedies[ends] = tuple(dict.fromkeys((*before.remedies.get(ends, ()), remedy)))
+
+
+def _places(box: Box) -> set[Place | None]:
+    return {box.place, *(call.place for call in box.calls)}
+
+
+def _draw_cuts(before: Sketch, after: Sketch, marked: Sequence[Box], rewritten: Set[Place]) -> list[Ends]:
+    """Dash the edges of these boxes that no graph passes over any more. Returns those of `before`."""
+    # A tensor that is at fault no more has no box of its own, so it has to be drawn in.
+    missing = {box: after.maker(box) for box in marked if not after.counterpart(box)}
+    for box, maker in missing.items():
+        own = after.adopt(box, before)
+        own.operations = {}
+        if maker:
+            after.connect(maker, own, "cut" if box.place in rewritten else "flow")
+    cuts = []
+    for (source, target), (role, _) in before.edges.items():
+        if role == "cut" or not (source in marked or (target in missing and not missing[target])):
+            continue
+        start = after.adopt(source, before)
+        ends = (missing.get(box) or after.counterpart(box) for box in before.downstream(target))
+        end = next(filter(None, ends), None) or after.adopt(target, before)
+        origin = missing.get(source) or start
+        if origin is not end and after.edges.get((origin, end), ("cut",))[0] == "cut":
+            after.edges.pop((origin, end), None)
+            after.connect(start, end, "cut")
+            cuts.append((source, target))
+    return cuts
+
+
+def _successors(
+    before: Sketch, after: Sketch, marked: Sequence[Box], faults: Sequence[Ends], cause: Cause
+) -> list[Box]:
+    """The boxes of the tensors that were at fault, wherever they are made now; failing those, the nearest."""
+    tensors = [box for box in after.boxes.values() if box.kind == "tensor" and box.statement]
+    places = {box.place for box in marked}
+    makers = {place for box in marked for place in box.makers}
+    keys = {key for box in marked if box.statement for key in box.statement.stored_keys}
+    starved = cause.starved if isinstance(cause, NotLearning) else frozenset()
+    return (
+        [box for box in tensors if box.place in places or any(h.pattern in cause.identity for h in box.held)]
+        or [box for box in tensors if box.place in makers]
+        or [box for box in tensors if box.statement and keys & box.statement.stored_keys]
+        or [
+            box
+            for box in after.boxes.values()
+            if box.kind == "parameter" and starved.intersection(box.tensors)
+        ]
+        or [own for ends in faults for box in ends if (own := after.counterpart(box))]
+        or [after.adopt(box, before) for box in marked]
+    )

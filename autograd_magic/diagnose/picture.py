@@ -1,0 +1,114 @@
+"""The graphs and lifetimes of a report, from the traces that show its findings.
+
+A trace ends at its first error, so a finding that came to light during repair has a trace of its own,
+of a partly repaired program. Only that finding's part of it is drawn into the original's picture.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from autograd_magic.diagnose import wording
+from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.crossings import ranked
+from autograd_magic.diagnose.graph import Draw, GraphBuilder
+from autograd_magic.diagnose.lanes import in_order
+from autograd_magic.diagnose.mending import Mend, show_mended
+from autograd_magic.diagnose.sketch import Sketch
+from autograd_magic.report import Crossing, Graph, Growth, Lane
+from autograd_magic.trace.records import Scan, Trace
+
+
+class Picture:
+    def __init__(self, trace: Trace, causes: Sequence[Cause], hidden: Sequence[Cause], draw: Draw) -> None:
+        self._causes = [*causes, *hidden]
+        self._draw = draw
+        lines = [cause.stores[0] for cause in self._causes]
+        lines += [cause.write.moment.calls[-1] for cause in self._causes if cause.write]
+        self._main = GraphBuilder(trace, dict(enumerate(causes)), {line.place for line in lines}).build(draw)
+        self._others: dict[int, GraphBuilder] = {}
+        for index, cause in enumerate(hidden, len(causes)):
+            other = GraphBuilder(cause.trace or trace, {index: cause}, like=self._main).build(draw)
+            _graft(self._main.sketch, other.sketch, index)
+            self._others[index] = other
+
+    def repaired(self, trace: Trace, mends: Sequence[Sequence[Mend]]) -> Graph:
+        """The graph of the repaired program. Notes in the original's where each finding's edits go."""
+        after = GraphBuilder(trace, {}, like=self._main).build(self._draw)
+        for index, (cause, own) in enumerate(zip(self._causes, mends, strict=True)):
+            show_mended(self._main.sketch, after.sketch, index, cause, own)
+        scans = [scan for scan in trace.scans if scan.occasion == "pass"]
+        growth = (_growth(after, scans, cause.growth[0][1]) for cause in self._causes if cause.growth)
+        return _graph(after, set(), tuple(growth))
+
+    def finished(self) -> tuple[Graph, tuple[Crossing, ...]]:
+        main = self._main
+        for other in self._others.values():
+            main.sketch.lanes |= {
+                k: v for k, v in other.sketch.lanes.items() if _is_end(v) and k not in main.sketch.lanes
+            }
+        columns = in_order(main.sketch.lanes.values())
+        rows = {row.name: row for row in main.crossings.over(columns, main.lanes)}
+        for index, other in self._others.items():
+            for row in other.crossings.over(columns, other.lanes):
+                if row.finding == index and (row.name not in rows or rows[row.name].finding is None):
+                    rows[row.name] = row
+        # A run's set-up is worth a column only if something begins or ends there.
+        needed = {lane.id for lane in columns if lane.iteration != 0 or lane.run == 0}
+        needed &= {lane for row in rows.values() for lane in row.lanes}
+        needed |= {life[0] for row in rows.values() for life in row.lives if life}
+        growth = (
+            _growth(self._others.get(index, main), [scan for scan, _ in cause.growth], cause.growth[0][1])
+            for index, cause in enumerate(self._causes)
+            if cause.growth
+        )
+        graph = _graph(main, needed, tuple(own for own in growth if len(own.points) > 1))
+        return graph, ranked([_within(row, {lane.id for lane in graph.lanes}) for row in rows.values()])
+
+
+def _is_end(lane: Lane) -> bool:
+    return lane.run is not None and lane.iteration is None
+
+
+def _graft(main: Sketch, other: Sketch, index: int) -> None:
+    """Add a finding's edges, what feeds its boxes, and the way on to the pass that suffers."""
+    wanted = {box for ends in other.at_fault(index) for box in ends}
+    wanted |= {source for box in wanted if box.findings for source in other.sources(box)}
+    for _, target in other.at_fault(index):
+        wanted.update(other.downstream(target))
+    lanes = in_order(other.lanes.values())
+    own = {box: main.adopt(box, other) for lane in lanes for box in other.in_lane(lane.id) if box in wanted}
+    for box, adopted in own.items():
+        if box.findings:
+            if not adopted.findings:
+                adopted.label, adopted.tensors = box.label, box.tensors
+            adopted.blame(index)
+    for (source, target), (role, finding) in other.edges.items():
+        if source in own and target in own and role != "cut":
+            main.connect(own[source], own[target], role, finding)
+
+
+def _graph(builder: GraphBuilder, needed: set[str], growth: tuple[Growth, ...]) -> Graph:
+    nodes, edges = builder.sketch.finish()
+    needed = needed | {node.lane for node in nodes}
+    lanes = tuple(lane for lane in in_order(builder.sketch.lanes.values()) if lane.id in needed)
+    return Graph(lanes, nodes, edges, builder.lanes.samples(), growth)
+
+
+def _within(row: Crossing, lanes: set[str]) -> Crossing:
+    lives = tuple(own for life in row.lives if (own := tuple(filter(lanes.__contains__, life))))
+    unseen = tuple(filter(lanes.__contains__, row.unseen))
+    return dataclasses.replace(row, lanes=sum(lives, ()), lives=lives, unseen=unseen)
+
+
+def _growth(builder: GraphBuilder, scans: Sequence[Scan], pattern: str) -> Growth:
+    """Each count stands at the iteration that last added to it."""
+    points: dict[tuple[int, int], int] = {}
+    for scan in scans:
+        holding = scan.holdings.get(pattern)
+        time = holding and builder.lanes.time_of_birth(holding.newest)
+        run, iteration = time or builder.lanes.time_of_scan(scan)
+        if run and iteration % 1 == 0:
+            points[int(run), int(iteration)] = holding.nodes if holding else 0
+    return Growth(wording.collection_name(pattern), tuple((*time, nodes) for time, nodes in points.items()))

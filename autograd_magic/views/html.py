@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from autograd_magic.report import Report
-from autograd_magic.views import assets, diff, layout, plot, wording
+from autograd_magic.views import assets, diff, layout, lifetimes, plot, wording
 from autograd_magic.views.figures import Figure, figures_of
 from autograd_magic.views.learning import what_learns
 
@@ -87,6 +87,7 @@ _TEMPLATES.globals.update(
     wording=wording,
     hunks=diff.hunks,
     layout=layout,
+    lifetimes=lifetimes,
     plot=plot,
     what_learns=what_learns,
     picture_url=_picture_url,

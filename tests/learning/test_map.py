@@ -120,7 +120,7 @@ def test_a_loss_with_no_graph_starves_all_and_is_no_parameter_itself(session, cu
         ("opt = torch.optim.SGD(head.parameters(), lr=0.1)", LOSS, "no update"),
         (
             "",
-            "loss = checkpoint(body, x.clone().requires_grad_(), use_reentrant=True).sum() * head.weight.sum()",
+            "t = x.clone().requires_grad_()\nloss = head(checkpoint(body, t, use_reentrant=True)).std()",
             "trained",
         ),
     ],

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from autograd_magic.program.source import Statement
 from autograd_magic.report import Finding
 from autograd_magic.trace.flow import Flow
 from autograd_magic.trace.records import Held, Moment, Operation, Pass, Scan, Trace, Write
+
+
+class Watched(NamedTuple):
+    """The holder of a leak, and the scans that show it grow."""
+
+    pattern: str
+    scans: tuple[Scan, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +39,7 @@ class Cause:
     collects_terms: bool = False  # it is a sum or list of parts of the loss
     flow: Flow = field(default_factory=Flow)  # of its trace
     trace: Trace | None = field(default=None, repr=False)  # that shows it
-    growth: Sequence[tuple[Scan, str]] = ()  # of a leak: the scans that show it, with the pattern to look up
+    growth: Watched | None = None  # of a leak
     is_target: bool = False  # a newer value of the same parameters is compared with it
 
     @property

@@ -10,14 +10,14 @@ import dataclasses
 from collections.abc import Sequence
 
 from autograd_magic.diagnose import wording
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Cause, Watched
 from autograd_magic.diagnose.crossings import ranked
 from autograd_magic.diagnose.graph import Draw, GraphBuilder
-from autograd_magic.diagnose.lanes import in_order
+from autograd_magic.diagnose.lanes import Time, in_order
 from autograd_magic.diagnose.mending import Mend, show_mended
 from autograd_magic.diagnose.sketch import Sketch
 from autograd_magic.report import Crossing, Graph, Growth, Lane
-from autograd_magic.trace.records import Scan, Trace
+from autograd_magic.trace.records import Trace
 
 
 class Picture:
@@ -38,9 +38,9 @@ class Picture:
         after = GraphBuilder(trace, {}, like=self._main).build(self._draw)
         for index, (cause, own) in enumerate(zip(self._causes, mends, strict=True)):
             show_mended(self._main.sketch, after.sketch, index, cause, own)
-        scans = [scan for scan in trace.scans if scan.occasion == "pass"]
-        growth = (_growth(after, scans, cause.growth[0][1]) for cause in self._causes if cause.growth)
-        return _graph(after, set(), tuple(growth))
+        scans = tuple(scan for scan in trace.scans if scan.occasion == "pass")
+        growth = (_growth(after, cause.growth._replace(scans=scans)) for cause in self._causes if cause.growth)
+        return _graph(after, set(), tuple(filter(None, growth)))
 
     def finished(self) -> tuple[Graph, tuple[Crossing, ...]]:
         main = self._main
@@ -59,11 +59,11 @@ class Picture:
         needed &= {lane for row in rows.values() for lane in row.lanes}
         needed |= {life[0] for row in rows.values() for life in row.lives if life}
         growth = (
-            _growth(self._others.get(index, main), [scan for scan, _ in cause.growth], cause.growth[0][1])
+            _growth(self._others.get(index, main), cause.growth)
             for index, cause in enumerate(self._causes)
             if cause.growth
         )
-        graph = _graph(main, needed, tuple(own for own in growth if len(own.points) > 1))
+        graph = _graph(main, needed, tuple(filter(None, growth)))
         return graph, ranked([_within(row, {lane.id for lane in graph.lanes}) for row in rows.values()])
 
 
@@ -102,13 +102,15 @@ def _within(row: Crossing, lanes: set[str]) -> Crossing:
     return dataclasses.replace(row, lanes=sum(lives, ()), lives=lives, unseen=unseen)
 
 
-def _growth(builder: GraphBuilder, scans: Sequence[Scan], pattern: str) -> Growth:
-    """Each count stands at the iteration that last added to it."""
-    points: dict[tuple[int, int], int] = {}
-    for scan in scans:
-        holding = scan.holdings.get(pattern)
-        time = holding and builder.lanes.time_of_birth(holding.newest)
-        run, iteration = time or builder.lanes.time_of_scan(scan)
-        if run and iteration % 1 == 0:
-            points[int(run), int(iteration)] = holding.nodes if holding else 0
-    return Growth(wording.collection_name(pattern), tuple((*time, nodes) for time, nodes in points.items()))
+def _growth(builder: GraphBuilder, watched: Watched) -> Growth | None:
+    """Each count stands at the iteration that last added to it. None if it grows by no loop that trains."""
+    points: dict[Time, int] = {}
+    for scan in watched.scans:
+        holding = scan.holdings.get(watched.pattern)
+        nodes = holding.nodes if holding else 0
+        time = builder.lanes.time_of_birth(holding.newest) if holding else builder.lanes.time_of_scan(scan)
+        run, iteration = time or (1, 0)
+        if iteration % 1 or points.setdefault((run, iteration), nodes) != nodes:
+            return None
+    counts = tuple((int(run), int(iteration), nodes) for (run, iteration), nodes in points.items())
+    return Growth(wording.collection_name(watched.pattern), counts) if len(counts) > 1 else None

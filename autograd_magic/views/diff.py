@@ -76,9 +76,8 @@ def _first_line(edit: Edit, report: Report | None) -> int | None:
     if report is None or report.repair is None:
         return None
     others = (own for other in report.repair.alternatives for own in other.edits)
-    if all(
-        own.before != edit.before for own in (*report.repair.edits, *others)
-    ):  # it starts from an edited text
+    originals = {own.before for own in (*report.repair.edits, *others)}
+    if edit.before not in originals:  # an optional edit starts from the edited text
         return None
     places = [annotation.place for finding in report.findings for annotation in finding.annotations]
     places += filter(None, (node.place for node in report.graph.nodes))

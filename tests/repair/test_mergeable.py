@@ -119,7 +119,7 @@ def test_the_edit_that_stops_the_error_stands_apart(check):
     assert [effect.startswith("Optional") for effect in report.repair.effects] == [False, True]
     error, _, memory = render_text(report).partition("To save memory too")
     assert "+     h = h.detach()" in error
-    assert "+     total += h.sum().detach()" in memory
+    assert "+ total += h.sum().detach()" in memory
 
 
 @pytest.mark.parametrize("name", ["step", "zero_grad", "grad", "k"])

@@ -1,5 +1,7 @@
 """Hold a report's pictures to its findings and its repair."""
 
+import re
+
 from autograd_magic.views import lifetimes
 from autograd_magic.views.layout import lay_out
 from autograd_magic.views.marks import edge_tags
@@ -21,9 +23,14 @@ def assert_pictures(report):
         assert all(any(remedy in text for text in own) for remedy in finding.remedies), "no tag for its edit"
         if repair and repair.verified:
             _assert_change_shown(report, index)
+    for growth in graph.growth:
+        counts = {f"{growth.points[end][2]:,}" for end in (0, -1)}
+        stated = (re.findall(r"\d[\d,]*(?= to| node)", " ".join(f.explanation)) for f in report.findings)
+        assert counts in map(set, stated), "the plot counts other nodes than the text"
     tagged = {remedy for edge in tags for remedy in edge.remedies}
     assert tagged == set(repair.remedies if repair else ()) - {"drop-retain"}
     for row in report.crossings:
+        assert "param_groups" not in row.name or row.role == "parameter"
         if row.role == "at fault":
             assert row.lanes, f"{row.name} has no bar"
         if row.role == "parameter":

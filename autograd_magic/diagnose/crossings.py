@@ -15,7 +15,7 @@ from autograd_magic.diagnose.phases import Phases
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.report import Crossing, Lane, Role, Span
-from autograd_magic.trace.records import Held, Trace
+from autograd_magic.trace.records import Held, Leaf, Trace
 
 _MOST_CROSSINGS = 500
 _ORDER: list[Role] = [
@@ -67,7 +67,8 @@ class Crossings:
         guilty = {
             held.pattern: index for index, cause in reversed([*self._causes.items()]) for held in cause.held
         }
-        unlisted = {leaf for p in trace.passes for leaf in p.leaves or ()}
+        reached = {leaf for p in trace.passes for leaf in p.leaves or ()}
+        listed: set[Leaf] = set()
         reachable = trace.program.reachable_functions(trace.entered)
         crossings = []
         for name, sightings in self._sightings.items():
@@ -80,8 +81,7 @@ class Crossings:
                 store = self._binder(held) if held.leaf else cause.stores[0]
                 spans = tuple(dict.fromkeys(spans + cause.finding.spans))
             elif held.leaf:
-                role = "parameter" if held.leaf in unlisted and _persists(sightings) else None
-                unlisted.discard(held.leaf)
+                role = "parameter" if held.leaf in reached and _persists(sightings) else None
             elif held.node is None:
                 role, store, cut = self._without_graph(sightings)
             else:
@@ -91,6 +91,10 @@ class Crossings:
                 if cut:
                     role = "detached state" if _detaches(cut, held.keys[-1], trace) else "reset state"
                     spans = tuple(dict.fromkeys(("iterations", *spans)))
+            if held.leaf:  # it goes by its first name, and not by its optimizer's too
+                if held.leaf in listed:
+                    continue
+                listed.add(held.leaf)
             is_passing = all(sighting.scan.occasion == "loop" for sighting in sightings)
             if role == "at fault" or (role and spans and not is_passing):
                 store = store or self._binder(held)

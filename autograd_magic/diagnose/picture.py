@@ -39,7 +39,9 @@ class Picture:
         for index, (cause, own) in enumerate(zip(self._causes, mends, strict=True)):
             show_mended(self._main.sketch, after.sketch, index, cause, own)
         scans = tuple(scan for scan in trace.scans if scan.occasion == "pass")
-        growth = (_growth(after, cause.growth._replace(scans=scans)) for cause in self._causes if cause.growth)
+        growth = (
+            _growth(after, cause.growth._replace(scans=scans)) for cause in self._causes if cause.growth
+        )
         return _graph(after, set(), tuple(filter(None, growth)))
 
     def finished(self) -> tuple[Graph, tuple[Crossing, ...]]:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Set
 from dataclasses import replace
 
 from autograd_magic.diagnose import leaks, wording
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Cause, Watched
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.leaks import symptom
 from autograd_magic.diagnose.leaks.leak import Leak
@@ -54,6 +54,8 @@ def _describe(group: list[Leak]) -> Cause:
         message = f"{subject} {_which_graphs(first)} alive"
     births = dict.fromkeys(trace.births[item.node] for item in held if item.node in trace.births)
     stores = tuple(dict.fromkeys(leak.store for leak in group))
+    # The holders of a group mostly share their graphs, so the figures are those of the costliest.
+    costliest = max(group, key=lambda leak: leak.bytes_each)
     finding = Finding(
         kind="graph-leak",
         severity="warning",
@@ -66,9 +68,10 @@ def _describe(group: list[Leak]) -> Cause:
         annotations=tuple(
             Annotation(line.place, "stores a tensor with its graph") for line in stores[:_MOST_ANNOTATIONS]
         ),
-        explanation=(_WHY, _figures(group)),
+        explanation=(_WHY, _figures(costliest)),
     )
-    return Cause(finding, tuple(held), tuple(reversed(trace.scans)), stores, tuple(births))
+    growth = Watched(costliest.pattern, costliest.scans)
+    return Cause(finding, tuple(held), tuple(reversed(trace.scans)), stores, tuple(births), growth=growth)
 
 
 def _which_graphs(leak: Leak) -> str:
@@ -83,9 +86,7 @@ def _which_graphs(leak: Leak) -> str:
     return "the graph of every iteration" if is_repeated else "the graph of every run"
 
 
-def _figures(group: list[Leak]) -> str:
-    """The holders of a group mostly share their graphs, so the figures are those of the costliest."""
-    leak = max(group, key=lambda leak: leak.bytes_each)
+def _figures(leak: Leak) -> str:
     least, most = leak.holdings[0].nodes, leak.holding.nodes
     growth = f"grew from {least:,} to" if least < most else "holds"
     figures = f"`{wording.collection_name(leak.pattern)}` {growth} {wording.count(most, 'node')}"

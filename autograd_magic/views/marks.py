@@ -13,5 +13,12 @@ def edge_tags(report: Report, graph: Graph) -> dict[GraphEdge, str]:
     for edge in graph.edges:
         if edge.role != "flow" and (edge.role, edge.finding) not in tagged:
             tagged.add((edge.role, edge.finding))
-            tags[edge] = "values only" if edge.role == "cut" else "at fault"
+            tags[edge] = "values only" if edge.role == "cut" else _fault_tag(report)
     return tags
+
+
+def _fault_tag(report: Report) -> str:
+    """A report of release 0.1 does not say where its edit goes. For a lone carried graph, that is here."""
+    remedies = report.repair.remedies if report.repair else ()
+    is_plain = len(remedies) == len(report.findings) == 1 and report.findings[0].kind == "carried-state"
+    return f"fix: {remedies[0]}" if is_plain and not report.findings[0].remedies else "at fault"

@@ -102,7 +102,7 @@ def test_bad_options_get_one_message(session, cell, message):
         ("made = 1\nreturn", "could-not-check", "syntax error on line 3"),
         ("made = 1\n%autograd_check", "could-not-check", "cannot be nested"),
         ("%%bash\necho hi", "could-not-check", "`%%bash`"),
-        ("made = model(x)", "partial", "put the magic on the cell that trains"),
+        ("made = model(x)", "partial", "check the cell that trains"),
     ],
 )
 def test_a_cell_that_cannot_be_checked_changes_nothing(session, cell, status, message):

@@ -67,12 +67,13 @@ def learning_map(trace: Trace, causes: Sequence[Cause]) -> tuple[tuple[Route, ..
 
 def _ways(trace: Trace, names: Mapping[Leaf, str], graphless: set[Term]) -> dict[_Key, _Way]:
     ways: dict[_Key, _Way] = {}
+    fed = parameters.fed(trace, names)
     for at in learning.first_passes(trace):
         if at.leaves is None:
             continue
         own = [p for p in trace.passes if p.leaves and p.moment.calls == at.moment.calls and not p.is_grad]
         by_term = _leaves_by_term(at, own, graphless)
-        trained = {leaf for other in own for leaf in _trained_by(other, trace)}
+        trained = {leaf for other in own for leaf in _trained_by(other, fed, trace)}
         steps = [update for update in routes.updates_after(at, trace) or trace.updates if update.moment.calls]
         for term, leaves in by_term.items():
             way = ways.setdefault(_Key(at.statement.place, term), _Way())
@@ -96,7 +97,7 @@ def _leaves_by_term(at: Pass, passes: Sequence[Pass], graphless: set[Term]) -> d
     return {next(iter(found), terms.whole_loss(at)): set().union(*(own.leaves or () for own in passes))}
 
 
-def _trained_by(at: Pass, trace: Trace) -> set[Leaf]:
+def _trained_by(at: Pass, fed: set[Leaf], trace: Trace) -> set[Leaf]:
     """The leaves that were seen to be updated with the gradients of this pass."""
     fault, fate = trace.fault, (at.outer or at).fate
     if at is trace.later_error or (isinstance(fault, BackwardFault) and fault.at is at and fault.raised):
@@ -115,14 +116,14 @@ def _trained_by(at: Pass, trace: Trace) -> set[Leaf]:
         if fate and (leaf in fate.stepped or leaf in fate.wiped):
             return leaf in fate.stepped
         # Only the first steps of a long run are recorded.
-        return leaf.fed and (leaf in ahead if steps else trace.is_whole)
+        return leaf in fed and (leaf in ahead if steps else trace.is_whole)
 
     return set(filter(is_trained, at.leaves or ()))
 
 
 def _fates(trace: Trace, names: Mapping[Leaf, str]) -> dict[str, Trainable]:
     """For each parameter alone, in the order in which the forward pass uses them."""
-    holders = parameters.optimizers_of(trace)
+    holders, fed = parameters.optimizers_of(trace), parameters.fed(trace, names)
     with_gradient = {leaf for leaf in learning.reached(trace) if not leaf.optimized}
     with_gradient.update(*(at.fate.given for at in trace.passes if at.fate))
     steps = {(u.leaves, u.moment.calls[-1].place): None for u in trace.updates if u.moment.calls}
@@ -137,7 +138,7 @@ def _fates(trace: Trace, names: Mapping[Leaf, str]) -> dict[str, Trainable]:
         optimizers = tuple(sorted({optimizer for leaf in own for optimizer in holders.get(leaf, ())}))
         places = tuple(dict.fromkeys(place for leaves, place in steps if not leaves.isdisjoint(own)))
         fate = Trainable(name, optimizers, places, "unknown")
-        if any(leaf.fed or (leaf.written and not leaf.optimized) for leaf in own):
+        if any(leaf in fed or (leaf.written and not leaf.optimized) for leaf in own):
             fate = replace(fate, state="trained")
         elif trace.is_whole and not trace.unrun:
             fate = replace(fate, state="no gradient" if with_gradient.isdisjoint(own) else "no update")

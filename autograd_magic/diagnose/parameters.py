@@ -53,6 +53,14 @@ def optimizers_of(trace: Trace) -> dict[Leaf, set[str]]:
     return {leaf: set(own.values()) for leaf, own in found.items()}
 
 
+def fed(trace: Trace, names: Mapping[Leaf, str]) -> set[Leaf]:
+    """Those that a step found with a gradient. A bias whose gradient cancels out goes with its layer."""
+    own = {leaf for leaf in names if leaf.fed}
+    layers = {names[leaf].rpartition(".")[0] for leaf in own}
+    stepped = (leaf for leaf in learning.reached(trace) & names.keys() if leaf.optimized)
+    return own | {leaf for leaf in stepped if names[leaf].removesuffix(".bias") in layers}
+
+
 def _scans(trace: Trace) -> list[Scan]:
     """Those made in training: before and after it, a name may be another tensor's."""
     return [at.scan for at in trace.passes if at.scan] or trace.scans[-1:]

@@ -44,7 +44,8 @@ def _term(route: Route) -> str:
     name = _BACKWARD_CALL.sub("", route.term)
     if route.made_at is None:
         return route.term  # in words
-    if not _NAME.fullmatch(name) and (assigned := _ASSIGNED.match(route.made_at.text)):
+    assigned = _ASSIGNED.match(route.made_at.text)
+    if assigned and name in route.made_at.text and not _NAME.fullmatch(name):
         name = assigned[1]
     is_short = len(name) <= _LONGEST_TERM and "`" not in name
     return f"`{name}`" if is_short else f"the loss at {route.made_at}"

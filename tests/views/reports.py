@@ -40,7 +40,7 @@ AFTER = BEFORE.replace(MADE.text, f"{CUT.text}\n        {MADE.text}")
 def lstm_graph(faulty):
     finding = 0 if faulty else None
     nodes = [GraphNode("weights", "c2", "parameter", "gauge", tensors=WEIGHTS)]
-    edges = [GraphEdge("state1.1", "state1.2", "fault" if faulty else "cut", finding)]
+    edges = [GraphEdge("state1.1", "state1.2", "fault" if faulty else "cut", finding, ("detach",) * faulty)]
     for lane in ("1.1", "1.2"):
         operations = (("MkldnnRnnLayerBackward0", 2), ("StackBackward0", 2), ("MulBackward0", 1))
         blamed = finding if lane == "1.1" else None

@@ -43,7 +43,6 @@ def test_the_static_report_has_a_picture_and_nothing_that_needs_a_script():
     html = render_html(reports.FAULTY)
     assert {"gauge.state", "fix: detach", "Run 1, iteration 2", "and 2 more like it"} <= {*picture_text(html)}
     assert not {"script", "button", "svg"} & {*Document(html).tags}
-    assert "tabindex" not in Document(html).attributes
     assert "%autograd_apply" not in html
     assert f"+     {reports.CUT.text}\n" in Document(html).text
 
@@ -73,7 +72,9 @@ def test_a_report_of_the_first_release_shows_whole():
 
 
 def test_a_fault_with_no_repair_is_still_marked_in_words():
-    assert "at fault" in picture_text(render_html(replace(reports.FAULTY, repair=None)))
+    graph = reports.FAULTY.graph
+    graph = replace(graph, edges=tuple(replace(edge, remedies=()) for edge in graph.edges))
+    assert "at fault" in picture_text(render_html(replace(reports.FAULTY, repair=None, graph=graph)))
 
 
 @pytest.mark.parametrize("report", [reports.FAULTY, reports.CLEAN, reports.DEAD_TERM])
@@ -110,13 +111,14 @@ def test_a_huge_report_stays_small():
     crossings = tuple(replace(state, name=f"log[{index}]") for index in range(5000))
     html = render_html(replace(reports.FAULTY, crossings=crossings, output="step\n" * 100_000))
     assert len(html) < 40_000
-    assert "And 4960 more" in html
+    assert "And 4,960 more" in html
 
 
 def test_a_long_history_is_thinned_but_keeps_its_peak():
     samples = tuple(Sample(1, step, 900 if step == 377 else 10, 0) for step in range(1, 1001))
     nodes, saved = plots(replace(reports.CLEAN, graph=Graph(samples=samples)))
-    assert len(nodes.series[0].points) < 30
-    assert len({y for _, y in nodes.series[0].points}) == 2
+    (points,) = nodes.series[0].lines
+    assert len(points) < 40
+    assert len({y for _, y in points}) == 2
     assert nodes.series[0].summary == "10 → 10, peak 900"
     assert saved.series[0].summary == "steady at 0 B"

@@ -36,6 +36,7 @@ def route(term, *parameters, stepped=True, made_at=reports.LOSS):
             [route(f"t{i}", f"w{i}") for i in range(9)],
             "`t0` trains `w0`. `t1` trains `w1`. The report's `routes` has 7 more terms.",
         ),
+        ([route("(guess - target).pow(2).mean()", "net")], "`loss` trains `net`."),
         ([route("loss")], ""),
     ],
 )
@@ -75,7 +76,7 @@ def test_a_stored_report_without_routes_shows_as_before():
     [
         ("opt.step()", "trains model"),
         ("for p in model.parameters(): p.data -= 0.1 * p.grad", "trains model"),
-        ("opt.step() if loss < 0 else None", "sends gradients to model[0] and model[2]"),
+        ("opt.step() if loss < 0 else None", "sends gradients to model"),
     ],
 )
 def test_a_real_check(session, capsys, update, verb):

@@ -39,6 +39,10 @@ class Figure(NamedTuple):
         return subject if self.stage == "before" else f"{subject}, after the fix"
 
     @property
+    def mends_learning(self) -> bool:
+        return self.view == "learning" and any(box.tone == "repaired" for box in self.placed.boxes)
+
+    @property
     def legend(self) -> dict[Stroke, str]:
         drawn = {arrow.stroke for arrow in self.placed.arrows}
         return {stroke: words for stroke, words in _LEGENDS[self.view].items() if stroke in drawn}

@@ -21,7 +21,6 @@ _OPTIONS = {
     # The graph scrolls like the rest of the page, and never takes over the wheel.
     "interaction": {"dragNodes": False, "dragView": False, "zoomView": False, "selectable": False},
 }
-_PYVIS_LOOKS = ("color", "shape", "arrows")  # the scripts paint their own
 _TENSORS_DESCRIBED = 6
 
 
@@ -70,13 +69,14 @@ def _network(report: Report, figure: Figure) -> dict[str, Any]:
         )
     for arrow in placed.arrows:
         edge, tag = arrow.edge, arrow.tag and {**asdict(arrow.tag), "height": TAG_HEIGHT}
-        details = {"stroke": arrow.stroke, "points": arrow.points, "finding": edge.finding, "tag": tag}
-        network.add_edge(edge.source, edge.target, **{k: v for k, v in details.items() if v is not None})
+        network.add_edge(
+            edge.source, edge.target, stroke=arrow.stroke, finding=edge.finding, points=arrow.points, tag=tag
+        )
     nodes, edges, *_, options = network.get_network_data()
     return {
         "title": figure.title,
-        "nodes": [{key: value for key, value in node.items() if key not in _PYVIS_LOOKS} for node in nodes],
-        "edges": [{key: value for key, value in edge.items() if key not in _PYVIS_LOOKS} for edge in edges],
+        "nodes": nodes,
+        "edges": edges,
         "curved": any(arrow.is_curve for arrow in placed.arrows),
         "options": json.loads(options),
         "lanes": [asdict(band) for band in placed.bands],

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import json
+import zlib
 
 import anywidget
 import traitlets
@@ -17,11 +19,12 @@ class ReportWidget(anywidget.AnyWidget):
 
     _esm = assets.script("widget.js")
     _css = assets.styles(*assets.INTERACTIVE_STYLES)
-    # A string, because hosts that save widget state would give each number a line of its own.
+    # Deflated JSON in base64: some hosts save it in the notebook, and it is very repetitive.
     data = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, report: Report, then_run: bool = False) -> None:
-        super().__init__(data=json.dumps(view_data(report, then_run, in_shell=True), separators=(",", ":")))
+        text = json.dumps(view_data(report, then_run, in_shell=True), separators=(",", ":"))
+        super().__init__(data=base64.b64encode(zlib.compress(text.encode())).decode())
         self.on_msg(_answer)
 
     def close(self) -> None:

@@ -47,7 +47,10 @@ def test_a_node_unfolds_on_a_click_and_folds_on_the_next(show):
 
 def test_picking_a_finding_a_node_or_a_row_marks_the_others(show):
     widget = show(reports.FAULTY).drawn()
-    picked_rows, picked_finding = widget.root.locator("tr.picked th"), widget.root.locator(".finding.picked")
+    picked_rows, picked_finding = (
+        widget.root.locator("tr.picked button"),
+        widget.root.locator(".finding.picked"),
+    )
 
     widget.button("error: carried-state").click()
     expect(widget.picked_nodes).to_have_count(2)
@@ -71,7 +74,9 @@ def test_picking_a_finding_a_node_or_a_row_marks_the_others(show):
 def test_lifetimes_list_harmless_tensors_and_plot_both_programs(show):
     widget = show(reports.FAULTY)
     widget.button("Lifetimes").click()
-    expect(widget.root.locator(".lifetimes tbody th")).to_have_text([*reports.STATE, "loss", "10 parameters"])
+    expect(widget.root.locator(".lifetimes tbody button")).to_have_text(
+        [*reports.STATE, "loss", "gauge: 10 parameters"]
+    )
     nodes, saved = widget.root.locator("figure").all()
     expect(nodes).to_contain_text("before: 31 → 62")
     expect(nodes).to_contain_text("after: steady at 31")

@@ -83,8 +83,8 @@ export class GraphView {
     for (const node of graph.nodes) this.#placeButton(node, scale);
 
     if (this.#needsScroll) {
-      const tag = graph.edges.find((edge) => edge.tag)?.tag;
-      this.#frame.scrollLeft = (tag?.x ?? 0) * scale - this.#frame.clientWidth / 2;
+      const room = this.#frame.clientWidth;
+      this.#frame.scrollLeft = centreOfInterest(graph, room / scale) * scale - room / 2;
       this.#needsScroll = false;
     }
   }
@@ -145,6 +145,14 @@ export class GraphView {
     }
     setPressed(button, includesNode(this.#selection, node));
   }
+}
+
+/** The middle of the first tagged edge; its tag, if its ends are too far apart to be seen together. */
+function centreOfInterest({ edges }, room) {
+  const edge = edges.find(({ tag }) => tag);
+  if (!edge) return 0;
+  const [[start], [end]] = [edge.points[0], edge.points.at(-1)];
+  return Math.abs(end - start) < room / 2 ? (start + end) / 2 : edge.tag.x;
 }
 
 function painted(id, { x, y, width, height }, paint) {

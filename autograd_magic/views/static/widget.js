@@ -28,9 +28,14 @@ async function importVis(source) {
   }
 }
 
+function unpack(packed) {
+  const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
 export default {
-  render({ model, el }) {
+  async render({ model, el }) {
     const options = { loadVis: async () => requestVis(model), actions: [applyAction, copyAction] };
-    return mountReport(el, JSON.parse(model.get("data")), options);
+    return mountReport(el, await unpack(model.get("data")), options);
   },
 };

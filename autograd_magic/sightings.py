@@ -7,8 +7,9 @@ from typing import Literal
 
 from autograd_magic.report import Annotation, Origin, Severity
 
-# What keeps a tensor alive: a variable, the shell's `Out`, or the frames of the last error.
-Keeper = Literal["variable", "output", "traceback"]
+# What keeps a tensor alive: a variable, the `.grad` of one, the shell's `Out`, the frames of the last
+# error, or something that no name leads to.
+Keeper = Literal["variable", "gradient", "output", "traceback", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Census:
     rows: tuple[Row, ...] = ()
     nodes: int = 0
     saved_bytes: int = 0
-    complete: bool = True
+    complete: bool = True  # with no rows: it is certain that nothing holds a graph
 
 
 @dataclass(frozen=True)

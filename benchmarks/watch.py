@@ -5,7 +5,7 @@ import statistics
 
 from kernel import new_kernel
 
-PAIRS = 61
+PAIRS = 41
 
 # From before the first of the shell's callbacks to after the last, so that ours are counted and the
 # messages to and from the kernel are not. CPU time, because other processes share the cores.
@@ -21,6 +21,7 @@ for _ in range({steps}):
     loss.backward()
     opt.step()
 """
+LEAK = "total = 0" + TRAIN + "    total += loss"
 MLP = """
 model = nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 1))
 opt, x = torch.optim.Adam(model.parameters()), torch.randn(32, 16)
@@ -41,6 +42,7 @@ opt, x = torch.optim.Adam(model.parameters()), torch.randn(16, 32, 64)
 MEAN_SQUARE = "model(x).square().mean()"
 TRAINING_CELLS = {
     "tiny MLP, 300 steps": (MLP, TRAIN.format(steps=300, loss=MEAN_SQUARE)),
+    "the same, with total += loss": (MLP, LEAK.format(steps=300, loss=MEAN_SQUARE)),
     "LSTMCell over 20 inputs, 40 steps": (LSTM, TRAIN.format(steps=40, loss="unrolled()")),
     "transformer layer, 15 steps": (TRANSFORMER, TRAIN.format(steps=15, loss=MEAN_SQUARE)),
 }
@@ -65,7 +67,7 @@ def pairs_of_runs(kernel, cell):
     for number in range(PAIRS):
         seconds = {}
         for mode in ("off", "on") if number % 2 else ("on", "off"):
-            # One step first, so that watch mode has earlier graphs to compare with.
+            # One step first, so that watch mode has earlier graphs to compare with. A leak is noted anew.
             kernel.run(f"%autograd_watch {mode}\n" + re.sub(r"range\(\d+\)", "range(1)", cell))
             kernel.run(cell)
             seconds[mode] = kernel.value("laps[-1]")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -73,4 +74,5 @@ class Stores:
         store = origins.find_store(holder.held, None, self.trace, self.reachable)
         # Binding `model` does not store `model.state`.
         is_attribute = holder.path[-1].kind == "attribute" and holder.path[-2].form == "object"
+        is_attribute = is_attribute and holder.path[-2].object_type is not ModuleType
         return None if store and is_attribute and origins.closeness(store, holder.held) <= 2 else store

@@ -6,12 +6,13 @@ import itertools
 import sys
 import traceback
 import weakref
+from collections import deque
 from dataclasses import dataclass
 from threading import get_ident
 
 from torch.optim import Optimizer
 
-from autograd_magic.live.passes import PassLog, Site
+from autograd_magic.live.passes import MOST_CLOCKS, PassLog, Site
 from autograd_magic.torch_api import graph, steps
 
 _LEAST_STEPS = 5
@@ -46,6 +47,7 @@ class StepWatch:
     """
 
     def __init__(self, passes: PassLog) -> None:
+        self.clocks: deque[int] = deque(maxlen=MOST_CLOCKS)  # at the steps of the latest run
         self._passes = passes
         self._steppers: weakref.WeakKeyDictionary[Optimizer, Stepper] = weakref.WeakKeyDictionary()
         self._suspects: list[Stepper] = []
@@ -54,13 +56,14 @@ class StepWatch:
         self._began = graph.clock(), passes.latest
         self._muted: dict[int, weakref.ref[Optimizer]] = {}  # the settled ones, by id
         # A closure makes the gradients within the step, and a hook may clear them there.
-        self._hooks = steps.listen(self._before_step, self._after_step, self._muted)
+        self._hooks = steps.listen(self._before_step, self._after_step, self._muted, self.clocks)
 
     def close(self) -> None:
         self._hooks.close()
 
     def begin(self) -> None:
         self._muted.clear()
+        self.clocks.clear()
         self._suspects, self._thread = [], get_ident()
         self._began = graph.clock(), self._passes.latest
 

@@ -37,6 +37,7 @@ class OldGraph:
     earlier: LoggedPass | None  # None if it ran before watching began
     within_iteration: bool
     suspects: tuple[Suspect, ...]
+    depth: int | None = None  # how many of the earlier pass's nodes are newer than the nearest way in
 
 
 def find_old_graph(
@@ -69,7 +70,9 @@ def find_old_graph(
         suspects = [s for edge in edges if (s := _still_held(scene, edge) or _replaced(scene, edge, period))]
         if suspects:
             return OldGraph(earlier, within, tuple(suspects))
-    return OldGraph(earlier, within, ())
+    ways_in = _frontier(found, lambda node: graph.birth(node) in used, leading) if used else []
+    depth = sum(birth > graph.birth(ways_in[-1][0]) for birth in used) if used and ways_in else None
+    return OldGraph(earlier, within, (), depth)
 
 
 def _earlier_pass(log: PassLog, births: set[int], *, freed: bool) -> LoggedPass | None:
@@ -107,21 +110,25 @@ def _frontier(found: Walk, is_old: Callable[[Node], bool], leading: set[Node]) -
 
 
 def _left_by_last_iteration(scene: Scene, nodes: set[Node]) -> set[Node]:
-    """Stored further down the loop than the failing line: after the earlier pass, yet not new."""
+    """Stored further down the loop or function than the failing line: after the earlier pass, yet not new."""
 
     def is_further_down(store: Statement | None) -> bool:
-        return store is not None and any(
-            store.source is call.source and store.index > call.index and _loops(store) & _loops(call)
-            for call in scene.calls
-        )
+        return store is not None and any(_comes_after(store, call) for call in scene.calls)
 
     by_pattern = {h.held.pattern: h for h in scene.holders if h.node in nodes}
     late = {pattern for pattern, holder in by_pattern.items() if is_further_down(scene.stores.of(holder))}
     return {holder.node for holder in scene.holders if holder.node in nodes and holder.held.pattern in late}
 
 
-def _loops(statement: Statement) -> set[Statement]:
-    return {outer for outer in statement.enclosing if outer.is_loop}
+def _comes_after(store: Statement, call: Statement) -> bool:
+    """Within the loops or the function around `call`: the store itself, or every call of its function."""
+    loops = [outer for outer in call.enclosing if outer.is_loop]
+    around = loops[-1] if loops else call.function
+    lines = around.inner if around else []
+    if store not in lines and store.function:
+        callers = [line for line in lines if line.calls_to(store.function.name)]
+        return bool(callers) and callers[0].index > call.index
+    return store in lines and store.index > call.index
 
 
 def _still_held(scene: Scene, edge: Edge) -> Suspect | None:
@@ -148,9 +155,12 @@ def _replaced(scene: Scene, edge: Edge, period: int | None) -> Suspect | None:
 def _carried(scene: Scene, holders: list[Holder], old: Node, due: int) -> Iterator[Suspect]:
     for holder in holders:
         store = scene.stores.of(holder)
-        if store is None or not _is_read_before(holder, store):
+        if store and not _is_read_before(holder, store):
             continue
-        if holder.birth == due or any(node is old for node in reachable([holder.node], graph.birth(old))):
+        builds_on_old = (node is old for node in reachable([holder.node], graph.birth(old)))
+        is_due = holder.birth == due
+        # With no line to speak for it, it takes both signs.
+        if (is_due or any(builds_on_old)) if store else (is_due and any(builds_on_old)):
             yield Suspect(holder, store, graph.birth(old), True)
 
 

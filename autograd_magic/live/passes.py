@@ -11,7 +11,15 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from autograd_magic.torch_api import graph
-from autograd_magic.torch_api.passes import BACKWARD_METHOD, CALLER_DEPTH, Entry, Tap, engine_call
+from autograd_magic.torch_api.passes import (
+    BACKWARD_METHOD,
+    CALLER_DEPTH,
+    Caller,
+    Entry,
+    Tap,
+    caller_at,
+    engine_call,
+)
 from autograd_magic.trace.scanner import reachable
 from autograd_magic.trace.walk import Mark, Walk, walk
 
@@ -20,6 +28,7 @@ _MOST_WALKED_NODES = 2000
 _MOST_WALKS = 16  # in one cell
 _STEADY_AFTER = 4
 _MOST_PASSES = 64
+MOST_CLOCKS = 10_000  # of one line
 
 Site = tuple[tuple[str, int], ...]  # files and lines of the calls that led to a pass, innermost first
 
@@ -40,14 +49,16 @@ class PassLog:
     def __init__(self) -> None:
         self.run = 0
         self.walked: deque[LoggedPass] = deque(maxlen=_MOST_PASSES)
+        self.clocks: dict[Site, deque[int]] = {}  # at each line's passes, in the latest run
         self._counts: dict[Site, Iterator[int]] = {}
-        self._site_by_caller: dict[int, Site | None] = {}  # None once it has had two
+        self._site_by_caller: dict[Caller, Site | None] = {}  # None once it has had two
         self._walks = 0
         self._thread = get_ident()
         self._tap = Tap(self._note, deque(maxlen=_MOST_PASSES))
 
     def begin(self) -> None:
         self.run += 1
+        self.clocks = {}
         self._counts, self._site_by_caller, self._walks, self._thread = {}, {}, 0, get_ident()
         self._tap.attach()
 
@@ -71,7 +82,7 @@ class PassLog:
     @property
     def has_run(self) -> bool:
         """Any pass, in the latest run."""
-        return any(logged.run == self.run for logged in self.recent[-1:])
+        return bool(self.clocks)
 
     @property
     def has_trained(self) -> bool:
@@ -91,14 +102,16 @@ class PassLog:
                 births = _births(call)
             entry = (self.run, site), iteration, graph.clock(), call.retain_graph, call.create_graph, births
             self._tap.entries.append(entry)
+            clocks = self.clocks.setdefault(site, deque(maxlen=MOST_CLOCKS))
+            clocks.append(graph.clock())
             if births is not None:
                 self.walked.append(_logged(entry))
 
-            caller = sys._getframe(CALLER_DEPTH).f_lasti
+            caller = caller_at(sys._getframe(CALLER_DEPTH))
             if self._site_by_caller.setdefault(caller, site) != site:
                 self._site_by_caller[caller] = None
             elif iteration >= _STEADY_AFTER and sys._getframe(CALLER_DEPTH - 1).f_code is BACKWARD_METHOD:
-                self._tap.shortcuts[caller] = (self.run, site), count
+                self._tap.shortcuts[caller] = (self.run, site), count, clocks
         except Exception:  # the user's pass must go on; a diagnosis will say less
             self._tap.entries.clear()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,15 +12,19 @@ from autograd_magic.live.holders import Holder, IsHidden
 from autograd_magic.live.old_graph import OldGraph, Suspect, find_old_graph
 from autograd_magic.live.passes import PassLog, executed
 from autograd_magic.live.scene import Scene
+from autograd_magic.live.writes import only_write
+from autograd_magic.program import syntax
 from autograd_magic.program.program import Program
 from autograd_magic.report import Annotation
 from autograd_magic.sightings import Note
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import GraphError, Node
 from autograd_magic.torch_api.passes import failed_call
+from autograd_magic.torch_api.references import is_outdated_view
 
 _MOST_INSPECTED = 5000  # asking a freed node takes a C++ exception
 _MOST_STORES = 3
+_CHANGED = "changed in place before backward had used the old value"
 _UNNAMED = {
     GraphError.SECOND_BACKWARD: "This backward pass ran into a graph that an earlier one has freed",
     GraphError.MODIFIED: "A tensor that backward needs was changed in place after the forward pass",
@@ -57,7 +62,7 @@ def examine(
             if old := find_old_graph(scene, found, broken, log, watched_since, freed=freed):
                 note = _about_old_graph(scene, old, clock, log, freed=freed)
             elif not freed:
-                note = _about_write(scene, broken)
+                note = _about_write(scene, broken, found.nodes)
     return note or Note("error", (), _UNNAMED[kind], tuple(_at_failure(scene, "fails here")))
 
 
@@ -87,7 +92,7 @@ def _about_old_graph(
     scene: Scene, old: OldGraph, clock: CellClock, log: PassLog, *, freed: bool
 ) -> Note | None:
     if not old.suspects:
-        return None
+        return _about_earlier_root(scene, old) if old.within_iteration else None
     holders = [suspect.holder for suspect in old.suspects]
     earlier, at = old.earlier, log.recent[-1]
     if old.within_iteration:
@@ -114,6 +119,24 @@ def _about_old_graph(
     return Note("error", names, message, tuple(annotations))
 
 
+def _about_earlier_root(scene: Scene, old: OldGraph) -> Note | None:
+    """Its function may have returned, but the earlier pass's line still says what it differentiated."""
+    first = scene.innermost(old.earlier.site) if old.earlier else None
+    calls = first.calls_to("backward", "grad") if first else []
+    if first is None or len(calls) != 1 or old.depth is None:
+        return None
+    is_method = syntax.called_name(calls[0]) == "backward" and not calls[0].args
+    root = syntax.receiver(calls[0]) if is_method else next(iter(calls[0].args), None)
+    methods = 0
+    while isinstance(root, ast.Call) and not root.args:  # `loss.mean()`
+        root, methods = syntax.receiver(root), methods + 1
+    if root is None or not syntax.is_dotted_name(root) or old.depth != methods:
+        return None
+    name = ast.unparse(root)
+    lines = (Annotation(first.place, "frees that graph"), *_at_failure(scene, "needs that graph again"))
+    return Note("error", (name,), f"`{name}` has one graph, and two backward passes need it", lines)
+
+
 def _made(suspect: Suspect, scene: Scene, clock: CellClock) -> str:
     """The line may be in a function, which another cell called."""
     assert suspect.store
@@ -124,7 +147,7 @@ def _made(suspect: Suspect, scene: Scene, clock: CellClock) -> str:
     return f"{verb} here, when {cell.title} ran" if cell and is_elsewhere else f"{verb} here"
 
 
-def _about_write(scene: Scene, broken: Sequence[Node]) -> Note | None:
+def _about_write(scene: Scene, broken: Sequence[Node], nodes: Sequence[Node]) -> Note | None:
     # The engine takes the newest node first, so that is the one that raised.
     changed = graph.saved(broken[-1]).modified if broken else None
     if changed is None:
@@ -134,17 +157,27 @@ def _about_write(scene: Scene, broken: Sequence[Node]) -> Note | None:
     # Some other slice of the same memory may be neither what was saved nor what was written.
     holders = [h for h in sharing if not graph.is_view(h.tensor) or h.tensor.is_set_to(changed)][:1]
     if not holders:
-        return None
+        write = only_write(scene, broken[-1], changed, nodes)
+        if write is None:
+            return None
+        lines = (
+            Annotation(write.line.place, "changes it in place"),
+            *_at_failure(scene, "needs the old value"),
+        )
+        advice = "No variable holds it now, but this is the only such write in your code."
+        return Note("error", (write.name,), f"`{write.name}` was {_CHANGED}", lines, advice)
     names, subject = _subject(holders, "was", "were")
-    message = f"{subject} changed in place before backward had used the old value"
+    message = f"{subject} {_CHANGED}"
     store = scene.stores.of(holders[0]) if holders[0].node else None
     stored = [Annotation(store.place, "stored here")] if store else []
     return Note("error", names, message, (*stored, *_at_failure(scene, "needs the old value")))
 
 
 def _about_view(scene: Scene, error: BaseException) -> Note | None:
-    if not scene.calls or not graph.writes_to_view(error):
+    if not scene.calls:
         return None
+    if not graph.writes_to_view(error):
+        return _about_outdated_view(scene)
     statement = scene.calls[-1]
     holders = [
         holder
@@ -156,3 +189,16 @@ def _about_view(scene: Scene, error: BaseException) -> Note | None:
     names, subject = _subject(holders, "is", "are")
     message = f"{subject} written in place, through a view that autograd cannot follow"
     return Note("error", names, message, tuple(_at_failure(scene, "changes it in place")))
+
+
+def _about_outdated_view(scene: Scene) -> Note | None:
+    statement = scene.calls[-1]
+    read = (
+        h for h in scene.holders if h.scope is statement.function and h.held.keys[-1] in statement.read_keys
+    )
+    holders = [h for h in read if is_outdated_view(h.tensor)]
+    if not holders:
+        return None
+    names, subject = _subject(holders, "is a view", "are views")
+    message = f"{subject} of a tensor that has since been changed in place"
+    return Note("error", names, message, tuple(_at_failure(scene, "uses the view")))

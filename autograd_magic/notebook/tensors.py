@@ -31,6 +31,15 @@ def census_of(shell: InteractiveShell, history: History, clock: CellClock, secon
 
 
 def _tracebacks(shell: InteractiveShell) -> list[TracebackType]:
-    """Kept for `%debug` and `%tb`, with every local variable of the functions that failed."""
+    """Kept for `%debug` and `%tb`, with every local variable of the functions that failed.
+
+    An error also keeps those that it was raised from.
+    """
+    last = getattr(sys, "last_value", None)
+    errors = [last] if isinstance(last, BaseException) else []
+    for error in errors:
+        earlier = (error.__cause__, error.__context__)
+        errors += [e for e in earlier if e is not None and not any(e is known for known in errors)]
     kept = [getattr(sys, "last_traceback", None), getattr(shell.InteractiveTB, "tb", None)]
+    kept += [error.__traceback__ for error in errors]
     return [start for start in kept if isinstance(start, TracebackType)]

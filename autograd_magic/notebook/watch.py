@@ -1,4 +1,4 @@
-"""Watch mode: a word under a cell that died of a graph error, whose graphs grow, or that steps in vain."""
+"""Watch mode: a word under a cell that died of a graph error, that leaks graphs, or that steps in vain."""
 
 from __future__ import annotations
 
@@ -21,12 +21,11 @@ from autograd_magic.sightings import Note
 from autograd_magic.views.sightings import show_note
 
 if TYPE_CHECKING:
-    from autograd_magic.live.growth import GrowthWatch
     from autograd_magic.live.idle import StepWatch
+    from autograd_magic.live.leaks import LeakWatch
     from autograd_magic.live.passes import PassLog
 
-# What looking for growth may take after a cell: whichever is more.
-_LEAST_SECONDS, _SHARE_OF_CELL = 0.008, 0.01
+_SHARE_OF_CELL = 0.005  # of its time, for looking further than watch mode always does
 # Either silences a note on a missing gradient: telling them apart takes a run.
 _LEARNING_KINDS = frozenset({"cut-graph", "not-updated"})
 
@@ -34,7 +33,7 @@ _LEARNING_KINDS = frozenset({"cut-graph", "not-updated"})
 @dataclasses.dataclass
 class _Watching:
     passes: PassLog
-    growth: GrowthWatch
+    leaks: LeakWatch
     steps: StepWatch
     since: int  # autograd's clock
     cell_started: float = 0.0
@@ -62,12 +61,13 @@ class Watch:
             return None
         if objection := preflight.about_torch():
             return objection
-        from autograd_magic.live.growth import GrowthWatch
         from autograd_magic.live.idle import StepWatch
+        from autograd_magic.live.leaks import LeakWatch
         from autograd_magic.live.passes import PassLog
 
         passes = PassLog()
-        self._watching = _Watching(passes, GrowthWatch(), StepWatch(passes), clock.now())
+        steps = StepWatch(passes)
+        self._watching = _Watching(passes, LeakWatch(passes, steps.clocks), steps, clock.now())
         if within_cell:
             self._begin_cell()
         return None
@@ -95,8 +95,7 @@ class Watch:
                 # Before IPython 8, `%%time` shows an error itself, and the cell counts as a success.
                 shown = getattr(sys, "last_value", None)
                 error = error or (shown if id(shown) != watching.last_error else None)
-                if error is None:
-                    self._look_for_growth(watching, cell)
+                self._look_for_leaks(watching, cell, error)
                 if isinstance(error, Exception):
                     self._diagnose(watching, cell, error)
                     self._explain_missing_gradient(cell, error)
@@ -144,20 +143,19 @@ class Watch:
                 if not _is_ignored(note):
                     self._say(note, program)
 
-    def _look_for_growth(self, watching: _Watching, cell: Source) -> None:
-        from autograd_magic.live import growth
+    def _look_for_leaks(self, watching: _Watching, cell: Source, error: BaseException | None) -> None:
+        """Also after an error, as a leak ends in an interrupt or runs out of memory."""
+        from autograd_magic.live.postmortem import is_graph_error
 
-        trained = watching.passes.has_trained
         # Putting a tensor back after a dry run adds a node to it.
-        is_dry_run = not trained and _has_check(cell)
-        if clock.now() == self._clock.started or is_dry_run:
+        is_dry_run = not watching.passes.has_trained and _has_check(cell)
+        if clock.now() == self._clock.started or is_dry_run or (error and is_graph_error(error)):
             return
-        seconds = max(_LEAST_SECONDS, _SHARE_OF_CELL * (perf_counter() - watching.cell_started))
-        if grown := watching.growth.look(
-            self._shell.user_ns, self._history.is_shell_name, cell.text, trained, seconds
-        ):
+        namespace, seconds = self._shell.user_ns, _SHARE_OF_CELL * (perf_counter() - watching.cell_started)
+        is_hidden = self._history.is_shell_name
+        if piles := watching.leaks.look(namespace, is_hidden, cell.text, seconds, is_finished=error is None):
             program = Program(cell, self._history.before(cell))
-            if note := growth.describe(grown, program):
+            if note := watching.leaks.note(piles, program, namespace):
                 self._say(note, program)
 
     def _say(self, note: Note, program: Program) -> None:

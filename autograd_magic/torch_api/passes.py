@@ -7,6 +7,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ BACKWARD_METHOD = torch.Tensor.backward.__code__
 
 Listener = Callable[[tuple[Any, ...], dict[str, Any]], None]
 Entry = tuple[Any, int, int, bool, bool, Any]  # site, count, clock, retain_graph, create_graph, details
+Caller = tuple[int, int]  # the instructions that the caller of `Tensor.backward`, and its own caller, are at
 
 
 def engine_call(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> EngineCall:
@@ -38,6 +40,11 @@ def failed_call(error: BaseException) -> EngineCall | None:
     return None
 
 
+def caller_at(frame: FrameType) -> Caller:
+    """Two frames, since passes of quite different kinds may share a helper that calls `backward`."""
+    return frame.f_lasti, frame.f_back.f_lasti if frame.f_back else -1
+
+
 @dataclass
 class Tap:
     """Calls `listener` before each pass, between `attach` and `detach`.
@@ -47,8 +54,8 @@ class Tap:
 
     listener: Listener
     entries: deque[Entry]
-    # By the caller's instruction: what to enter as its site, and a count of its passes.
-    shortcuts: dict[int, tuple[Any, Iterator[int]]] = field(default_factory=dict)
+    # What to enter as the caller's site, a count of its passes, and their clocks.
+    shortcuts: dict[Caller, tuple[Any, Iterator[int], deque[int]]] = field(default_factory=dict)
     _attached: tuple[Any, Any] | None = None  # the engine, and what stands in for it
 
     def attach(self) -> None:
@@ -61,11 +68,12 @@ class Tap:
         def watched_backward(*arguments: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
             try:
-                shortcut = shortcuts[getframe(CALLER_DEPTH - 1).f_lasti]
+                shortcut = shortcuts[getframe(CALLER_DEPTH - 1).f_lasti, getframe(CALLER_DEPTH).f_lasti]
             except (KeyError, ValueError):
                 shortcut = None
             if shortcut:
-                append((shortcut[0], next(shortcut[1]), clock(), arguments[2], arguments[3], None))
+                shortcut[2].append(now := clock())
+                append((shortcut[0], next(shortcut[1]), now, arguments[2], arguments[3], None))
             else:
                 listener(arguments, keywords)
             return engine(*arguments, **keywords)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Container
 
 import torch
@@ -12,24 +13,34 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from autograd_magic.torch_api.graph import clock
 from autograd_magic.torch_api.passes import keep_from_compiler
 
 Listener = Callable[[Optimizer], None]
 
 
-def listen(before: Listener, after: Listener, muted: Container[int]) -> contextlib.ExitStack:
-    """Until the result is closed. Compiled steps are not heard, nor optimizers whose id is `muted`."""
+def listen(
+    before: Listener, after: Listener, muted: Container[int], clocks: deque[int]
+) -> contextlib.ExitStack:
+    """Until the result is closed. Compiled steps are not heard, nor optimizers whose id is `muted`.
+
+    Autograd's clock at each step, muted or not, goes into `clocks`.
+    """
     hooks = contextlib.ExitStack()
-    hooks.enter_context(register_optimizer_step_pre_hook(_hook(before, muted)))
-    hooks.enter_context(register_optimizer_step_post_hook(_hook(after, muted)))
+    hooks.enter_context(register_optimizer_step_pre_hook(_hook(before, muted, None)))
+    hooks.enter_context(register_optimizer_step_post_hook(_hook(after, muted, clocks)))
     return hooks
 
 
-def _hook(listener: Listener, muted: Container[int]) -> Callable[..., None]:
+def _hook(listener: Listener, muted: Container[int], clocks: deque[int] | None) -> Callable[..., None]:
     is_compiling = torch.compiler.is_dynamo_compiling
 
     def hook(optimizer: Optimizer, *_: object) -> None:
-        if not is_compiling() and id(optimizer) not in muted:
+        if is_compiling():
+            return
+        if clocks is not None:
+            clocks.append(clock())
+        if id(optimizer) not in muted:
             try:
                 listener(optimizer)
             except Exception:  # the user's step must go on

@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 
 _HEADINGS = {"name": "Holder", "made": "Made in", "state": "Graph", "nodes": "Nodes", "size": "Keeps alive"}
 _FIGURES = ("nodes", "size")
-_KEEPERS = {"variable": "", "output": "a cell's output", "traceback": "the last traceback"}
+_KEEPERS = {
+    "variable": "",
+    "gradient": "a gradient with a graph",
+    "output": "a cell's output",
+    "traceback": "the last traceback",
+    "unknown": "no name found",
+}
 
 
 def show_note(shell: InteractiveShell, note: Note, cell: Origin) -> None:
@@ -36,12 +42,12 @@ def show_census(shell: InteractiveShell, census: Census) -> None:
 def census_table(census: Census) -> dict[str, Any]:
     """In the words that the magic and the sidebar share."""
     if not census.rows:
-        summary = "Nothing holds a graph." if census.complete else "No holder of a graph was found."
-    else:
-        summary = (
-            f"{wording.count(len(census.rows), 'holder')}: {wording.count(census.nodes, 'node')} in all, "
-            f"with {wording.size(census.saved_bytes)} saved for backward."
-        )
+        unsure = "No holder of a graph was found, but one may be out of the search's reach."
+        return {"rows": [], "summary": "Nothing holds a graph." if census.complete else unsure}
+    summary = (
+        f"{wording.count(len(census.rows), 'holder')}: {wording.count(census.nodes, 'node')} in all, "
+        f"with {wording.size(census.saved_bytes)} saved for backward."
+    )
     if not census.complete:
         summary += " There may be more: the search stops at a limit."
     return {"rows": [_row(row) for row in census.rows], "summary": summary}

@@ -6,10 +6,10 @@ from tests.shells import LINEAR_MODEL
 
 @pytest.fixture
 def notes(monkeypatch):
-    """What watch mode shows. It gets all the time it needs, so that a busy machine changes nothing."""
+    """What watch mode shows. It gets no extra time, so that the clock changes nothing."""
     shown = []
     monkeypatch.setattr(watch, "show_note", lambda shell, note, cell: shown.append(note))
-    monkeypatch.setattr(watch, "_LEAST_SECONDS", 60)
+    monkeypatch.setattr(watch, "_SHARE_OF_CELL", 0)
     return shown
 
 

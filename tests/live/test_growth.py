@@ -23,6 +23,12 @@ def test_growth_is_noted_once(watched, notes, start, cell, name):
     assert name in note.annotations[0].place.text
 
 
+@pytest.mark.parametrize(("steps", "line"), [(2000, "total = total + bias"), (25_000, "total += bias")])
+def test_a_sum_that_grows_by_many_steps_in_each_run(watched, notes, steps, line):
+    watched.run("total, bias = 0, model[2].bias", *[f"for _ in range({steps}):\n    {line}"] * 3)
+    assert [note.tensors for note in notes] == [("total",)]
+
+
 @pytest.mark.parametrize(
     "cells",
     [
@@ -34,8 +40,19 @@ def test_growth_is_noted_once(watched, notes, start, cell, name):
         ["total = 0", *[STEP + "total += loss  # autograd: ignore[graph-leak]"] * 5],
         ["total = model(x).sum()", *["%%autograd_check --diagnose-only\n" + STEP + "total += loss"] * 4],
         ["model(x)"] * 5,
+        [STEP + "2 * loss"] * 5,
     ],
-    ids=["replaced", "detached", "built in steps", "same size", "bounded", "ignored", "dry runs", "outputs"],
+    ids=[
+        "replaced",
+        "detached",
+        "in steps",
+        "same size",
+        "bounded",
+        "ignored",
+        "dry runs",
+        "outputs",
+        "shown",
+    ],
 )
 def test_no_note(watched, notes, cells):
     watched.run(*cells)

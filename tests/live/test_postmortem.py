@@ -4,30 +4,68 @@ import re
 
 import pytest
 
+from tests.notebooks import ERRORS, FOLDERS, Notebook, tomllib
 from tests.shells import tidy
-from tests.test_cases import FOLDERS, Notebook, tomllib
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
+LABELS = {folder: tomllib.loads((folder / "case.toml").read_text()) for folder in FOLDERS}
 LOOP = "for _ in range(3):\n    state = (state + model(x)).tanh()\n    state.sum().backward()"
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_case(folder, notes):
-    notebook, labels = Notebook.read(folder), tomllib.loads((folder / "case.toml").read_text())
+def notes_on(folder, notes):
+    """Runs a case's last cell three times. Gives its labels, and how many runs raised."""
+    notebook, labels = Notebook.read(folder), LABELS[folder]
+    notes.clear()
     with notebook.opened() as session:
         session.run("%load_ext autograd_magic", "%autograd_watch on", *notebook.cells[:-1])
         errors = [session.error_of(notebook.cells[-1]) for _ in range(3)]
-    if labels["symptom"] == "none":
-        assert notes == []
-    elif labels["symptom"] in ("second-backward", "inplace"):
-        assert len(notes) == sum(isinstance(error, RuntimeError) for error in errors) > 0
-    # A later error may rightly be put down to what the first one left behind.
-    for note in notes if folder.name.startswith("core-") else notes[:1]:
-        assert not note.tensors or set(re.findall(r"\w+", " ".join(note.tensors))) & set(labels["culprits"])
-        if folder.name.startswith("core-"):
-            assert note.tensors
-            assert note.annotations[0].place.text in labels["lines"]
+    return labels, sum(isinstance(error, RuntimeError) for error in errors)
+
+
+def is_culprit(name, labels):
+    return not set(re.findall(r"\w+", name)).isdisjoint(labels["culprits"])
+
+
+def with_symptom(*symptoms):
+    return [folder for folder in FOLDERS if LABELS[folder]["symptom"] in symptoms]
+
+
+def test_it_names_the_tensor_in_most_errors_and_never_a_wrong_one(notes):
+    folders, unnamed = with_symptom(*ERRORS), []
+    for folder in folders:
+        labels, errors = notes_on(folder, notes)
+        assert sum(note.severity == "error" for note in notes) == errors > 0, folder.name
+        is_core = folder.name.startswith("core-")
+        # A later error may rightly be put down to what the first one left behind.
+        for note in notes if is_core else notes[:1]:
+            assert all(is_culprit(name, labels) for name in note.tensors), folder.name
+            assert not is_core or (note.tensors and note.annotations[0].place.text in labels["lines"])
+        if not notes[0].tensors:
+            unnamed.append(folder.name)
+    assert len(unnamed) <= 0.1 * len(folders), unnamed
+
+
+def test_it_notes_most_leaks_and_never_a_wrong_one(notes):
+    folders, missed = with_symptom("leak"), []
+    for folder in folders:
+        labels, _ = notes_on(folder, notes)
+        assert all(is_culprit(name, labels) for note in notes for name in note.tensors), folder.name
+        if not notes:
+            missed.append(folder.name)
+    assert len(missed) <= 0.15 * len(folders), missed
+
+
+@pytest.mark.parametrize("folder", with_symptom("silent"), ids=lambda folder: folder.name)
+def test_a_silent_fault_gets_no_wrong_name(folder, notes):
+    labels, _ = notes_on(folder, notes)
+    assert all(is_culprit(name, labels) for note in notes for name in note.tensors)
+
+
+@pytest.mark.parametrize("folder", with_symptom("none"), ids=lambda folder: folder.name)
+def test_a_correct_case_gets_no_note(folder, notes):
+    notes_on(folder, notes)
+    assert notes == []
 
 
 def die(session, notes, *cells):
@@ -124,6 +162,37 @@ def test_a_graph_too_deep_to_walk_at_each_pass(watched, notes):
 def test_a_write_to_a_view(watched, notes):
     note = die(watched, notes, "left, right = model[0](x).chunk(2, dim=1)\nleft += 1")
     assert note.tensors == ("left",)
+
+
+def test_a_read_of_a_view_whose_base_was_written(watched, notes):
+    note = die(watched, notes, "out = model[0](x)\nleft, right = out.chunk(2, dim=1)\nout += 1\nright * out")
+    assert note.tensors == ("right",)
+
+
+def test_a_graph_that_a_function_spent_and_returned(watched, notes):
+    score = "def score():\n    error = model(x).exp()\n    error.mean().backward()\n    return 2 * error"
+    note = die(watched, notes, score, "score().sum().backward()")
+    assert (note.tensors, [line for _, line, _ in lines(note)]) == (("error",), [3, 1])
+
+
+@pytest.mark.parametrize(
+    ("body", "names"),
+    [
+        ("hidden += 1", ("hidden",)),
+        ("hidden[0] = 0", ("hidden",)),
+        ("hidden += 1; gain = x * 1; gain *= 2", ("hidden",)),
+        ("hidden += 1; seen = 0; seen += len(x)", ("hidden",)),
+        ("hidden += 1; gain = x * 1; gain += 2", ()),
+        ("nn.functional.dropout(hidden, inplace=True); gain = x * 1; gain *= 2", ()),
+        ("nn.Dropout(0.5, True)(hidden); gain = x * 1; gain *= 2", ()),
+        ("import operator; operator.iadd(hidden, 1); gain = x * 1; gain += 2", ()),
+    ],
+)
+def test_a_write_in_a_function_that_has_returned_is_named_if_no_other_fits(watched, notes, body, names):
+    forward = f"def forward():\n    hidden = model(x).tanh()\n    {body}\n    return hidden.sum()"
+    note = die(watched, notes, forward, "forward().backward()")
+    assert note.tensors == names
+    assert not names or lines(note)[0] == (5, 3, "changes it in place")
 
 
 @pytest.mark.parametrize(("top", "line"), [("\n\n", 4), ("%%time\n", 3), ("%pwd\n", 3)])

@@ -1,17 +1,23 @@
 """`%autograd_tensors`."""
 
+import gc
 import re
 
 import pytest
 
+from autograd_magic.live import heap
 from autograd_magic.notebook import live_magics
 
 WEIGHT = "weight = torch.ones(250, requires_grad=True)"
+UNSURE = "No holder of a graph was found, but one may be out of the search's reach."
 
 
 @pytest.fixture
 def table(session, capsys, monkeypatch):
     monkeypatch.setattr(live_magics, "_CENSUS_SECONDS", 600)
+    # What other tests have left is frozen, and so unseen. Here it does not count as missing.
+    tensors = heap._tensors
+    monkeypatch.setattr(heap, "_tensors", lambda: (tensors()[0], True))
 
     def run(*cells):
         session.run(*cells)
@@ -51,6 +57,76 @@ def test_outputs_and_the_last_traceback_are_holders(session, table):
         "Out[4] (a cell's output)": "In [4]",
         "train: hidden (the last traceback)": "In [6]",
     }
+
+
+def test_library_frames_of_a_traceback_are_holders(session, table):
+    session.run(WEIGHT)
+    session.error_of("nn.Linear(3, 1)(weight.exp())")
+    rows, _ = table()
+    assert list(rows.values()) == [["In [4]", "live", "1", "1.0 kB"]]
+    assert next(iter(rows)).endswith("(the last traceback)")
+
+
+def test_library_frames_do_not_repeat_a_variable(session, table):
+    session.run(WEIGHT, "hidden = weight.exp()")
+    session.error_of("nn.Linear(3, 1)(hidden)")
+    assert list(table()[0]) == ["hidden"]
+
+
+def test_an_error_that_another_was_raised_from(session, table):
+    session.run(WEIGHT, "def train():\n    hidden = weight.tanh()\n    1 / 0")
+    session.error_of("try:\n    train()\nexcept Exception:\n    raise ValueError from None")
+    assert list(table()[0]) == ["train: hidden (the last traceback)"]
+
+
+@pytest.mark.filterwarnings("ignore:Using backward")
+def test_gradients_made_with_create_graph(table):
+    rows, _ = table(
+        WEIGHT,
+        "weight.exp().sum().backward(create_graph=True)",
+        "model = nn.Linear(2, 2)\nmodel(torch.ones(2)).exp().sum().backward(create_graph=True)",
+    )
+    assert {name: row[0] for name, row in rows.items()} == {
+        "weight.grad (a gradient with a graph)": "In [4]",
+        "model: .grad (a gradient with a graph)": "In [5]",
+    }
+    assert table("weight.grad = None\nmodel.zero_grad()") == ({}, "Nothing holds a graph.")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "kept = torch.ones(1)\nkept.note = weight.exp()",
+        "kept = torch.optim.SGD([weight])\nkept.state[weight]['trace'] = weight.exp()",
+        "import numpy\nkept = numpy.empty(1, object)\nkept[0] = [weight.exp()]",
+        "kept = iter([weight.exp()])",
+        "kept = {weight.exp(): 'a key'}",
+        "kept = [None] * 5000\nkept[2500] = weight.exp()",
+        "kept = weight.exp()\nwith torch.no_grad():\n    kept = kept[:1]",
+    ],
+    ids=["attribute", "optimizer", "array", "iterator", "key", "middle of a list", "view"],
+)
+def test_a_holder_that_no_name_leads_to(table, cell):
+    rows, _ = table(WEIGHT, "named = weight.sin().cos()", cell)
+    assert list(rows) == ["named", "other tensors (no name found)"]
+    assert rows["other tensors (no name found)"] == ["In [5]", "live", "1", "1.0 kB"]
+    assert table("del named, kept") == ({}, "Nothing holds a graph.")
+
+
+def test_a_graph_that_no_tensor_holds_is_not_ruled_out(table):
+    assert table(WEIGHT, "node = (weight + 1).grad_fn") == ({}, UNSURE)
+    assert table("del node") == ({}, "Nothing holds a graph.")
+
+
+def test_nothing_is_ruled_out_while_objects_are_frozen(session, capsys):
+    assert gc.get_freeze_count()
+    session.run("%autograd_tensors")
+    assert capsys.readouterr().out.strip() == UNSURE
+
+
+def test_a_view_that_torch_refuses_to_read(table):
+    rows, _ = table(WEIGHT, "base = weight.exp()\nleft, right = base.chunk(2)\nbase += 1")
+    assert list(rows) == ["base"]
 
 
 def test_a_tensor_older_than_the_extension(table):

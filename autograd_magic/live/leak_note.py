@@ -1,0 +1,163 @@
+"""Read the text for what may excuse a pile of graphs, and word the note on those that nothing does."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from autograd_magic.diagnose import origins, wording
+from autograd_magic.diagnose.ignores import kinds_in
+from autograd_magic.diagnose.leaks.receivers import Name, goes_backward, receivers
+from autograd_magic.live.holders import Holder, Stores
+from autograd_magic.program import syntax
+from autograd_magic.program.program import Program
+from autograd_magic.program.source import Statement
+from autograd_magic.report import Annotation
+from autograd_magic.sightings import Note
+
+# Graphs that no pass can use any more; that no pass has reached; or that have grown in three cells.
+Sign = Literal["dead", "whole", "growing"]
+_SHRINKING = ("clear", "pop", "popleft", "popitem", "remove", "heappop", "heappushpop", "heapreplace")
+_MOST_STORES = 3
+
+
+class Pile(NamedTuple):
+    holder: Holder  # of its newest tensor
+    sign: Sign
+    is_collection: bool
+
+
+class Leak(NamedTuple):
+    name: str
+    sign: Sign
+    store: Statement | None
+    adds: bool  # the store adds to it, and does not just give it a value
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.name, self.store.place.text if self.store else ""
+
+
+def leaks_among(piles: Sequence[Pile], program: Program, *, has_optimizer: bool) -> list[Leak]:
+    """`has_optimizer` says whether one has stepped in the cell."""
+    stores = Stores(program)
+    leaks: dict[str, Leak] = {}
+    for pile in piles:
+        held = pile.holder.held
+        lines = [s for s in origins.all_stores(held, stores.trace) if _can_run(s, stores)]
+        adding = [s for s in lines if _adds(s, held.keys) and not origins.is_cut(s)]
+        store = max(adding, key=lambda s: (origins.closeness(s, held), _repeats(s)), default=None)
+        leak = Leak(
+            wording.collection_name(held.pattern), pile.sign, store or stores.of(pile.holder), bool(store)
+        )
+        if not _is_excused(pile, leak.store, stores, has_optimizer=has_optimizer):
+            leaks.setdefault(leak.name, leak)
+    # `mean = total / n` has the graphs of `total`, and is no second fault.
+    causes = [leak for leak in leaks.values() if leak.adds] or leaks.values()
+    return [leak for leak in causes if "graph-leak" not in kinds_in(leak.identity[1])]
+
+
+def _can_run(line: Statement, stores: Stores) -> bool:
+    """A library may call a hook or callback that no line names."""
+    return line.function is not None or line.source is stores.trace.program.cell
+
+
+def _adds(line: Statement, keys: Sequence[str]) -> bool:
+    if any(syntax.without_indices(target) is target for target in line.targets):  # it binds a name
+        return keys[-1] in line.stored_keys & line.read_keys
+    return True
+
+
+def _repeats(line: Statement) -> bool:
+    in_function = line.function is not None and line.function.name != "__init__"
+    return in_function or any(outer.is_loop for outer in line.enclosing)
+
+
+def _is_excused(pile: Pile, store: Statement | None, stores: Stores, *, has_optimizer: bool) -> bool:
+    if pile.sign == "growing":
+        return False
+    held, program = pile.holder.held, stores.trace.program
+    if pile.is_collection and (_is_bounded(pile.holder) or _lists_models(pile.holder)):
+        return True
+    if pile.sign == "dead":
+        if store and not has_optimizer and _is_within_one_update(store, program):
+            return True
+        return pile.is_collection and any(_shrinking_lines(pile.holder, stores))
+    # It may be on its way to a pass in the next cell, unless the training loop keeps starting it afresh.
+    starts = (s for s in origins.all_stores(held, stores.trace) if not _adds(s, held.keys))
+    running = (s for s in starts if origins.can_run(s, stores.trace, stores.reachable))
+    names = Name(held.keys[0]), Name(held.keys[-1])
+    is_dropped = any(_is_in_training_loop(line, program) for line in running)
+    return not is_dropped or any(map(goes_backward, receivers(names, program, with_graph=False)))
+
+
+def _is_bounded(holder: Holder) -> bool:
+    return any(step.bounded for step in holder.path)
+
+
+def _lists_models(holder: Holder) -> bool:
+    """Each keeps its last result, as any model may."""
+    return any(
+        step.is_network and parent.form != "object" for parent, step in itertools.pairwise(holder.path)
+    )
+
+
+def _shrinking_lines(holder: Holder, stores: Stores) -> Iterator[Statement]:
+    """Those that may empty or trim a collection, or overwrite its items in a ring."""
+    keys = set(holder.held.keys)
+    for line in stores.trace.program.mentioning(*keys):
+        if not origins.can_run(line, stores.trace, stores.reachable) or not _repeats(line):
+            continue
+        calls = line.calls_to(*_SHRINKING)
+        parts = [part for call in calls for part in (syntax.receiver(call), *call.args[:1]) if part]
+        parts += line.node.targets if isinstance(line.node, ast.Delete) else []
+        if origins.closeness(line, holder.held) > 1 and not isinstance(line.node, ast.AugAssign):
+            parts += filter(_replaces_items, line.targets)
+        if any(syntax.key_of(part) in keys for part in parts):
+            yield line
+
+
+def _replaces_items(target: ast.expr) -> bool:
+    if not isinstance(target, ast.Subscript) or syntax.without_indices(target) is target:
+        return True
+    return isinstance(target.slice, ast.Slice) or isinstance(getattr(target.slice, "op", None), ast.Mod)
+
+
+def _is_within_one_update(store: Statement, program: Program) -> bool:
+    """Does its loop only accumulate gradients, for an update by hand that comes after it?"""
+
+    def updates(lines: Sequence[Statement]) -> bool:
+        return any(line.gradients_read and line.stores for line in _with_callees(lines, program))
+
+    loop = next((outer for outer in store.enclosing if outer.is_loop), None)
+    around = store.function.inner if store.function else store.source.statements
+    return loop is not None and not updates(loop.inner) and updates(around)
+
+
+def _is_in_training_loop(store: Statement, program: Program) -> bool:
+    lines = [line for outer in store.enclosing if outer.is_loop for line in outer.inner]
+    return any(map(goes_backward, _with_callees(lines, program)))
+
+
+def _with_callees(lines: Sequence[Statement], program: Program) -> Iterator[Statement]:
+    called = {syntax.called_name(call) for line in lines for call in line.calls}
+    functions = (function for name in called if name for function in program.functions_named(name)[-1:])
+    return itertools.chain(lines, *(function.inner for function in functions))
+
+
+def describe(leaks: Sequence[Leak]) -> Note:
+    names = tuple(leak.name for leak in leaks)
+    subject, keeps = wording.listed(names), "keeps" if len(names) == 1 else "keep"
+    signs = {leak.sign for leak in leaks}
+    advice = "If only the values are needed, store `.detach()` or `.item()`: the memory can then be freed."
+    if signs == {"growing"}:
+        message = f"The graph behind {subject} keeps growing from cell to cell"
+    elif signs == {"whole"}:
+        message = f"{subject} {keeps} the graphs of many forward passes, which no backward pass has used"
+        advice = "If only the values are needed, compute them under `torch.no_grad()`: that builds no graph."
+    else:
+        message = f"{subject} {keeps} the graphs of past iterations alive"
+    lines = [Annotation(k.store.place, "adds to it" if k.adds else "stored here") for k in leaks if k.store]
+    return Note("warning", names, message, tuple(dict.fromkeys(lines))[:_MOST_STORES], advice)

@@ -5,7 +5,7 @@ import statistics
 
 from kernel import new_kernel
 
-PAIRS = 41
+PAIRS = 31
 
 # From before the first of the shell's callbacks to after the last, so that ours are counted and the
 # messages to and from the kernel are not. CPU time, because other processes share the cores.
@@ -42,7 +42,6 @@ opt, x = torch.optim.Adam(model.parameters()), torch.randn(16, 32, 64)
 MEAN_SQUARE = "model(x).square().mean()"
 TRAINING_CELLS = {
     "tiny MLP, 300 steps": (MLP, TRAIN.format(steps=300, loss=MEAN_SQUARE)),
-    "the same, with total += loss": (MLP, LEAK.format(steps=300, loss=MEAN_SQUARE)),
     "LSTMCell over 20 inputs, 40 steps": (LSTM, TRAIN.format(steps=40, loss="unrolled()")),
     "transformer layer, 15 steps": (TRANSFORMER, TRAIN.format(steps=15, loss=MEAN_SQUARE)),
 }
@@ -62,16 +61,25 @@ NAMESPACES = {
 }
 
 
-def pairs_of_runs(kernel, cell):
-    """Seconds plain and watched. Which goes first alternates."""
+def pairs_of_runs(kernel, cell, runs=1):
+    """For each of the runs in a row: pairs of seconds, plain and watched. Which goes first alternates."""
+    pairs = [[] for _ in range(runs)]
     for number in range(PAIRS):
         seconds = {}
         for mode in ("off", "on") if number % 2 else ("on", "off"):
-            # One step first, so that watch mode has earlier graphs to compare with. A leak is noted anew.
+            # One step first, so that watch mode has earlier graphs to compare with.
             kernel.run(f"%autograd_watch {mode}\n" + re.sub(r"range\(\d+\)", "range(1)", cell))
-            kernel.run(cell)
-            seconds[mode] = kernel.value("laps[-1]")
-        yield seconds["off"], seconds["on"]
+            for _ in range(runs):
+                kernel.run(cell)
+            seconds[mode] = kernel.value(f"laps[-{runs}:]")
+        for run in range(runs):
+            pairs[run].append((seconds["off"][run], seconds["on"][run]))
+    return pairs
+
+
+def print_ratio(name, pairs):
+    plain = statistics.median(off for off, _ in pairs)
+    print(f"{name:40}{plain * 1e3:7.0f} ms{statistics.median(on / off for off, on in pairs):18.3f}")
 
 
 def main():
@@ -80,16 +88,18 @@ def main():
         print(f"{'Training cell':40}{'plain':>10}{'watched / plain':>18}")
         for name, (setup, cell) in TRAINING_CELLS.items():
             kernel.run(setup)
-            pairs = list(pairs_of_runs(kernel, cell))
-            plain = statistics.median(off for off, _ in pairs)
-            print(f"{name:40}{plain * 1e3:7.0f} ms{statistics.median(on / off for off, on in pairs):18.3f}")
+            print_ratio(name, *pairs_of_runs(kernel, cell))
+        kernel.run(MLP)
+        noted, again = pairs_of_runs(kernel, LEAK.format(steps=300, loss=MEAN_SQUARE), runs=2)
+        print_ratio("tiny MLP that leaks, with its note", noted)
+        print_ratio("tiny MLP that leaks, run again", again)
 
         print(f"\n{'One training step, beside':40}{'added':>10}{'95th percentile':>18}")
         kernel.run(MLP + OBJECTS)
         for name, setup in NAMESPACES.items():
             kernel.run(setup)
             step = TRAIN.format(steps=1, loss=MEAN_SQUARE)
-            added = [(on - off) * 1e3 for off, on in pairs_of_runs(kernel, step)]
+            added = [(on - off) * 1e3 for off, on in pairs_of_runs(kernel, step)[0]]
             print(
                 f"{name:40}{statistics.median(added):7.1f} ms{statistics.quantiles(added, n=20)[-1]:15.1f} ms"
             )

@@ -26,7 +26,7 @@ from autograd_magic.trace.scanner import MOST_NODES
 MOST_ROWS = 100
 _MOST_ITEMS = 2000  # of one container; beyond that, both its ends
 _OBJECTS_A_SECOND = 100_000
-_BLOCKS_A_SECOND = 30_000_000  # of Python's memory, so that a sweep takes about a third of the time
+_BLOCKS_A_SECOND = 30_000_000  # of Python's memory, which a sweep of the heap goes through
 _MOST_FRAMES = 50
 
 T = TypeVar("T")
@@ -54,18 +54,21 @@ def take_census(
     program: Callable[[], Program],
     seconds: float,
 ) -> Census:
-    """The time goes in equal parts to finding the holders, to weighing each, and to their total."""
+    """The time is shared between finding the holders, weighing each, and their total."""
     finder = TensorFinder(namespace, _MOST_ITEMS, int(seconds * _OBJECTS_A_SECOND))
     searching = _Budget(seconds / 3)
     frames = list(dict.fromkeys(frame for start in tracebacks for frame, _ in traceback.walk_tb(start)))
     groups: Groups = {}
+    gradients: dict[int, Holder] = {}
     with graph.unobserved():
         for keeper, variables in _roots(namespace, is_hidden, frames):
             for holder in searching.limit(find_holders(finder, variables)):
                 if holder.node is not None:
                     groups.setdefault((keeper, holder.held.pattern), []).append(holder)
                 if (gradient := _gradient_of(holder)) and gradient.node is not None:
-                    groups.setdefault(("gradient", holder.path[0].text), []).append(gradient)
+                    gradients.setdefault(id(gradient.tensor), gradient)  # a model's name comes first
+        for gradient in gradients.values():
+            groups.setdefault(("gradient", gradient.path[0].text), []).append(gradient)
 
         # The rest would mostly repeat these, so it is listed only where it has a graph of its own.
         listed, is_whole = _nodes_of(groups, seconds / 6)

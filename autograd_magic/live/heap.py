@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import gc
-import itertools
 import sys
 from typing import NamedTuple
 
@@ -15,6 +13,9 @@ from autograd_magic.torch_api.graph import Node
 from autograd_magic.torch_api.references import is_held_natively, is_outdated_view
 from autograd_magic.trace.scanner import grad_fn_of
 
+_BLOCKS_A_TENSOR = 200  # that take as long to go through as one tensor
+_ALWAYS_FROZEN = 1000  # Python 3.12 freezes a few hundred objects of its own; `gc.freeze()` hides all
+
 
 class Heap(NamedTuple):
     nodes: list[Node]  # of the tensors, their gradients and the tensors that they are views of
@@ -22,10 +23,14 @@ class Heap(NamedTuple):
 
 
 def sweep(most_blocks: int) -> Heap | None:
-    """None if Python has more blocks of memory than that. Call it under `graph.unobserved()`."""
+    """None if it takes longer than so many blocks of memory would. Call it under `graph.unobserved()`."""
     if sys.getallocatedblocks() > most_blocks:
         return None
-    tensors, is_everything = _tensors()
+    sample = torch.Tensor()  # in case this torch hides its tensors from the collector
+    tensors = _tensors()
+    if len(tensors) * _BLOCKS_A_TENSOR > most_blocks:
+        return None
+    is_everything = any(tensor is sample for tensor in tensors) and gc.get_freeze_count() <= _ALWAYS_FROZEN
     gradients = [gradient for tensor in tensors if (gradient := gradient_of(tensor)) is not None]
     held = (*tensors, *gradients, *map(graph.base_of, tensors))
     nodes = [node for node in dict.fromkeys(map(grad_fn_of, held)) if node is not None]
@@ -40,10 +45,9 @@ def gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor.grad if has_one else None
 
 
-def _tensors() -> tuple[list[torch.Tensor], bool]:
-    """And whether those are all. It evaluates no `__class__`, as `isinstance` would."""
-    everything = gc.get_objects()
-    is_tensor = functools.partial(type.__subclasscheck__, torch.Tensor)
-    tensors = list(itertools.compress(everything, map(is_tensor, map(type, everything))))
-    # `gc.freeze()` hides every object of its time, so also one that is as old as the interpreter.
-    return tensors, id(sys.modules) in map(id, everything)
+def _tensors() -> list[torch.Tensor]:
+    """Each refers to its class. A list of all objects could break a tuple that a thread is building."""
+    classes: list[type] = [torch.Tensor]
+    for known in classes:
+        classes += type.__subclasses__(known)
+    return [found for found in gc.get_referrers(*classes) if issubclass(type(found), torch.Tensor)]

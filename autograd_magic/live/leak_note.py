@@ -46,7 +46,7 @@ def leaks_among(piles: Sequence[Pile], program: Program, *, has_optimizer: bool)
     leaks: dict[str, Leak] = {}
     for pile in piles:
         held = pile.holder.held
-        lines = [s for s in origins.all_stores(held, stores.trace) if _can_run(s, stores)]
+        lines = [s for s in origins.all_stores(held, stores.trace) if _is_current(s, program)]
         adding = [s for s in lines if _adds(s, held.keys) and not origins.is_cut(s)]
         store = max(adding, key=lambda s: (origins.closeness(s, held), _repeats(s)), default=None)
         leak = Leak(
@@ -59,9 +59,9 @@ def leaks_among(piles: Sequence[Pile], program: Program, *, has_optimizer: bool)
     return [leak for leak in causes if "graph-leak" not in kinds_in(leak.identity[1])]
 
 
-def _can_run(line: Statement, stores: Stores) -> bool:
-    """A library may call a hook or callback that no line names."""
-    return line.function is not None or line.source is stores.trace.program.cell
+def _is_current(line: Statement, program: Program) -> bool:
+    """Any function counts: a library may call a hook or callback that no line names."""
+    return line.function is not None or line.source is program.cell
 
 
 def _adds(line: Statement, keys: Sequence[str]) -> bool:

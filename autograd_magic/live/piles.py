@@ -39,7 +39,7 @@ class Training:
     @cached_property
     def _updates(self) -> list[int]:
         """An update by hand goes unheard: with no optimizer, any pass may have been followed by one."""
-        return sorted(set(tuple(self._steps))) or self._passes
+        return sorted(set(self._steps)) or self._passes
 
     @property
     def is_long(self) -> bool:
@@ -83,7 +83,7 @@ class Training:
         return links
 
     def _is_left_behind(self, links: Sequence[Node]) -> bool:
-        """Did update after update go by while these were gathered, with no pass through them all since?"""
+        """Did update after update go by while these were gathered, with no pass through them all?"""
         newest, oldest = graph.birth(links[0]), graph.birth(links[-1])
 
         def meanwhile(clocks: Sequence[int]) -> int:
@@ -93,14 +93,15 @@ class Training:
             return False
         # A line that went backward all along is not what they were gathered for. Any other may be.
         return all(
-            clocks[-1] <= newest or meanwhile(clocks) > 1 or self._went_elsewhere(clocks, newest)
+            clocks[-1] <= oldest or meanwhile(clocks) > 1 or self._went_elsewhere(clocks, links)
             for clocks in self._log.clocks.values()
         )
 
-    def _went_elsewhere(self, clocks: Sequence[int], birth: int) -> bool:
-        """Only a line's first pass is walked, so it has to be the first after that birth."""
-        return clocks[0] > birth and any(
-            logged.clock == clocks[0] and logged.births and birth not in logged.births
+    def _went_elsewhere(self, clocks: Sequence[int], links: Sequence[Node]) -> bool:
+        """Only a line's first pass is walked, so that has to be newer than the links."""
+        births = set(map(graph.birth, links))
+        return clocks[0] > max(births) and any(
+            logged.clock == clocks[0] and logged.births and births.isdisjoint(logged.births)
             for logged in self._log.walked
         )
 

@@ -24,6 +24,7 @@ from autograd_magic.trace.scanner import grad_fn_of
 _TAKES_INPLACE = re.compile(r"elu|silu|mish|hard|threshold|dropout", re.IGNORECASE)
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"}
 _OPERATOR_FUNCTIONS = ("iadd", "isub", "imul", "itruediv", "ipow", "setitem")
+_GIVE_NUMBERS = ("item", "len", "size", "float", "int")
 _ANY = None  # for an operation that is not known
 
 
@@ -117,10 +118,4 @@ def _is_counting(line: Statement) -> bool:
 def _is_number(value: ast.expr) -> bool:
     if isinstance(value, ast.BinOp):
         return _is_number(value.left) and _is_number(value.right)
-    return isinstance(value, ast.Constant) or syntax.called_name(value) in (
-        "item",
-        "len",
-        "size",
-        "float",
-        "int",
-    )
+    return isinstance(value, ast.Constant) or syntax.called_name(value) in _GIVE_NUMBERS

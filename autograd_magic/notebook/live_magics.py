@@ -35,9 +35,8 @@ class LiveMagics(Magics):
             %autograd_watch on
             %autograd_watch off
 
-        Nothing is run again. It also notes, once, a variable whose graph keeps growing from cell
-        to cell, and an optimizer that keeps stepping with no gradient. With no argument, it says
-        whether it is on.
+        Nothing is run again. It also notes, once, a sum or list in which graphs pile up, and an
+        optimizer that keeps stepping with no gradient. With no argument, it says whether it is on.
         """
         match line.partition("#")[0].strip():
             case "on":

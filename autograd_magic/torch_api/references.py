@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from autograd_magic.torch_api.graph import Node
 
+TensorBase: Any = torch._C.TensorBase
+
 
 def is_held_natively(tensor: torch.Tensor) -> bool:
     """By a graph, a view or a TorchScript module, say. Its Python object counts for one reference."""
-    return torch._C.TensorBase._use_count(tensor) > 1
+    return int(TensorBase._use_count(tensor)) > 1
 
 
 def saved_result(node: Node) -> torch.Tensor | None:

@@ -105,10 +105,22 @@ CORRECT = {
     "sent backward": [loop(4, "total = 0", loop(9, LOSS, "total += loss"), "total.backward()", "opt.step()")],
     "sent backward in the next cell": [cell("total = 0", loop(9, LOSS, "total += loss")), "total.backward()"],
     "gathered between passes": [cell(OTHER, "total = 0", GATHER, "(total / 9).backward()")],
+    "gathered between passes, then averaged": [
+        cell(OTHER, "total = 0", GATHER, "total.backward()", "mean = total / 9")
+    ],
     "gathered between passes, for the next cell": [cell(OTHER, "total = 0", GATHER), "total.backward()"],
     "gathered between passes of one helper": [
         "def descend(value):\n    value.backward()",
         cell(OTHER, "total = 0", GATHER.replace(INNER_PASS, "descend(other * other)"), "descend(total)"),
+    ],
+    "unrolled updates": [
+        tidy("""
+            fast = model[2].bias
+            for _ in range(9):
+                (slope,) = torch.autograd.grad(fast.exp().sum(), fast, create_graph=True)
+                last, fast = fast, fast - 0.1 * slope
+            last.exp().sum().backward()
+        """)
     ],
     "a list that is stacked": [
         cell(OTHER, "terms = []", loop(9, INNER_PASS, "terms.append(model(x).exp())")),

@@ -16,8 +16,7 @@ UNSURE = "No holder of a graph was found, but one may be out of the search's rea
 def table(session, capsys, monkeypatch):
     monkeypatch.setattr(live_magics, "_CENSUS_SECONDS", 600)
     # What other tests have left is frozen, and so unseen. Here it does not count as missing.
-    tensors = heap._tensors
-    monkeypatch.setattr(heap, "_tensors", lambda: (tensors()[0], True))
+    monkeypatch.setattr(heap, "_ALWAYS_FROZEN", gc.get_freeze_count())
 
     def run(*cells):
         session.run(*cells)
@@ -84,11 +83,12 @@ def test_gradients_made_with_create_graph(table):
     rows, _ = table(
         WEIGHT,
         "weight.exp().sum().backward(create_graph=True)",
-        "model = nn.Linear(2, 2)\nmodel(torch.ones(2)).exp().sum().backward(create_graph=True)",
+        "model = nn.Linear(2, 2)\nopt = torch.optim.SGD(model.parameters())",
+        "model(torch.ones(2)).exp().sum().backward(create_graph=True)",
     )
     assert {name: row[0] for name, row in rows.items()} == {
         "weight.grad (a gradient with a graph)": "In [4]",
-        "model: .grad (a gradient with a graph)": "In [5]",
+        "model: .grad (a gradient with a graph)": "In [6]",
     }
     assert table("weight.grad = None\nmodel.zero_grad()") == ({}, "Nothing holds a graph.")
 
@@ -122,6 +122,20 @@ def test_nothing_is_ruled_out_while_objects_are_frozen(session, capsys):
     assert gc.get_freeze_count()
     session.run("%autograd_tensors")
     assert capsys.readouterr().out.strip() == UNSURE
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_unusual_tensors_hold_no_graph(table):
+    unusual = """
+        from torch._subclasses import FakeTensorMode
+        with torch.inference_mode():
+            inferred = torch.ones(2)
+        escaped = []
+        torch.func.vmap(lambda row: escaped.append(row) or row)(torch.ones(2))
+        kept = [nn.LazyLinear(2), torch.eye(2).to_sparse(), torch.ones(2, device="meta")]
+        kept += [FakeTensorMode().from_tensor(torch.ones(2)), torch.nested.nested_tensor([torch.ones(2)])]
+    """
+    assert table(unusual)[0] == {}
 
 
 def test_a_view_that_torch_refuses_to_read(table):

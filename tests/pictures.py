@@ -33,8 +33,8 @@ def assert_pictures(report):
         assert "param_groups" not in row.name or row.role == "parameter"
         if row.role == "at fault":
             assert row.lanes, f"{row.name} has no bar"
-        if row.role == "parameter":
-            assert len(row.lives) == 1, f"{row.name} dies and comes back"
+        columns = " ".join(lane.id for lane in lifetimes.columns(report) if lane.id not in row.unseen)
+        assert all(" ".join(life) in columns for life in row.lives), f"{row.name} dies and comes back"
 
 
 def _assert_change_shown(report, index):

@@ -212,7 +212,9 @@ def _receives(calls: list[ast.Call], key: str) -> bool:
 
 
 def _detaches(statement: Statement, key: str, trace: Trace) -> bool:
-    if isinstance(statement.node, ast.Expr) and not statement.calls_to("detach_"):
+    if statement.is_blank_store or (
+        isinstance(statement.node, ast.Expr) and not statement.calls_to("detach_")
+    ):
         return False
     calls = statement.calls_to("detach", "detach_")
     if _receives(calls, key):

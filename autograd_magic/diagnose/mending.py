@@ -27,14 +27,21 @@ def show_mended(before: Sketch, after: Sketch, index: int, cause: Cause, mends: 
     for box in _successors(before, after, marked, faults, cause):
         box.repaired = True
     for remedy, rewritten in mends:
-        lost = cuts if remedy == "detach" else []
-        at_edit = [ends for ends in lost if ends not in faults and _places(ends[1]) & rewritten]
-        for ends in [*at_edit, *(ends for ends in faults if ends in lost), *lost, *faults][:1]:
+        if remedy == "detach":
+            at_edit = [ends for ends in cuts if ends not in faults and _is_in(ends[1], rewritten)]
+            edges = [*at_edit, *(ends for ends in faults if ends in cuts), *cuts]
+        else:
+            later = {own for box in marked for own in before.downstream(box)}
+            edges = [ends for ends in faults if any(_is_in(box, rewritten) for box in ends)]
+            edges += [ends for ends in before.edges if ends[0] in later and _is_in(ends[1], rewritten)]
+        for ends in [*edges, *faults][:1]:
+            role, finding = before.edges[ends]
+            before.edges[ends] = role, index if finding is None else finding
             before.remedies[ends] = tuple(dict.fromkeys((*before.remedies.get(ends, ()), remedy)))
 
 
-def _places(box: Box) -> set[Place | None]:
-    return {box.place, *(call.place for call in box.calls)}
+def _is_in(box: Box, lines: Set[Place]) -> bool:
+    return box.place in lines or any(call.place in lines for call in box.calls)
 
 
 def _draw_cuts(before: Sketch, after: Sketch, marked: Sequence[Box], rewritten: Set[Place]) -> list[Ends]:
@@ -42,6 +49,8 @@ def _draw_cuts(before: Sketch, after: Sketch, marked: Sequence[Box], rewritten: 
     # A tensor that is at fault no more has no box of its own, so it has to be drawn in.
     missing = {box: after.maker(box) for box in marked if not after.counterpart(box)}
     for box, maker in missing.items():
+        for source in () if maker else before.sources(box):
+            after.adopt(source, before)
         own = after.adopt(box, before)
         own.operations = {}
         if maker:

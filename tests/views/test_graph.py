@@ -192,6 +192,18 @@ for step in range(4):
     assert ("target in Before the loop", "loss in Run 1, iteration 2") in edges(report.repair.graph, "cut")
 
 
+def test_an_edit_to_a_backward_call_is_tagged_at_that_call():
+    report = checked("""
+x = torch.ones(3, requires_grad=True)
+loss = (weight * x).tanh().sum()
+(slope,) = torch.autograd.grad(loss, x)
+total = loss + (weight * (x + slope.sign())).sum()
+total.backward()
+""")
+    fixes = {(text, target.split()[0]) for text, _, target in tagged(report)}
+    assert fixes == {("fix: retain", "torch.autograd.grad()"), ("at fault", "total")}
+
+
 @pytest.mark.parametrize("order", [1, -1], ids=["after backward", "before backward"])
 def test_a_steady_leak_is_a_straight_line_with_the_findings_own_figures(order):
     lines = "\n    ".join(["loss.backward()", "total += loss"][::order])

@@ -173,13 +173,16 @@ def _ports(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[GraphEdge, int
     arriving: dict[tuple[str, str], list[Route]] = {}
     for route in sorted(wiring.routes, key=lambda route: (route.course != "over", route.source.row)):
         arriving.setdefault(_entry(route), []).append(route)
+    # A marked edge leaves by the middle of the right side, where one from within the lane would arrive.
+    taken = {(r.edge.source, "beside") for r in wiring.routes if r.edge.role != "flow" and r.course != "down"}
     ports = {}
-    for routes in arriving.values():
+    for entry, routes in arriving.items():
         marked = [route.edge for route in routes if route.edge.role != "flow" or route.edge in tags]
         ports |= {route.edge: 0 if marked[1:] else -_PORT_OFFSET for route in routes}
-        ports |= dict.fromkeys(marked, TAG_HEIGHT // 2 + 1 if marked[1:] else 0)
         if marked[1:]:
-            ports[marked[0]] *= -1
+            ports |= dict.fromkeys(marked, TAG_HEIGHT // 2 + 1) | {marked[0]: -(TAG_HEIGHT // 2 + 1)}
+        elif entry not in taken:
+            ports |= dict.fromkeys(marked, 0)
     return ports
 
 

@@ -45,6 +45,7 @@ _COLUMNS = 28
 _TOP, _MARGIN, _PITCH, _HEADING_HEIGHT = 36, 12, 52, 20
 _GAPS = 112, 60
 _PORT_PITCH = 6
+_BESIDE_TAG = 48  # so that it hides no arrow's ends
 
 
 @dataclass(eq=False)
@@ -271,7 +272,7 @@ def _placed(columns: list[list[_Item]], links: Sequence[_Link], report: Report) 
             if item.heading:
                 headings.append(Heading(short[item.heading], x + _MARGIN, y - NODE_HEIGHT // 2 - 7))
         bands.append(Band(title, "", x, 2 * (half + _MARGIN)))
-        tagged = (layout.tag_width(text) + 8 for link, text in tags.items() if link.source in column)
+        tagged = (layout.tag_width(text) + _BESIDE_TAG for link, text in tags.items() if link.source in column)
         x += bands[-1].width + max([gap, *tagged])
 
     arrows: list[Arrow] = []

@@ -132,3 +132,11 @@ def test_the_learning_view_shows_each_term_and_group_once_and_covers_none(report
     assert all(
         0 <= x <= right <= placed.width and 0 <= y <= low <= placed.height for x, y, right, low in extents
     )
+
+
+def test_an_edit_on_the_way_into_a_leak_keeps_clear_of_the_edge_that_leaves_it():
+    nodes = [GraphNode(name, lane, "tensor", name) for name, lane in ("xa", "ya", "za", "pb", "qb", "rb")]
+    stored, kept = GraphEdge("x", "z"), GraphEdge("z", "r", "fault", 0)
+    graph = Graph((Lane("a", "a"), Lane("b", "b")), tuple(nodes), (stored, kept))
+    into, out = lay_out(graph, {stored: "fix: detach"}).arrows
+    assert extent(into.tag, TAG_HEIGHT)[3] < out.points[0][1]

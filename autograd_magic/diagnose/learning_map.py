@@ -67,44 +67,55 @@ def learning_map(trace: Trace, causes: Sequence[Cause]) -> tuple[tuple[Route, ..
 
 def _ways(trace: Trace, names: Mapping[Leaf, str], graphless: set[Term]) -> dict[_Key, _Way]:
     ways: dict[_Key, _Way] = {}
-    fed = parameters.fed(trace, names)
+    updated = parameters.updated(trace, names)
     for at in learning.first_passes(trace):
         if at.leaves is None:
             continue
         own = [p for p in trace.passes if p.leaves and p.moment.calls == at.moment.calls and not p.is_grad]
-        by_term = _leaves_by_term(at, own, graphless)
-        trained = {leaf for other in own for leaf in _trained_by(other, fed, trace)}
+        trained: set[Leaf] = set()
+        known: set[Leaf] = set()
+        for other in sorted(own, key=lambda other: not _is_followed(other)):
+            leaves = set(other.leaves or ()) - (trained if _is_followed(other) else known)
+            trained |= _trained_by(other, leaves & updated, trace)
+            known |= leaves
         steps = [update for update in routes.updates_after(at, trace) or trace.updates if update.moment.calls]
-        for term, leaves in by_term.items():
+        for term, leaves in _leaves_by_term(at, own, graphless).items():
             way = ways.setdefault(_Key(at.statement.place, term), _Way())
             way.reached.update(names[leaf] for leaf in leaves & names.keys())
-            way.trained.update(names[leaf] for leaf in leaves & names.keys() & trained)
+            way.trained.update(names[leaf] for leaf in leaves & trained)
             way.steps |= {u.moment.calls[-1].place: None for u in steps if u.leaves & leaves & trained}
             way.has_stray_leaves |= not leaves <= names.keys()
     return ways
 
 
-def _leaves_by_term(at: Pass, passes: Sequence[Pass], graphless: set[Term]) -> dict[Term, set[Leaf]]:
+def _is_followed(at: Pass) -> bool:
+    """Is it one of the first at its line, of whose gradients the trace knows what became?"""
+    return at.iteration == 1 or (at.outer or at).fate is not None
+
+
+def _leaves_by_term(first: Pass, passes: Sequence[Pass], graphless: set[Term]) -> dict[Term, set[Leaf]]:
     """`passes` are all those of its line. Only the first few were recorded term by term."""
     found: dict[Term, set[Leaf]] = {}
-    for term, ends in terms.written_terms(at, graphless).items():
-        below = reach(ends, lambda operation: operation.inputs)
-        found[term] = {leaf for operation in below for leaf in operation.leaves}
-        if any(operation.name.startswith("Checkpoint") for operation in below):
-            found[term].update(*(inner.leaves or () for inner in passes if inner.outer is at))
+    # A line in a loop over heads or networks reaches another in each turn.
+    others = {at.leaves: at for at in passes if at.operations and at.leaves != first.leaves and not at.outer}
+    for at in (first, *others.values()):
+        for term, ends in terms.written_terms(at, graphless).items():
+            below = reach(ends, lambda operation: operation.inputs)
+            found.setdefault(term, set()).update(leaf for operation in below for leaf in operation.leaves)
+            if any(operation.name.startswith("Checkpoint") for operation in below):
+                found[term].update(*(inner.leaves or () for inner in passes if inner.outer is at))
     if len(found) > 1:
         return found
-    return {next(iter(found), terms.whole_loss(at)): set().union(*(own.leaves or () for own in passes))}
+    return {next(iter(found), terms.whole_loss(first)): set().union(*(own.leaves or () for own in passes))}
 
 
-def _trained_by(at: Pass, fed: set[Leaf], trace: Trace) -> set[Leaf]:
-    """The leaves that were seen to be updated with the gradients of this pass."""
-    fault, fate = trace.fault, (at.outer or at).fate
-    if at is trace.later_error or (isinstance(fault, BackwardFault) and fault.at is at and fault.raised):
+def _trained_by(at: Pass, leaves: set[Leaf], trace: Trace) -> set[Leaf]:
+    """Of leaves that are updated, those for which the gradients of this pass were used."""
+    fault, fate, calls = trace.fault, (at.outer or at).fate, at.moment.calls
+    has_raised = isinstance(fault, BackwardFault) and fault.at is at and fault.raised
+    if not leaves or has_raised or at is trace.later_error:
         return set()
-    if at.iteration > 1 and not at.fate:  # it was not followed
-        return set()
-    calls = at.moment.calls
+    # Those that follow it, or whose closure it is in.
     steps = [
         u for u in trace.updates if u.passes > at.index or u.moment.calls == calls[: len(u.moment.calls)]
     ]
@@ -112,18 +123,17 @@ def _trained_by(at: Pass, fed: set[Leaf], trace: Trace) -> set[Leaf]:
 
     def is_trained(leaf: Leaf) -> bool:
         if not leaf.optimized:
-            return leaf.written
+            return True
         if fate and (leaf in fate.stepped or leaf in fate.wiped):
             return leaf in fate.stepped
-        # Only the first steps of a long run are recorded.
-        return leaf in fed and (leaf in ahead if steps else trace.is_whole)
+        return leaf in ahead if steps else trace.is_whole  # only the first steps of a long run are recorded
 
-    return set(filter(is_trained, at.leaves or ()))
+    return set(filter(is_trained, leaves))
 
 
 def _fates(trace: Trace, names: Mapping[Leaf, str]) -> dict[str, Trainable]:
     """For each parameter alone, in the order in which the forward pass uses them."""
-    holders, fed = parameters.optimizers_of(trace), parameters.fed(trace, names)
+    holders, updated = parameters.optimizers_of(trace), parameters.updated(trace, names)
     with_gradient = {leaf for leaf in learning.reached(trace) if not leaf.optimized}
     with_gradient.update(*(at.fate.given for at in trace.passes if at.fate))
     steps = {(u.leaves, u.moment.calls[-1].place): None for u in trace.updates if u.moment.calls}
@@ -138,7 +148,7 @@ def _fates(trace: Trace, names: Mapping[Leaf, str]) -> dict[str, Trainable]:
         optimizers = tuple(sorted({optimizer for leaf in own for optimizer in holders.get(leaf, ())}))
         places = tuple(dict.fromkeys(place for leaves, place in steps if not leaves.isdisjoint(own)))
         fate = Trainable(name, optimizers, places, "unknown")
-        if any(leaf in fed or (leaf.written and not leaf.optimized) for leaf in own):
+        if not updated.isdisjoint(own):
             fate = replace(fate, state="trained")
         elif trace.is_whole and not trace.unrun:
             fate = replace(fate, state="no gradient" if with_gradient.isdisjoint(own) else "no update")

@@ -53,12 +53,16 @@ def optimizers_of(trace: Trace) -> dict[Leaf, set[str]]:
     return {leaf: set(own.values()) for leaf, own in found.items()}
 
 
-def fed(trace: Trace, names: Mapping[Leaf, str]) -> set[Leaf]:
-    """Those that a step found with a gradient. A bias whose gradient cancels out goes with its layer."""
-    own = {leaf for leaf in names if leaf.fed}
-    layers = {names[leaf].rpartition(".")[0] for leaf in own}
+def updated(trace: Trace, names: Mapping[Leaf, str]) -> set[Leaf]:
+    """Those that a step found with a gradient, and those that are updated by hand."""
+    fed = {leaf for leaf in names if leaf.fed}
+    # A bias whose gradient cancels out goes with its layer.
+    layers = {names[leaf].rpartition(".")[0] for leaf in fed}
     stepped = (leaf for leaf in learning.reached(trace) & names.keys() if leaf.optimized)
-    return own | {leaf for leaf in stepped if names[leaf].removesuffix(".bias") in layers}
+    fed.update(leaf for leaf in stepped if names[leaf].removesuffix(".bias") in layers)
+    # What is written while its optimizer has yet to step may only have been clamped.
+    waiting = set() if trace.is_whole else learning.in_optimizers(_scans(trace))
+    return fed | {leaf for leaf in names.keys() - waiting if leaf.written and not leaf.optimized}
 
 
 def _scans(trace: Trace) -> list[Scan]:
@@ -67,7 +71,7 @@ def _scans(trace: Trace) -> list[Scan]:
 
 
 def _lasting(trace: Trace, has_optimizer: bool) -> set[Leaf]:
-    """Those that are not made anew by each forward pass."""
+    """Those that are neither made anew by each forward pass, nor its inputs."""
     lasting = {held.leaf for held in trace.start.held if held.leaf}
     lines: dict[object, list[frozenset[Leaf]]] = {}
     for at in trace.passes:
@@ -80,6 +84,8 @@ def _lasting(trace: Trace, has_optimizer: bool) -> set[Leaf]:
         for leaves in later:
             lasting |= seen & leaves
             seen |= leaves
+    if has_optimizer and any(at.is_grad for at in trace.passes):  # the points at which it differentiates
+        return {leaf for leaf in lasting if leaf.is_parameter}
     return lasting
 
 

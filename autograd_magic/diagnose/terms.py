@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ class _Way(NamedTuple):
 def written_terms(at: Pass, graphless: Set[Term] = frozenset()) -> dict[Term, list[Operation]]:
     """Each term of a recorded pass, with its last operations. `graphless` are known to have none."""
     found: dict[Term, list[Operation]] = {}
-    ways = [_Way(root, (), None, whole_loss(at), False) for root in reversed(roots_of(at))]
+    ways = [_Way(root, at.moment.calls[:-1], None, whole_loss(at), False) for root in reversed(roots_of(at))]
     seen = set()
     while ways:
         way = _in_own_line(ways.pop())
@@ -97,10 +98,14 @@ def _in_own_line(way: _Way) -> _Way:
     if calls == way.calls:
         return way
     way, above = way._replace(calls=calls, written=_computed(calls[-1])), way.calls
-    naming = next((call for call in reversed(calls) if call.stores and call not in above), None)
-    if naming is None or way.is_settled:
+    lines = (call for call in reversed(calls) if call.stores and not call.is_loop and call not in above)
+    if way.is_settled or (naming := next(lines, None)) is None:
         return way
-    return way._replace(term=Term(origins.name_in(naming), naming.place), is_settled=True)
+    name = origins.name_in(naming)
+    if len(naming.targets) > 1:  # only the line above can tell which of them it is
+        names = [ast.unparse(target) for target in naming.targets]
+        name = next((own for own in names if own in re.findall(r"[\w.]+", way.term.name)), way.term.name)
+    return way._replace(term=Term(name, naming.place), is_settled=True)
 
 
 def _joins_terms(operation: Operation) -> bool:

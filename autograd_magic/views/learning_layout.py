@@ -272,7 +272,9 @@ def _placed(columns: list[list[_Item]], links: Sequence[_Link], report: Report) 
             if item.heading:
                 headings.append(Heading(short[item.heading], x + _MARGIN, y - NODE_HEIGHT // 2 - 7))
         bands.append(Band(title, "", x, 2 * (half + _MARGIN)))
-        tagged = (layout.tag_width(text) + _BESIDE_TAG for link, text in tags.items() if link.source in column)
+        tagged = (
+            layout.tag_width(text) + _BESIDE_TAG for link, text in tags.items() if link.source in column
+        )
         x += bands[-1].width + max([gap, *tagged])
 
     arrows: list[Arrow] = []

@@ -170,3 +170,40 @@ def test_a_model_with_more_parameters_than_a_search_sees_is_one_group(session):
     assert [(own.name, own.optimizers, own.state) for own in report.trainables] == [
         ("deep", ("opt",), "trained")
     ]
+
+
+def test_terms_go_by_their_own_names_whatever_calls_or_unpacks_them(session):
+    functions = """
+        def losses():
+            return head(body(x)).std(), body.weight.norm()
+
+        def update():
+            fit, decay = losses()
+            opt.zero_grad()
+            (fit + 0.1 * decay + head.bias.square().sum()).backward()
+            opt.step()
+    """
+    report = check(session, MODEL, functions, "for step in range(3):\n    info = update()")
+    assert list(reach(report)) == ["fit", "decay", "head.bias.square().sum()"]
+    assert reach(report)["decay"] == {"body.weight"}
+
+
+def test_one_line_that_trains_each_head_in_turn_trains_them_all(session):
+    heads = "heads = nn.ModuleList(nn.Linear(3, 1) for _ in range(3))"
+    opt = "opt = torch.optim.SGD(heads.parameters(), lr=0.1)"
+    cell = "opt.zero_grad()\nfor own in heads:\n    (own(x).std() + own.bias.norm()).backward()\nopt.step()"
+    report = check(session, f"{heads}\n{opt}", cell)
+    assert {name[:8] for name in report.routes[0].trained} == {"heads[0]", "heads[1]", "heads[2]"}
+
+
+def test_a_write_before_the_first_step_is_no_training_and_a_pinns_points_are_no_parameters(session):
+    body = """
+        u = head(body(points))
+        slope = torch.autograd.grad(u.sum(), points, create_graph=True)[0]
+        loss = slope.std() + u.std()
+        with torch.no_grad():
+            head.weight.clamp_(min=0)
+    """
+    report = check(session, MODEL, "points = x.clone().requires_grad_()", loop(body))
+    assert states(report) == {"body": "unknown", "head": "unknown"}
+    assert "points" not in states(report.repair)

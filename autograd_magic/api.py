@@ -10,8 +10,12 @@ from typing import Any
 from autograd_magic import preflight
 from autograd_magic.host import Host
 from autograd_magic.options import Options
+from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source
 from autograd_magic.report import Origin, Report
+
+# An attribute of the shell, where a reload of this package cannot lose it.
+EXTENSION = "_autograd_magic"
 
 # Hooks on torch belong to the whole process.
 _running = threading.Lock()
@@ -38,16 +42,23 @@ def check(
         raise TypeError(f"namespace must be a dict, such as globals(), not {type(namespace).__name__}")
     options = Options(runs, budget, no_shorten, diagnose_only, allow_side_effects)
 
-    from autograd_magic.notebook.history import host_for
-
     added = {"__name__", "__builtins__"} - namespace.keys()
     namespace.setdefault("__name__", "__main__")
     try:
-        host = dataclasses.replace(host_for(namespace), interrupted=_warn_of_leftovers)
+        host = dataclasses.replace(_host_for(namespace), interrupted=_warn_of_leftovers)
         return check_cell(Source(Origin(None, None, None), source), namespace, options, host)
     finally:
         for name in added:
             namespace.pop(name, None)
+
+
+def _host_for(namespace: dict[str, Any]) -> Host:
+    """Where the extension is loaded, its history knows the fixes that were applied."""
+    from autograd_magic.notebook.history import host_for
+
+    shell = getattr(namespace.get("get_ipython"), "__self__", None)
+    extension = getattr(shell, EXTENSION, None) if getattr(shell, "user_ns", None) is namespace else None
+    return extension.history.host(None) if extension else host_for(namespace)
 
 
 def _warn_of_leftovers(report: Report) -> None:
@@ -60,12 +71,28 @@ def _warn_of_leftovers(report: Report) -> None:
 def check_cell(cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> Report:
     __tracebackhide__ = True
     if objection := preflight.objection(cell):
-        return Report("could-not-check", objection)
+        report = Report("could-not-check", objection)
+        host.finished(report, ())
+        return report
     if not _running.acquire(blocking=False):
         return Report("could-not-check", "Another check is running, and checks cannot be nested.")
     try:
         from autograd_magic.pipeline import run_check
 
-        return run_check(cell, namespace, options, host)
+        report, recipes = run_check(cell, namespace, options, host)
     finally:
         _running.release()
+    host.finished(report, recipes)
+    return report
+
+
+def is_checking() -> bool:
+    return _running.locked()
+
+
+def rehearse(recipe: Recipe, namespace: dict[str, Any], host: Host) -> str | None:
+    """Dry-run a repair as things are now, and say what goes wrong, if anything does."""
+    from autograd_magic.pipeline import run_rehearsal
+
+    with _running:
+        return run_rehearsal(recipe, namespace, host)

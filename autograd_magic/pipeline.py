@@ -14,6 +14,7 @@ from autograd_magic.host import Host
 from autograd_magic.options import Options
 from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.program import Program
+from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source
 from autograd_magic.repair.leftovers import discounted, past_broken_step
 from autograd_magic.repair.relearning import find_repair
@@ -25,9 +26,12 @@ from autograd_magic.trace.functions import find_definitions, users_functions
 from autograd_magic.trace.tracer import Workspace
 from autograd_magic.trials import Outcome, Trials, deadline_of
 
+Checked = tuple[Report, Sequence[Recipe]]  # a recipe for its repair, and for each alternative
+
 
 def program_of(cell: Source, namespace: dict[str, Any], host: Host) -> Program:
-    return Program(cell, (*read_modules(user_modules(namespace, cell.text)), *host.earlier_cells))
+    modules = map(host.as_loaded, read_modules(user_modules(namespace, cell.text)))
+    return Program(cell, (*modules, *host.earlier_cells))
 
 
 def workspace_of(
@@ -52,14 +56,20 @@ def workspace_of(
     )
 
 
-def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> Report:
+def _dry_run_of(cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> DryRun:
     __tracebackhide__ = True
-    program = program_of(cell, namespace, host)
     code = compile(cell.python, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     modules = user_modules(namespace, cell.text)
-    dry_run = DryRun(namespace, modules, host.hidden_names, options.allow_side_effects, code)
+    return DryRun(namespace, modules, host.hidden_names, options.allow_side_effects, code)
+
+
+def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> Checked:
+    __tracebackhide__ = True
+    program = program_of(cell, namespace, host)
+    dry_run = _dry_run_of(cell, namespace, options, host)
 
     report = None
+    recipes: Sequence[Recipe] = ()
     deadline = deadline_of(options)  # the snapshot comes out of the budget
     try:
         with dry_run:
@@ -75,9 +85,9 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
             )
             is_sound = leftovers and not outcome.preparations
             if outcome.causes and not options.diagnose_only and not is_sound:
-                report = _with_repair(report, outcome, trials, host)
+                report, recipes = _with_repair(report, outcome, trials, host)
     except CannotSave as error:
-        report = Report("could-not-check", str(error))
+        report, recipes = Report("could-not-check", str(error)), ()
     except BaseException as error:
         if report and isinstance(error, KeyboardInterrupt):
             advice = ("Interrupted before a repair was verified.",)
@@ -86,7 +96,32 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
             ended = Report("could-not-check", f"The check ended with `{type(error).__name__}`.")
             host.interrupted(_with_aftermath(ended, dry_run))
         raise
-    return _with_aftermath(report, dry_run)
+    return _with_aftermath(report, dry_run), recipes
+
+
+def run_rehearsal(recipe: Recipe, namespace: dict[str, Any], host: Host) -> str | None:
+    """What goes wrong in a dry run of a repair as things are now, that did not in its trial."""
+    options = Options()
+    dry_run = _dry_run_of(recipe.program.cell, namespace, options, host)
+    try:
+        with dry_run:
+            workspace = workspace_of(recipe.original, namespace, options, host, dry_run.functions)
+            trials = Trials(workspace, options, dry_run, host, deadline_of(options))
+            trouble = _trouble(trials.first(recipe.program, recipe.set_up), recipe)
+    except CannotSave:
+        trouble = "the fix cannot be tried safely"
+    left = [f"trying it changed `{own.name}` for good ({own.reason})" for own in dry_run.not_restored]
+    return left[0] if left else trouble
+
+
+def _trouble(outcome: Outcome, recipe: Recipe) -> str | None:
+    trace = outcome.trace
+    if trace.fault or len(outcome.causes) > recipe.findings:
+        return "the fixed cell still has a fault"
+    failure = trace.failure
+    if failure and (failure.run == 0 or (recipe.gets_through and failure.run == 1)):
+        return f"the fix fails with `{type(failure.error).__name__}`"
+    return None
 
 
 def _with_aftermath(report: Report, dry_run: DryRun) -> Report:
@@ -103,12 +138,14 @@ def _surface_own_error(outcome: Outcome) -> None:
         raise preflight.without_our_frames(failure.error)
 
 
-def _with_repair(report: Report, outcome: Outcome, trials: Trials, host: Host) -> Report:
+def _with_repair(report: Report, outcome: Outcome, trials: Trials, host: Host) -> Checked:
     host.preview(report)
     try:
         found = find_repair(outcome, trials, host.progress)
     except Exception as error:
         if trials.is_fatal(error):
             raise
-        return dataclasses.replace(report, notes=(*report.notes, own_failure("No repair was found", error)))
-    return with_repair(report, outcome, found)
+        notes = (*report.notes, own_failure("No repair was found", error))
+        return dataclasses.replace(report, notes=notes), ()
+    attempts = (found.attempt, *found.others) if found.attempt else ()
+    return with_repair(report, outcome, found), [attempt.recipe for attempt in attempts]

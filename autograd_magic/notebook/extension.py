@@ -6,8 +6,10 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from autograd_magic.api import EXTENSION
+from autograd_magic.notebook.applying import Applier
 from autograd_magic.notebook.cells import Cells
-from autograd_magic.notebook.history import History
+from autograd_magic.notebook.edited_history import EditedHistory
 from autograd_magic.notebook.live_magics import LiveMagics
 from autograd_magic.notebook.magics import AutogradMagics
 from autograd_magic.notebook.sidebar import Sidebar
@@ -18,9 +20,10 @@ from autograd_magic.views.display import close_widgets
 class _Extension:
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
-        self._history = history = History(shell)
+        self.history = history = EditedHistory(shell)
         self._cells = cells = Cells(shell, history)
         self._watch = watch = Watch(shell, history, cells)
+        self.applier = Applier(shell, history, cells)
         self.sidebar = Sidebar(shell, history, cells, watch)
         self._magics: list[Any] = [
             AutogradMagics(shell, history, self.sidebar),
@@ -28,7 +31,7 @@ class _Extension:
         ]
 
     def start(self) -> None:
-        self._history.start()
+        self.history.start()
         self._cells.start()
         self._shell.register_magics(*self._magics)
 
@@ -45,21 +48,17 @@ class _Extension:
         self._watch.turn_off()
         self.sidebar.close()
         self._cells.stop()
-        self._history.stop()
+        self.history.stop()
         close_widgets(shell)
-
-
-# On the shell, where a reload of this module cannot lose it.
-_ATTRIBUTE = "_autograd_magic"
 
 
 def _loaded(shell: InteractiveShell) -> _Extension:
     """The sidebar may have loaded it before the user does. Its findings and its switch then stay."""
-    extension: _Extension | None = getattr(shell, _ATTRIBUTE, None)
+    extension: _Extension | None = getattr(shell, EXTENSION, None)
     if extension is None:
         extension = _Extension(shell)
         extension.start()
-        setattr(shell, _ATTRIBUTE, extension)
+        setattr(shell, EXTENSION, extension)
     return extension
 
 
@@ -73,5 +72,5 @@ def connect(shell: InteractiveShell) -> str:
 
 
 def unload(shell: InteractiveShell) -> None:
-    if extension := vars(shell).pop(_ATTRIBUTE, None):
+    if extension := vars(shell).pop(EXTENSION, None):
         extension.stop()

@@ -43,6 +43,7 @@ class Found:
     advice: tuple[str, ...]
     notes: tuple[str, ...]
     attempt: Attempt | None = None  # that the repair is of
+    others: tuple[Attempt, ...] = ()  # that its alternatives are of
 
 
 def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> Found:
@@ -77,10 +78,11 @@ class _Search:
         leaks = best.outcome.causes
         best = best if leaks else self.tidied(best)
         repair = write_up.repair_of(best, self._start.trace, self._judge.trained)
-        if repair.verified:
-            repair = dataclasses.replace(repair, alternatives=tuple(self._alternatives(best)))
+        others = list(self._alternatives(best)) if repair.verified else []
+        repair = dataclasses.replace(repair, alternatives=tuple(alternative for alternative, _ in others))
         advice = (*map(in_words, leaks), *self._about_retaining(best), *self._explained(best))
-        return Found(repair, self._hidden(best), advice, tuple(self._notes), best)
+        attempts = tuple(attempt for _, attempt in others)
+        return Found(repair, self._hidden(best), advice, tuple(self._notes), best, attempts)
 
     def best(self, wanted: Wanted | None = None) -> Attempt | None:
         """The first chain that passes; failing that, the first that nothing speaks against."""
@@ -189,7 +191,7 @@ class _Search:
             best, kept = dropped or best, kept + (dropped is None)
         return best
 
-    def _alternatives(self, best: Attempt) -> Iterator[Alternative]:
+    def _alternatives(self, best: Attempt) -> Iterator[tuple[Alternative, Attempt]]:
         """For each choice that only intent can decide, the best repair that makes the other."""
         known = [best]
         for chosen in [step for step in best.edits if step.candidate.intent]:
@@ -211,7 +213,7 @@ class _Search:
                 ):
                     known.append(other)
                     edits = write_up.edits_of(other.trace.program)
-                    yield Alternative(write_up.remedies_of(other), edits, f"If {intents[0]}.")
+                    yield Alternative(write_up.remedies_of(other), edits, f"If {intents[0]}."), other
 
     def _explained(self, best: Attempt | None = None) -> list[str]:
         """Tempting edits that lost, unless the same remedy won in another place."""

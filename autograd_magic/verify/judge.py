@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.kinds import diagnose
 from autograd_magic.meanings import Constant, Copied, Meaning, Replayed
 from autograd_magic.program.program import Program
+from autograd_magic.program.recipe import Recipe
+from autograd_magic.program.source import Source, Statement
 from autograd_magic.repair.edit.apply import apply
 from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.repair.remedies.slots import healing
@@ -57,6 +59,24 @@ class Attempt:
     def set_up(self) -> tuple[str, ...]:
         """All that has to run before the edited cell."""
         return (*self.preparations, *(code for step in self.edits for code in step.candidate.stand_ins))
+
+    @property
+    def recipe(self) -> Recipe:
+        trace = self.trace
+        loaded = (s for s in trace.program.context if s.module and not trace.executed.isdisjoint(_top(s)))
+        return Recipe(
+            trace.program,
+            self.set_up,
+            frozenset(trace.entered),
+            frozenset(source.origin.file or "" for source in loaded),
+            len(self.outcome.causes),
+            trace.failure is None,
+        )
+
+
+def _top(source: Source) -> Iterator[Statement]:
+    """Only an edited source is parsed for this."""
+    return (s for s in source.statements if not s.parent) if source.previous else iter(())
 
 
 class Judge:

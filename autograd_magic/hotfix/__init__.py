@@ -1,0 +1,1 @@
+"""Make a repair take effect in a running program, and take it back."""

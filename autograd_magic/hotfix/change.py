@@ -1,0 +1,89 @@
+"""Do for good what a trial did before it ran the edited cell."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any
+
+from autograd_magic.host import Host
+from autograd_magic.hotfix.functions import Namer, namespaces_of, show_lines, swaps_for
+from autograd_magic.hotfix.settings import Switched, settings_in, switched
+from autograd_magic.program.recipe import Recipe
+from autograd_magic.sandbox.interrupts import interrupts_deferred
+from autograd_magic.sandbox.snapshot import Snapshot
+from autograd_magic.trace.execute import captured_output
+
+
+@dataclass(frozen=True)
+class Change:
+    """A recipe that is in effect. Holds no tensor."""
+
+    recipe: Recipe
+    old_code: Mapping[FunctionType, CodeType]
+    switches: list[Switched]
+
+    def take_back(self, namespace: dict[str, Any], host: Host, name_cell: Namer) -> None:
+        """Code and switches go back, also in functions that were made since. Values stay."""
+        swaps = swaps_for(self.recipe.reverse, namespace, name_cell, host.future_flags)
+        with interrupts_deferred():
+            _install({function: self.old_code.get(function, code) for function, code in swaps.items()})
+            for switch in self.switches:
+                switch.take_back()
+            for source in self.recipe.edited:
+                if source.origin.file:
+                    show_lines(source.origin.file, source.original.text)
+
+
+def put_into_effect(recipe: Recipe, namespace: dict[str, Any], host: Host, name_cell: Namer) -> Change:
+    """If it raises, nothing has changed."""
+    swaps = swaps_for(recipe.program, namespace, name_cell, host.future_flags)
+    old_code = {function: function.__code__ for function in swaps}
+    try:
+        _install(swaps)
+        switches = _set_up(recipe, namespace, host) if recipe.set_up else []
+    except BaseException:
+        with interrupts_deferred():
+            _install(old_code)
+        raise
+    for source in recipe.edited:
+        if source.origin.file:
+            show_lines(source.origin.file, source.text)
+    return Change(recipe, weakref.WeakKeyDictionary(old_code), switches)
+
+
+def _install(codes: Mapping[FunctionType, CodeType]) -> None:
+    for function, code in codes.items():
+        function.__code__ = code
+
+
+def _set_up(recipe: Recipe, namespace: dict[str, Any], host: Host) -> list[Switched]:
+    names, settings = set(namespace), settings_in(namespaces_of(recipe.program, namespace))
+    with _all_or_nothing(recipe, namespace, host), host.silenced(), captured_output():
+        for code in recipe.set_up:
+            exec(code, namespace)
+    for name in namespace.keys() - names:
+        if name.startswith("__"):  # the statements' own helpers
+            del namespace[name]
+    return switched(settings)
+
+
+class _Transaction(Snapshot):
+    is_kept = False
+
+    def restore(self) -> None:
+        if not self.is_kept:
+            super().restore()
+
+
+@contextlib.contextmanager
+def _all_or_nothing(recipe: Recipe, namespace: dict[str, Any], host: Host) -> Iterator[None]:
+    modules = (sys.modules.get(source.module) for source in recipe.program.sources if source.module)
+    transaction = _Transaction(namespace, filter(None, modules), host.hidden_names)
+    with transaction, transaction.guarded():
+        yield
+        transaction.is_kept = True

@@ -1,0 +1,81 @@
+"""Notice which switches and definitions some code changes. Setting them back loses nothing that was learnt."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from autograd_magic.sandbox.caches import CACHE_TYPE
+from autograd_magic.sandbox.census import Census
+
+_DEFINITIONS = (FunctionType, CACHE_TYPE, property, functools.cached_property)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One value, and how to read and write it. Its owner is held weakly, if it may hold tensors."""
+
+    read: Callable[[], object]
+    write: Callable[[Any], object]
+    value: object
+
+
+@dataclass(frozen=True)
+class Switched:
+    setting: Setting
+    new: object
+
+    def take_back(self) -> None:
+        """Unless the user has set it since."""
+        if self.setting.read() is self.new:
+            self.setting.write(self.setting.value)
+
+
+def settings_in(namespaces: Sequence[dict[str, Any]]) -> list[Setting]:
+    """Grad mode, the flags of layers and their parameters, and what the user's definitions are bound to."""
+    found = [Setting(torch.is_grad_enabled, torch.set_grad_enabled, torch.is_grad_enabled())]
+    for module in Census(()).modules:
+        members = vars(module)
+        found += [_attribute(module, key, value) for key, value in members.items() if type(value) is bool]
+        frozen = (p for p in members.get("_parameters", {}).values() if p is not None and not p.requires_grad)
+        found += [_attribute(parameter, "requires_grad", False) for parameter in frozen]
+    for namespace in namespaces:
+        found += _definitions(namespace)
+    return found
+
+
+def switched(settings: Sequence[Setting]) -> list[Switched]:
+    changed = [Switched(own, new) for own in settings if (new := own.read()) is not own.value]
+    changed = [own for own in changed if isinstance(own.new, (bool, *_DEFINITIONS))]
+    for own in changed:
+        if isinstance(own.setting.value, CACHE_TYPE):  # its results hold graphs
+            own.setting.value.cache_clear()
+    return changed
+
+
+def _definitions(namespace: dict[str, Any]) -> Iterator[Setting]:
+    for name, value in list(namespace.items()):
+        if issubclass(type(value), _DEFINITIONS):
+            read, write = (functools.partial(f, name) for f in (namespace.get, namespace.__setitem__))
+            yield Setting(read, write, value)
+        elif issubclass(type(value), type) and vars(value).get("__module__") == namespace.get("__name__"):
+            members = vars(value).items()
+            yield from (
+                _attribute(value, k, own) for k, own in members if issubclass(type(own), _DEFINITIONS)
+            )
+
+
+def _attribute(owner: object, name: str, value: object) -> Setting:
+    reference = weakref.ref(owner)
+
+    def read() -> object:
+        owner = reference()
+        return vars(owner).get(name) if isinstance(owner, type) else getattr(owner, name, None)
+
+    return Setting(read, lambda value: setattr(reference(), name, value), value)

@@ -1,0 +1,183 @@
+"""Apply a report's fix to the running kernel, and take it back. Neither writes a file, nor a cell's text."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from autograd_magic import api
+from autograd_magic.notebook import staleness
+from autograd_magic.notebook.cells import Cells
+from autograd_magic.notebook.edited_history import EditedHistory
+from autograd_magic.notebook.history import source_of
+from autograd_magic.notebook.staleness import Moment
+from autograd_magic.program.effects import Effects, effects_of
+from autograd_magic.program.modules import read_modules, user_modules
+from autograd_magic.program.program import Program
+from autograd_magic.program.recipe import Recipe
+from autograd_magic.program.source import Source
+from autograd_magic.report import Edit, Origin, Report
+from autograd_magic.views import wording
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from autograd_magic.hotfix.change import Change
+
+_CHANGES_NOTHING = re.compile(r"\s*(#|%autograd_|%load_ext\b|$)")
+
+
+class Refusal(Exception):
+    """Nothing was changed. The message is a sentence or two for the user, with code between backticks."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """A repair, or one of its alternatives. Holds no tensor."""
+
+    edits: tuple[Edit, ...]
+    verified: bool
+    when: str  # for an alternative, the intent that it serves
+    recipe: Recipe = field(repr=False)
+    checked_at: Moment = field(repr=False)  # one object for the fixes of one report
+    can_rehearse: bool = field(repr=False)  # its dry run put everything back
+
+
+class Applier:
+    """One for each shell. It hears of every check whose host comes from `history`."""
+
+    def __init__(self, shell: InteractiveShell, history: EditedHistory, cells: Cells) -> None:
+        self.on_change: list[Callable[[], None]] = []  # after each apply and undo
+        self.latest: tuple[Fix, ...] = ()  # of the last report
+        self._shell = shell
+        self._history = history
+        self._report: Report | None = None
+        self._applied: dict[Fix, Change] = {}
+        self._runs = 0  # of code that may have changed something
+        history.on_report.append(self._keep)
+        cells.on_end.append(lambda cell, _: self.note_cell(cell))
+
+    def fixes_of(self, report: Report) -> tuple[Fix, ...]:
+        """The repair, then its alternatives. Only the last report's are known: keep them."""
+        return self.latest if report is self._report else ()
+
+    @property
+    def applied(self) -> tuple[Fix, ...]:
+        """Oldest first."""
+        return tuple(self._applied)
+
+    def obstacle(self, fix: Fix) -> str | None:
+        """Why it cannot take effect now. Quick, and runs nothing; `apply` may still find another reason."""
+        if fix in self._applied:
+            return "This fix is applied already."
+        if any(other.checked_at is fix.checked_at for other in self._applied):
+            return "Another fix of this report is applied. Undo that first."
+        return staleness.obstacle(fix.recipe, fix.checked_at, self._history)
+
+    def apply(self, fix: Fix, *, even_unverified: bool = False) -> list[str]:
+        """Make it take effect, so that only the checked cell is left to run, or raise `Refusal`.
+
+        Returns remarks for the user. If code has run since the check, this first takes one dry run.
+        """
+        from autograd_magic.hotfix.change import put_into_effect
+
+        if not fix.verified and not even_unverified:
+            raise Refusal("This fix could not be verified.")
+        if reason := _busy() or self.obstacle(fix) or self._rehearsed(fix):
+            raise Refusal(reason)
+        host = self._history.host(fix.recipe.program.cell)
+        try:
+            self._applied[fix] = put_into_effect(fix.recipe, self._shell.user_ns, host, self._name_cell)
+        except Exception as error:
+            reason = wording.one_line(traceback.format_exception_only(error)[-1]).replace("`", "'")[:200]
+            failure = f"The variables are no longer as they were checked ({reason}). {staleness.AGAIN}"
+        else:
+            for edit in fix.edits:
+                self._history.revise(edit.file, edit.before, edit.after)
+            self._changed()
+            return _remarks(fix)
+        raise Refusal(failure)  # not in the handler: the error's frames hold tensors
+
+    def undo(self, fix: Fix) -> list[str]:
+        """Take its code back, and keep all that was learnt since; or raise `Refusal`. Returns remarks."""
+        if reason := _busy() or self.undo_obstacle(fix):
+            raise Refusal(reason)
+        host = self._history.host(fix.recipe.program.cell)
+        self._applied[fix].take_back(self._shell.user_ns, host, self._name_cell)
+        del self._applied[fix]
+        for edit in fix.edits:
+            self._history.revise(edit.file, edit.after, edit.before)
+        self._changed()
+        names = _assigned(fix)
+        return [f"Values stay as they are now, also those that the fix set: {names}."] if names else []
+
+    def undo_obstacle(self, fix: Fix) -> str | None:
+        if fix not in self._applied:
+            return "This fix is not applied."
+        later = self.applied[self.applied.index(fix) + 1 :]
+        texts = {edit.after.rstrip() for edit in fix.edits}
+        if any(edit.before.rstrip() in texts for other in later for edit in other.edits):
+            return "A later fix builds on this one. Undo that first."
+        return None
+
+    def effects(self, texts: Sequence[str]) -> list[Effects]:
+        """For each of a notebook's cells, whether its text shows that it `trains` or `writes_files`."""
+        cells = [source_of(Origin(None, None, None), text) for text in texts]
+        modules = read_modules(user_modules(self._shell.user_ns, "\n".join(texts)))
+        program = Program(Source(Origin(None, None, None), ""), (*modules, *cells))
+        return [effects_of(cell, program) for cell in cells]
+
+    def note_cell(self, cell: Source) -> None:
+        """A cell has run, or is running. A dry run does not count."""
+        if not cell.line_offset and not all(map(_CHANGES_NOTHING.match, cell.text.splitlines())):
+            self.note_run()
+
+    def note_run(self) -> None:
+        self._runs += 1
+
+    def _keep(self, report: Report, recipes: Sequence[Recipe]) -> None:
+        repair = report.repair
+        ways = [(repair.edits, repair.verified, "")] if repair else []
+        ways += [(other.edits, True, other.when) for other in (repair.alternatives if repair else ())]
+        now = Moment(self._history.count, len(self._history.revisions), self._runs)
+        self._report = report
+        self.latest = tuple(
+            Fix(*way, recipe, now, not report.not_restored) for way, recipe in zip(ways, recipes, strict=True)
+        )
+
+    def _rehearsed(self, fix: Fix) -> str | None:
+        """Only running it can tell whether what ran since the check matters."""
+        if self._runs == fix.checked_at.runs:
+            return None
+        if not fix.can_rehearse:
+            return f"Code has run since the check. {staleness.AGAIN}"
+        host = self._history.host(fix.recipe.program.cell)
+        trouble = api.rehearse(fix.recipe, self._shell.user_ns, host)
+        return trouble and f"After what has run since the check, {trouble}. {staleness.AGAIN}"
+
+    def _name_cell(self, cell: Source) -> str:
+        """As if the shell had run it, so that a traceback says `In [n]`."""
+        margin = "\n" * cell.line_offset
+        return str(self._shell.compile.cache(margin + cell.python, cell.origin.cell or 0, margin + cell.text))
+
+    def _changed(self) -> None:
+        self.note_run()
+        for listener in self.on_change:
+            listener()
+
+
+def _busy() -> str | None:
+    return "A check is running." if api.is_checking() else None
+
+
+def _remarks(fix: Fix) -> list[str]:
+    files = [edit for edit in fix.edits if edit.file]
+    kept = "was not written: make the edit there too, or it is lost when the module is next loaded"
+    return [f"`{edit.title}` {kept}." for edit in files]
+
+
+def _assigned(fix: Fix) -> str:
+    return ""

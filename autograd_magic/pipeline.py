@@ -101,7 +101,7 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
 
 def run_rehearsal(recipe: Recipe, namespace: dict[str, Any], host: Host) -> str | None:
     """What goes wrong in a dry run of a repair as things are now, that did not in its trial."""
-    options = Options()
+    options = Options(recipe.runs)
     dry_run = _dry_run_of(recipe.program.cell, namespace, options, host)
     try:
         with dry_run:

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import random
 import re
+import shutil
 import sys
 import tempfile
 import textwrap
@@ -77,8 +79,9 @@ class Notebook:
         return Notebook([texts.get(cell, cell) for cell in cells], self.modules | files)
 
     @contextlib.contextmanager
-    def opened(self):
-        with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+    def opened(self, folder=None):
+        """In a new folder, or in this one, which must not exist."""
+        with _temporary(folder) as folder, pytest.MonkeyPatch.context() as patch:
             for name, text in self.modules.items():
                 Path(folder, name).write_text(text)
             patch.chdir(folder)
@@ -87,6 +90,17 @@ class Notebook:
                 for seed in (torch.manual_seed, np.random.seed, random.seed):
                     seed(0)
                 yield session
+
+
+@contextlib.contextmanager
+def _temporary(folder):
+    if folder:
+        os.mkdir(folder, 0o700)
+    folder = folder or tempfile.mkdtemp()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
 
 
 @dataclass

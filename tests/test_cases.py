@@ -3,6 +3,7 @@
 Plain PyTorch is the judge of a repair: the edited notebook must learn what a reference repair learns.
 """
 
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -11,6 +12,8 @@ import pytest
 import torch
 
 from autograd_magic import Report
+from autograd_magic.notebook.staleness import Moment
+from tests.applying import applier_of, run_fixed_cell, trials_observed
 from tests.notebooks import (
     FOLDERS,
     MODES,
@@ -28,28 +31,31 @@ __all__ = ["FOLDERS", "Notebook", "tomllib"]  # the tests of watch mode import t
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def use(case, mode, *, check):
-    """The report, and what running the last cell for real gives afterwards."""
-    with case.notebook.opened() as session:
-        report = reach_last_cell(session, case, mode, check=check)
+def use(case, mode, folder, *, check):
+    """The report, what running the last cell for real gives afterwards, and what each fix's trial learnt."""
+    with case.notebook.opened(folder) as session:
+        with trials_observed(lambda: observed(session, case.labels)) as learnt_by:
+            report = reach_last_cell(session, case, mode, check=check)
+        learnt = {fix: learnt_by(fix) for fix in applier_of(session).latest if fix.verified} if check else {}
         names = {name for name in session.shell.user_ns if not name.startswith("_")}
         files = {path: path.read_bytes() for path in Path().glob("*") if path.is_file()}
         error = type(session.error_of(case.notebook.cells[-1]))
-        return report, (names, files, error, torch.rand(1).item()), observed(session, case.labels)
+        return report, (names, files, error, torch.rand(1).item()), observed(session, case.labels), learnt
 
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_case(folder, mode):
+def test_case(folder, mode, tmp_path):
     case = Case.read(folder)
     labels = case.labels
-    report, state, values = use(case, mode, check=True)
+    home = str(tmp_path / "notebook")
+    report, state, values, learnt = use(case, mode, home, check=True)
     assert Report.from_dict(json.loads(json.dumps(report.to_dict()))) == report
 
     if labels.get("uses_up_an_iterator"):
         assert report.not_restored
     else:
-        _, plain_state, plain_values = use(case, mode, check=False)
+        _, plain_state, plain_values, _ = use(case, mode, home, check=False)
         assert state == plain_state
         assert is_same(values, plain_values, 0)
         assert not report.not_restored
@@ -60,6 +66,23 @@ def test_case(folder, mode):
     else:
         assert_diagnosis(report, case)
         assert_repair(report.repair, case)
+    for fix, expected in learnt.items():
+        assert_takes_effect(fix, expected, case, mode, home)
+
+
+def assert_takes_effect(fix, expected, case, mode, folder):
+    """A fix is only text, so a second shell in the same state can take it without a second check."""
+    with case.notebook.opened(folder) as session:
+        reach_last_cell(session, case, mode, check=False)
+        session.run("%load_ext autograd_magic")
+        for edit in fix.edits:
+            if edit.file in fix.recipe.imported:  # which is left to the user
+                Path(edit.file).write_text(edit.after)
+        history = session.shell._autograd_magic.history
+        applier_of(session).apply(dataclasses.replace(fix, checked_at=Moment(history.count, 0, 0)))
+        run_fixed_cell(session, fix)
+        assert expected
+        assert is_same(observed(session, case.labels), expected, 0)
 
 
 def assert_diagnosis(report, case):

@@ -66,10 +66,10 @@ def _set_up(recipe: Recipe, namespace: dict[str, Any], host: Host) -> list[Switc
     with _all_or_nothing(recipe, namespace, host), host.silenced(), captured_output():
         for code in recipe.set_up:
             exec(code, namespace)
-    for name in namespace.keys() - names:
-        if name.startswith("__"):  # the statements' own helpers
-            del namespace[name]
-    return switched(settings)
+        for name in namespace.keys() - names:
+            if name.startswith("__"):  # the statements' own helpers
+                del namespace[name]
+        return switched(settings)
 
 
 class _Transaction(Snapshot):

@@ -62,19 +62,3 @@ def show_lines(path: str, text: str) -> None:
         status = os.stat(path)
         lines = [line.rstrip("\r\n") + "\n" for line in split_lines(text)]
         linecache.cache[path] = (status.st_size, status.st_mtime, lines, path)
-
-
-def is_loaded_as(edited: Source, on_disk: Source) -> bool:
-    """Does the module run that text, or has it been loaded from its file since?"""
-    module = sys.modules.get(edited.module or "")
-    functions = list(_functions_in(vars(module))) if module else []
-    known = [len(find_definitions(Program(source), functions)) for source in (edited, on_disk)]
-    return module is not None and known[0] >= known[1]
-
-
-def _functions_in(namespace: dict[str, Any]) -> Iterator[FunctionType]:
-    """Those that its names lead to now. Older objects may have kept others."""
-    classes = (value for value in namespace.values() if issubclass(type(value), type))
-    for value in (*namespace.values(), *(member for kind in classes for member in vars(kind).values())):
-        if type(value) is FunctionType and value.__globals__ is namespace:
-            yield value

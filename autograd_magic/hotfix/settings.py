@@ -1,4 +1,4 @@
-"""Notice which switches and definitions some code changes. Setting them back loses nothing that was learnt."""
+"""Notice which switches and definitions some code changes. These can be set back with no loss."""
 
 from __future__ import annotations
 
@@ -54,8 +54,8 @@ def switched(settings: Sequence[Setting]) -> list[Switched]:
     changed = [Switched(own, new) for own in settings if (new := own.read()) is not own.value]
     changed = [own for own in changed if isinstance(own.new, (bool, *_DEFINITIONS))]
     for own in changed:
-        if isinstance(own.setting.value, CACHE_TYPE):  # its results hold graphs
-            own.setting.value.cache_clear()
+        if clear := getattr(own.setting.value, "cache_clear", None):  # its results hold graphs
+            clear()
     return changed
 
 
@@ -65,10 +65,9 @@ def _definitions(namespace: dict[str, Any]) -> Iterator[Setting]:
             read, write = (functools.partial(f, name) for f in (namespace.get, namespace.__setitem__))
             yield Setting(read, write, value)
         elif issubclass(type(value), type) and vars(value).get("__module__") == namespace.get("__name__"):
-            members = vars(value).items()
-            yield from (
-                _attribute(value, k, own) for k, own in members if issubclass(type(own), _DEFINITIONS)
-            )
+            for key, member in vars(value).items():
+                if issubclass(type(member), _DEFINITIONS):
+                    yield _attribute(value, key, member)
 
 
 def _attribute(owner: object, name: str, value: object) -> Setting:

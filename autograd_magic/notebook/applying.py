@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 import traceback
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -56,9 +58,10 @@ class Applier:
         self._history = history
         self._report: Report | None = None
         self._applied: dict[Fix, Change] = {}
+        self._undone: weakref.WeakSet[Fix] = weakref.WeakSet()
         self._runs = 0  # of code that may have changed something
         history.on_report.append(self._keep)
-        cells.on_end.append(lambda cell, _: self.note_cell(cell))
+        cells.on_end.append(self._end_cell)
 
     def fixes_of(self, report: Report) -> tuple[Fix, ...]:
         """The repair, then its alternatives. Only the last report's are known: keep them."""
@@ -86,17 +89,18 @@ class Applier:
 
         if not fix.verified and not even_unverified:
             raise Refusal("This fix could not be verified.")
-        if reason := _busy() or self.obstacle(fix) or self._rehearsed(fix):
+        recipe = fix.recipe.repeated if fix in self._undone else fix.recipe
+        if reason := _busy() or self.obstacle(fix) or self._rehearsed(fix, recipe):
             raise Refusal(reason)
         host = self._history.host(fix.recipe.program.cell)
         try:
-            self._applied[fix] = put_into_effect(fix.recipe, self._shell.user_ns, host, self._name_cell)
+            self._applied[fix] = put_into_effect(recipe, self._shell.user_ns, host, self._name_cell)
         except Exception as error:
             reason = wording.one_line(traceback.format_exception_only(error)[-1]).replace("`", "'")[:200]
-            failure = f"The variables are no longer as they were checked ({reason}). {staleness.AGAIN}"
+            failure = f"The variables could not be prepared for it ({reason}). {staleness.AGAIN}"
         else:
-            for edit in fix.edits:
-                self._history.revise(edit.file, edit.before, edit.after)
+            for source in recipe.edited:
+                self._history.revise(source.original, source.text)
             self._changed()
             return _remarks(fix)
         raise Refusal(failure)  # not in the handler: the error's frames hold tensors
@@ -108,11 +112,12 @@ class Applier:
         host = self._history.host(fix.recipe.program.cell)
         self._applied[fix].take_back(self._shell.user_ns, host, self._name_cell)
         del self._applied[fix]
-        for edit in fix.edits:
-            self._history.revise(edit.file, edit.after, edit.before)
+        self._undone.add(fix)
+        for source in fix.recipe.edited:
+            self._history.revise(source, source.original.text)
         self._changed()
-        names = _assigned(fix)
-        return [f"Values stay as they are now, also those that the fix set: {names}."] if names else []
+        kept = "The parameters that the fix registered stay, with what they have learnt."
+        return [kept] if fix.recipe.lasting else []
 
     def undo_obstacle(self, fix: Fix) -> str | None:
         if fix not in self._applied:
@@ -138,6 +143,13 @@ class Applier:
     def note_run(self) -> None:
         self._runs += 1
 
+    def _end_cell(self, cell: Source, _: BaseException | None) -> None:
+        self.note_cell(cell)
+        latest = {revision.file: revision for revision in self._history.revisions}
+        for file, revision in latest.items():
+            if file and revision.is_reloaded:  # its file's own lines are true again
+                linecache.cache.pop(file, None)
+
     def _keep(self, report: Report, recipes: Sequence[Recipe]) -> None:
         repair = report.repair
         ways = [(repair.edits, repair.verified, "")] if repair else []
@@ -148,14 +160,14 @@ class Applier:
             Fix(*way, recipe, now, not report.not_restored) for way, recipe in zip(ways, recipes, strict=True)
         )
 
-    def _rehearsed(self, fix: Fix) -> str | None:
+    def _rehearsed(self, fix: Fix, recipe: Recipe) -> str | None:
         """Only running it can tell whether what ran since the check matters."""
         if self._runs == fix.checked_at.runs:
             return None
         if not fix.can_rehearse:
             return f"Code has run since the check. {staleness.AGAIN}"
         host = self._history.host(fix.recipe.program.cell)
-        trouble = api.rehearse(fix.recipe, self._shell.user_ns, host)
+        trouble = api.rehearse(recipe, self._shell.user_ns, host)
         return trouble and f"After what has run since the check, {trouble}. {staleness.AGAIN}"
 
     def _name_cell(self, cell: Source) -> str:
@@ -177,7 +189,3 @@ def _remarks(fix: Fix) -> list[str]:
     files = [edit for edit in fix.edits if edit.file]
     kept = "was not written: make the edit there too, or it is lost when the module is next loaded"
     return [f"`{edit.title}` {kept}." for edit in files]
-
-
-def _assigned(fix: Fix) -> str:
-    return ""

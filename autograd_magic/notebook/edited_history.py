@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,6 +24,21 @@ class Revision(NamedTuple):
     before: str
     after: str
     cells: int  # that had run by then; a later one is what its own text says
+    module: str | None
+    spec: object  # of that module, which gets a new one each time that it is loaded
+
+    def holds_for(self, source: Source) -> bool:
+        if self.file != source.origin.file or self.before.rstrip() != source.text.rstrip():
+            return False
+        return not self.is_reloaded if self.file else (source.origin.cell or 0) <= self.cells
+
+    @property
+    def is_reloaded(self) -> bool:
+        return _spec_of(self.module) is not self.spec
+
+
+def _spec_of(module: str | None) -> object:
+    return getattr(sys.modules.get(module or ""), "__spec__", None)
 
 
 class EditedHistory(History):
@@ -38,33 +54,23 @@ class EditedHistory(History):
         """Of the latest cell."""
         return len(self._texts) - 1
 
-    def revise(self, file: str | None, before: str, after: str) -> None:
-        self.revisions.append(Revision(file, before, after, self.count))
+    def revise(self, source: Source, text: str) -> None:
+        file, module = source.origin.file, source.module
+        self.revisions.append(Revision(file, source.text, text, self.count, module, _spec_of(module)))
 
     def revised(self, source: Source, since: int = 0) -> Source:
         """With the revisions from that position on."""
-        text, origin = source.text, source.origin
         for revision in self.revisions[since:]:
-            is_earlier = origin.cell is None or origin.cell <= revision.cells
-            if is_earlier and revision.file == origin.file and revision.before.rstrip() == text.rstrip():
-                text = revision.after
-        return source if text == source.text else dataclasses.replace(source, text=text)
+            if revision.holds_for(source):
+                source = dataclasses.replace(source, text=revision.after)
+        return source
 
     def cell(self, number: int) -> Source | None:
         cell = super().cell(number)
         return cell and self.revised(cell)
 
     def host(self, checked: Source | None) -> Host:
-        return dataclasses.replace(super().host(checked), as_loaded=self._as_loaded, finished=self._finished)
-
-    def _as_loaded(self, module: Source) -> Source:
-        """Its file's text, or the fixed one for as long as the module has not been loaded again."""
-        revised = self.revised(module)
-        if revised is module:
-            return module
-        from autograd_magic.hotfix.functions import is_loaded_as
-
-        return revised if is_loaded_as(revised, module) else module
+        return dataclasses.replace(super().host(checked), as_loaded=self.revised, finished=self._finished)
 
     def _finished(self, report: Report, recipes: Sequence[Recipe]) -> None:
         for listener in self.on_report:

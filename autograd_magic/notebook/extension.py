@@ -7,6 +7,7 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 
 from autograd_magic.api import EXTENSION
+from autograd_magic.notebook.apply_magic import ApplyMagics
 from autograd_magic.notebook.applying import Applier
 from autograd_magic.notebook.cells import Cells
 from autograd_magic.notebook.edited_history import EditedHistory
@@ -26,7 +27,8 @@ class _Extension:
         self.applier = Applier(shell, history, cells)
         self.sidebar = Sidebar(shell, history, cells, watch)
         self._magics: list[Any] = [
-            AutogradMagics(shell, history, self.sidebar),
+            AutogradMagics(shell, history, self.sidebar, self.applier),
+            ApplyMagics(shell, history, self.applier),
             LiveMagics(shell, history, cells, watch),
         ]
 

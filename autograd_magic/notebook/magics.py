@@ -13,6 +13,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 from autograd_magic.api import check_cell
+from autograd_magic.notebook.applying import Applier
 from autograd_magic.notebook.history import History
 from autograd_magic.notebook.sidebar import Sidebar
 from autograd_magic.options import Options
@@ -28,10 +29,11 @@ argument = magic_arguments.argument
 class AutogradMagics(Magics):
     shell: InteractiveShell
 
-    def __init__(self, shell: InteractiveShell, history: History, sidebar: Sidebar) -> None:
+    def __init__(self, shell: InteractiveShell, history: History, sidebar: Sidebar, applier: Applier) -> None:
         super().__init__(shell)
         self.history = history
         self._sidebar = sidebar
+        self._applier = applier
 
     @magic_arguments.magic_arguments()
     @argument(
@@ -118,7 +120,10 @@ class AutogradMagics(Magics):
             raise AssertionError(
                 f"autograd_check --strict: the status is {report.status!r}. {report.summary}"
             )
-        return run_for_real(source, self.shell.user_ns, host.future_flags) if then_run else None
+        if not then_run:
+            return None
+        self._applier.note_run()
+        return run_for_real(source, self.shell.user_ns, host.future_flags)
 
     def _source(self, number: int | None, body: str | None) -> Source:
         if body is not None:

@@ -29,10 +29,8 @@ def obstacle(recipe: Recipe, checked_at: Moment, history: EditedHistory) -> str 
     since = [cell for cell in map(history.cell, numbers) if cell]
     for source in recipe.edited:
         title = source.origin.title
-        if (
-            history.revised(source.original, checked_at.revisions).text.rstrip()
-            != source.original.text.rstrip()
-        ):
+        now = history.revised(source.original, checked_at.revisions)
+        if now.text.rstrip() != source.original.text.rstrip():
             return f"Another fix has changed {title} since the check. {AGAIN}"
         if reason := _of_module(source, recipe, history) if source.module else _of_cell(source, since):
             return reason
@@ -60,11 +58,10 @@ def _of_cell(source: Source, since: list[Source]) -> str | None:
 
 def _redefinition(recipe: Recipe, since: list[Source]) -> str | None:
     """Of a function that the trial ran or the fix edits, with another body."""
-    cells = [cell for cell in since if cell.function_names and not cell.line_offset]
-    latest = {_name(s): s for cell in cells for s in cell.statements if s.is_function}
-    if not latest:
-        return None
     sources = {function.source for function in recipe.functions}.union(recipe.edited)
+    names = {name for source in sources for name in source.function_names}
+    cells = [cell for cell in since if cell.function_names & names and not cell.line_offset]
+    latest = {_name(s): s for cell in cells for s in cell.statements if s.is_function}
     bodies: dict[str, set[str]] = defaultdict(set)
     for source in (revision for own in sources if not own.module for revision in (own, own.original)):
         for function in filter(lambda s: s.is_function and _name(s) in latest, source.statements):
@@ -72,7 +69,7 @@ def _redefinition(recipe: Recipe, since: list[Source]) -> str | None:
     ran = set(map(_name, recipe.functions))
     for name, known in bodies.items():
         if (name in ran or len(known) > 1) and ast.dump(latest[name].node) not in known:
-            return f"`{name}` has been defined anew since the check, in {latest[name].source.origin.title}. {AGAIN}"
+            return f"{latest[name].source.origin.title} has defined `{name}` anew since the check. {AGAIN}"
     return None
 
 

@@ -17,12 +17,19 @@ class Recipe:
     set_up: tuple[str, ...]
     functions: frozenset[Statement]  # that the trial ran
     imported: frozenset[str]  # the files of modules that the cell itself loads
+    lasting: tuple[str, ...]  # those of `set_up` that make parameters, which may learn from then on
+    runs: int  # of the cell
     findings: int  # that the trial still had
     gets_through: bool  # the trial ended with no error
 
     @property
     def edited(self) -> list[Source]:
         return [source for source in self.program.sources if source.text != source.original.text]
+
+    @property
+    def repeated(self) -> Recipe:
+        """For a second time: what has learnt since the first is not made anew."""
+        return replace(self, set_up=tuple(code for code in self.set_up if code not in self.lasting))
 
     @property
     def original(self) -> Program:

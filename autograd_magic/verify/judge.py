@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.hotfix.optimizers import Keeper
 from autograd_magic.kinds import diagnose
 from autograd_magic.meanings import Constant, Copied, Meaning, Replayed
 from autograd_magic.program.program import Program
@@ -24,6 +25,9 @@ from autograd_magic.verify.steering.guide import Steering
 from autograd_magic.verify.verdict import Failed, Passed, Unknown
 
 _MOST_FORGIVEN_PASSES = 12
+# An optimizer that only gains parameters keeps its state, in a trial as when the fix is applied.
+_BEFORE_REGISTERING = f"__keeper = __import__('sys').modules[{Keeper.__module__!r}].Keeper(globals())"
+_AFTER_REGISTERING = "__keeper.keep(); del __keeper"
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,15 @@ class Attempt:
     @property
     def set_up(self) -> tuple[str, ...]:
         """All that has to run before the edited cell."""
-        return (*self.preparations, *(code for step in self.edits for code in step.candidate.stand_ins))
+        stand_ins = [code for step in self.edits for code in step.candidate.stand_ins]
+        if self._registering:
+            stand_ins = [_BEFORE_REGISTERING, *stand_ins, _AFTER_REGISTERING]
+        return (*self.preparations, *stand_ins)
+
+    @property
+    def _registering(self) -> tuple[str, ...]:
+        candidates = (step.candidate for step in self.edits if step.candidate.remedy == "register")
+        return tuple(code for candidate in candidates for code in candidate.stand_ins)
 
     @property
     def recipe(self) -> Recipe:
@@ -69,6 +81,8 @@ class Attempt:
             self.set_up,
             frozenset(trace.entered),
             frozenset(source.origin.file or "" for source in loaded),
+            self._registering,
+            max(1, trace.runs),
             len(self.outcome.causes),
             trace.failure is None,
         )

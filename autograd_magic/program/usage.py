@@ -1,0 +1,162 @@
+"""Read off a cell's text what it does with the notebook's variables, also in the functions that it calls."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Set
+from functools import cached_property
+
+from autograd_magic.program import syntax
+from autograd_magic.program.effects import Effects, effects_of, run_by
+from autograd_magic.program.program import Program
+from autograd_magic.program.source import Source, Statement
+
+# These leave their arguments and their receiver as they are. Any other call may not.
+_READING = re.compile(
+    r"print|display|repr|str|format|len|sum|min|max|list|sorted|enumerate|zip|range|type|isinstance|int|float"
+    r"|save|dump|state_dict|(named_)?(parameters|buffers|children|modules)|keys|values|items|open|join"
+    r"|numel|size|item|norm|mean|std|abs|detach|clone|numpy|tolist"
+)
+_CHANGING = frozenset({"step", "load_state_dict", "fit", "pop", "remove", "add_param_group"})
+_IMPORTS = (ast.Import, ast.ImportFrom)
+
+
+class Usage:
+    def __init__(self, cell: Source, program: Program) -> None:
+        self.cell = cell
+        self._program = program
+        self._top = [s for s in cell.statements if not s.function and not s.class_name]
+        self.defines = {statement.name for statement in self._top if statement.name}
+        self.imports = {name for s in self._top if isinstance(s.node, _IMPORTS) for name in _bound(s)}
+        self.only_defines = all(s.name or isinstance(s.node, _IMPORTS) for s in self._top)
+
+    @cached_property
+    def effects(self) -> Effects:
+        return effects_of(self.cell, self._program)
+
+    @cached_property
+    def _statements(self) -> list[Statement]:
+        return [statement for statement in run_by(self.cell, self._program) if not statement.source.module]
+
+    @cached_property
+    def binds(self) -> set[str]:
+        return {name for statement in self._statements for name in _bound(statement)}
+
+    @cached_property
+    def makes(self) -> set[str]:
+        """The names that it binds to objects, which unlike `0.1` may differ from the last ones."""
+        literals = (s for s in self._top if isinstance(s.value, ast.Constant))
+        others = set(self._statements).difference(literals)
+        return {name for statement in others for name in _bound(statement)} - self.defines - self.imports
+
+    @cached_property
+    def needs(self) -> set[str]:
+        """The variables that it reads before it binds them."""
+        needed: set[str] = set()
+        bound: set[str] = set()
+        for statement in self._statements:
+            needed |= _read(statement) - bound
+            bound |= _bound(statement)
+        return needed
+
+    @cached_property
+    def changes(self) -> set[str]:
+        """The variables whose objects it surely changes."""
+        return {name for statement in self._statements for name in _changed(statement)}
+
+    @cached_property
+    def learners(self) -> set[str]:
+        """The variables that it treats as a model or an optimizer."""
+        calls = (c for s in self._statements for c in s.calls_to("parameters", "named_parameters", "step"))
+        return {name for call in calls for name in syntax.keys_of(syntax.receiver(call) or call)[:1]}
+
+    def derived_from(self, names: Set[str]) -> set[str]:
+        """The variables that it computes from these."""
+        return {name for name in self.binds if self._origins.get(name, set()) & names}
+
+    def may_change(self, names: Set[str]) -> set[str]:
+        """Those of these variables whose objects it may change, under whatever name."""
+        return self._touched & names
+
+    @cached_property
+    def _called(self) -> dict[str, list[Statement]]:
+        """The statements that it runs in each function or class."""
+        found: dict[str, list[Statement]] = {}
+        for statement in self._statements:
+            found.setdefault(statement.scope_name.partition(".")[0], []).append(statement)
+        return found
+
+    @cached_property
+    def _origins(self) -> dict[str, set[str]]:
+        """For each name that it assigns to, in any scope, the variables that went into it."""
+        origins: dict[str, set[str]] = {}
+        for statement in self._statements:
+            names = _names(statement)
+            inside = (line for name in names for line in self._called.get(name, ()))
+            read = _read(statement).union(*map(_read, inside))
+            sources = (read & self.needs).union(*(origins.get(name, ()) for name in names))
+            for name in _assigned(statement):
+                origins.setdefault(name, set()).update(sources)
+        return origins
+
+    @cached_property
+    def _touched(self) -> set[str]:
+        touched: set[str] = set()
+        for statement in self._statements:
+            stores = (store for store in statement.stores if not isinstance(store, ast.Name))
+            names = {name for store in stores for name in syntax.keys_of(store)[:1]} | _changed(statement)
+            if not all(_READING.fullmatch(syntax.called_name(call) or "") for call in statement.calls):
+                names |= _names(statement)
+            own = names - _locals(statement)
+            touched |= (own & self.needs).union(*(self._origins.get(name, ()) for name in names))
+        return touched
+
+
+def _names(statement: Statement) -> set[str]:
+    """That it reads, in any scope."""
+    node = statement.node
+    parts = [*node.bases, *node.decorator_list] if isinstance(node, ast.ClassDef) else []
+    nodes = [*statement.expressions, *(inner for part in parts for inner in ast.walk(part))]
+    names = [own for own in nodes if isinstance(own, ast.Name)]
+    clauses = (clause for own in nodes for clause in getattr(own, "generators", ()))
+    private = {key for c in clauses for item in syntax.flattened(c.target) for key in syntax.keys_of(item)}
+    is_update = isinstance(node, ast.AugAssign)
+    return {own.id for own in names if is_update or not isinstance(own.ctx, ast.Store)} - private
+
+
+def _locals(statement: Statement) -> set[str]:
+    function = statement.function
+    return _locals_of(function) | _locals(function) if function else set()
+
+
+@functools.lru_cache(maxsize=64)
+def _locals_of(function: Statement) -> set[str]:
+    shared = {name for s in function.inner if isinstance(s.node, ast.Global) for name in s.node.names}
+    return set(function.parameters).union(*map(_assigned, function.inner)) - shared
+
+
+def _read(statement: Statement) -> set[str]:
+    return _names(statement) - _locals(statement)
+
+
+def _assigned(statement: Statement) -> set[str]:
+    node = statement.node
+    if isinstance(node, _IMPORTS):
+        return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+    managed = [item.optional_vars for item in getattr(node, "items", ()) if item.optional_vars]
+    targets = (*statement.targets, *(part for target in managed for part in syntax.flattened(target)))
+    return {target.id for target in targets if isinstance(target, ast.Name)} | ({statement.name} - {""})
+
+
+def _bound(statement: Statement) -> set[str]:
+    is_member = statement.class_name and not statement.function
+    return set() if is_member else _assigned(statement) - _locals(statement)
+
+
+def _changed(statement: Statement) -> set[str]:
+    plain = () if isinstance(statement.node, ast.AugAssign) else statement.targets
+    stores = [s for s in statement.stores if not (isinstance(s, ast.Name) and s in plain)]
+    stores += filter(None, map(syntax.receiver, statement.calls_to(*_CHANGING)))
+    return {name for store in stores for name in syntax.keys_of(store)[:1]} - _locals(statement)

@@ -44,7 +44,8 @@ $(COLAB_VENV)/.installed: pyproject.toml $(COLAB_PINS)
 
 test-colab: $(COLAB_VENV)/.installed
 	$(COLAB_VENV)/bin/python tests/browser/chromium.py
-	$(COLAB_VENV)/bin/pytest tests/notebook tests/views tests/browser/test_notebook6.py
+	$(COLAB_VENV)/bin/pytest tests/notebook tests/views tests/browser/test_notebook6.py \
+		tests/browser/test_apply_notebook6.py
 
 # One at a time, and deleted once it has passed: each environment takes gigabytes.
 compat:

@@ -8,6 +8,7 @@ import linecache
 import os
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -17,7 +18,7 @@ from autograd_magic.program.source import Source
 from autograd_magic.trace.execute import compile_groups
 from autograd_magic.trace.functions import find_definitions, nested_code, users_functions
 
-Namer = Callable[[Source], str]  # registers a cell's lines, and gives the file name that they have
+Namer = Callable[[str, int], str]  # registers the text of the cell with that number, and gives its file name
 
 
 def namespaces_of(program: Program, namespace: dict[str, Any]) -> list[dict[str, Any]]:
@@ -34,17 +35,22 @@ def swaps_for(
     definitions = find_definitions(original, users_functions(namespaces_of(program, namespace)))
     codes: dict[str, CodeType] = {}
     for source in revisions.keys() & {definition.source for definition in definitions.values()}:
-        edited = revisions[source]
-        codes.update(_compiled(edited, edited.origin.file or name_cell(edited), future_flags))
+        codes.update(_compiled(revisions[source], name_cell, future_flags))
     found = ((function, codes.get(definition.id)) for function, definition in definitions.items())
     return {f: code for f, code in found if code and code.co_freevars == f.__code__.co_freevars}
 
 
-def _compiled(source: Source, filename: str, future_flags: int) -> Iterator[tuple[str, CodeType]]:
+def _compiled(source: Source, name_cell: Namer, future_flags: int) -> Iterator[tuple[str, CodeType]]:
     """The code of each `def`, by the id of its statement."""
+    offset, lines = source.line_offset, source.python_lines
+    if not offset and not source.origin.file:  # a shell drops the blank lines at the top
+        offset = -next((number for number, line in enumerate(lines) if line.strip()), 0)
+    text = "\n" * offset + "".join(lines[max(0, -offset) :])
+    filename = source.origin.file or name_cell(text, source.origin.cell or 0)
     groups = [[node] for node in ast.parse(source.python).body]
-    codes = nested_code(_renamed(code, filename) for code in compile_groups(source, groups, future_flags))
-    by_position = {(code.co_name, code.co_firstlineno - source.line_offset): code for code in codes}
+    compiled = compile_groups(replace(source, line_offset=offset), groups, future_flags)
+    codes = nested_code(_renamed(code, filename) for code in compiled)
+    by_position = {(code.co_name, code.co_firstlineno - offset): code for code in codes}
     for statement in filter(lambda statement: statement.is_function, source.statements):
         first = min(node.lineno for node in (statement.node, *getattr(statement.node, "decorator_list", ())))
         if code := by_position.get((statement.name, first)):

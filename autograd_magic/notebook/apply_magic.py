@@ -73,11 +73,13 @@ class ApplyMagics(Magics):
         cell = fix.recipe.program.cell
         self.shell.set_next_input(cell.text.rstrip())
         applied = "Applied" if fix.verified else "Applied, though not verified"
-        print(_paragraphs(f"{applied}. Your weights and data are as they were. Run the cell below."))
+        print(_paragraphs(f"{applied}. Your weights are as they were. Run the cell below."))
         for edit in fix.edits:
             if edit.file or edit.before != cell.original.text:
                 place = edit.file or f"{edit.title}, which you need not run again"
-                print("", _paragraphs(f"In effect already. To keep it, paste it into {place}:"), sep="\n")
+                print(
+                    "", _paragraphs(f"This edit is in effect. To keep it, paste it into {place}:"), sep="\n"
+                )
                 print(*_diff(edit), sep="\n")
         if remarks:
             print("", _paragraphs(*remarks), sep="\n")

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     from autograd_magic.hotfix.change import Change
 
+_MOST_STATEMENTS = 3
 _CHANGES_NOTHING = re.compile(r"\s*(#|%autograd_|%load_ext\b|$)")
 
 
@@ -102,7 +103,7 @@ class Applier:
             for source in recipe.edited:
                 self._history.revise(source.original, source.text)
             self._changed()
-            return _remarks(fix)
+            return _remarks(recipe)
         raise Refusal(failure)  # not in the handler: the error's frames hold tensors
 
     def undo(self, fix: Fix) -> list[str]:
@@ -170,10 +171,9 @@ class Applier:
         trouble = api.rehearse(recipe, self._shell.user_ns, host)
         return trouble and f"After what has run since the check, {trouble}. {staleness.AGAIN}"
 
-    def _name_cell(self, cell: Source) -> str:
+    def _name_cell(self, text: str, number: int) -> str:
         """As if the shell had run it, so that a traceback says `In [n]`."""
-        margin = "\n" * cell.line_offset
-        return str(self._shell.compile.cache(margin + cell.python, cell.origin.cell or 0, margin + cell.text))
+        return str(self._shell.compile.cache(text, number, text))
 
     def _changed(self) -> None:
         self.note_run()
@@ -185,7 +185,13 @@ def _busy() -> str | None:
     return "A check is running." if api.is_checking() else None
 
 
-def _remarks(fix: Fix) -> list[str]:
-    files = [edit for edit in fix.edits if edit.file]
+def _remarks(recipe: Recipe) -> list[str]:
+    """What the diff does not show."""
     kept = "was not written: make the edit there too, or it is lost when the module is next loaded"
-    return [f"`{edit.title}` {kept}." for edit in files]
+    remarks = [f"`{source.origin.title}` {kept}." for source in recipe.edited if source.origin.file]
+    # The others are helpers, which mean nothing to the user.
+    if plain := [f"`{wording.one_line(code)}`" for code in recipe.set_up if "__" not in code]:
+        more = [f"{len(plain) - _MOST_STATEMENTS} more"] * (len(plain) > _MOST_STATEMENTS)
+        listed = wording.series([*plain[:_MOST_STATEMENTS], *more])
+        remarks.append(f"To mend what earlier cells left, it ran {listed}.")
+    return remarks

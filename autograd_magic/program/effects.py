@@ -64,7 +64,8 @@ def _writes(call: ast.Call) -> bool:
     if shell := shell_call(call):
         return shell[0] in ("system", "getoutput") and bool(_WRITING_COMMAND.search(shell[1]))
     if name in ("open", "File"):
-        given = [*call.args[:2], *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]
+        modes = call.args[1:2] or (call.args if receiver else [])  # a `Path` takes no name
+        given = [*modes, *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]
         return any(isinstance(a, ast.Constant) and _WRITING_MODE.fullmatch(str(a.value)) for a in given)
     owner = receiver.id if isinstance(receiver, ast.Name) else ""
     is_autograds = name in ("save_for_backward", "save_for_forward", "save_hyperparameters", "save_on_cpu")

@@ -30,7 +30,9 @@ Checked = tuple[Report, Sequence[Recipe]]  # a recipe for its repair, and for ea
 
 
 def program_of(cell: Source, namespace: dict[str, Any], host: Host) -> Program:
-    modules = map(host.as_loaded, read_modules(user_modules(namespace, cell.text)))
+    modules = read_modules(user_modules(namespace, cell.text))
+    if "reload" not in cell.text:  # which would bring back what the files say
+        modules = list(map(host.as_loaded, modules))
     return Program(cell, (*modules, *host.earlier_cells))
 
 

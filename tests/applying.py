@@ -1,14 +1,30 @@
 """Compare what an applied fix learns with what its trial learnt."""
 
+import ast
 import contextlib
+import inspect
 
 import pytest
 
 from autograd_magic.trace.tracer import Tracer
+from tests.notebooks import observed
 
 
 def applier_of(session):
     return session.shell._autograd_magic.applier
+
+
+def learnt_in(session, labels):
+    """The label `observe`, less addends that call a function, which after a trial has its old code."""
+    expression = ast.parse(labels["observe"], mode="eval").body
+    while isinstance(expression, ast.BinOp) and _calls_function(expression.right, session):
+        expression = expression.left
+    return observed(session, {"observe": ast.unparse(expression)})
+
+
+def _calls_function(node, session):
+    name = getattr(getattr(node, "func", None), "id", None)
+    return inspect.isfunction(session.shell.user_ns.get(name))
 
 
 @contextlib.contextmanager
@@ -25,7 +41,7 @@ def trials_observed(observe):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Tracer, "run", run_and_observe)
-        yield lambda fix: seen[fix.recipe.program, fix.recipe.set_up]
+        yield lambda fix: seen[fix.recipe.program, fix.recipe.tried]
 
 
 def run_fixed_cell(session, fix):

@@ -13,7 +13,7 @@ import torch
 
 from autograd_magic import Report
 from autograd_magic.notebook.staleness import Moment
-from tests.applying import applier_of, run_fixed_cell, trials_observed
+from tests.applying import applier_of, learnt_in, run_fixed_cell, trials_observed
 from tests.notebooks import (
     FOLDERS,
     MODES,
@@ -34,7 +34,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def use(case, mode, folder, *, check):
     """The report, what running the last cell for real gives afterwards, and what each fix's trial learnt."""
     with case.notebook.opened(folder) as session:
-        with trials_observed(lambda: observed(session, case.labels)) as learnt_by:
+        with trials_observed(lambda: learnt_in(session, case.labels)) as learnt_by:
             report = reach_last_cell(session, case, mode, check=check)
         learnt = {fix: learnt_by(fix) for fix in applier_of(session).latest if fix.verified} if check else {}
         names = {name for name in session.shell.user_ns if not name.startswith("_")}
@@ -82,7 +82,7 @@ def assert_takes_effect(fix, expected, case, mode, folder):
         applier_of(session).apply(dataclasses.replace(fix, checked_at=Moment(history.count, 0, 0)))
         run_fixed_cell(session, fix)
         assert expected
-        assert is_same(observed(session, case.labels), expected, 0)
+        assert is_same(learnt_in(session, case.labels), expected, 0)
 
 
 def assert_diagnosis(report, case):

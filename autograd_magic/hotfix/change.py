@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
+import torch
+
 from autograd_magic.host import Host
 from autograd_magic.hotfix.functions import Namer, namespaces_of, show_lines, swaps_for
 from autograd_magic.hotfix.settings import Switched, settings_in, switched
@@ -59,6 +61,8 @@ def put_into_effect(recipe: Recipe, namespace: dict[str, Any], host: Host, name_
 def _install(codes: Mapping[FunctionType, CodeType]) -> None:
     for function, code in codes.items():
         function.__code__ = code
+    if codes and "torch._dynamo" in sys.modules:  # what it compiled would go on running the old code
+        torch.compiler.reset()
 
 
 def _set_up(recipe: Recipe, namespace: dict[str, Any], host: Host) -> list[Switched]:

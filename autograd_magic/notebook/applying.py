@@ -163,13 +163,14 @@ class Applier:
 
     def _rehearsed(self, fix: Fix, recipe: Recipe) -> str | None:
         """Only running it can tell whether what ran since the check matters."""
-        if self._runs == fix.checked_at.runs:
-            return None
+        has_moved_on = self._runs != fix.checked_at.runs
         if not fix.can_rehearse:
-            return f"Code has run since the check. {staleness.AGAIN}"
+            return f"Code has run since the check. {staleness.AGAIN}" if has_moved_on else None
+        if not has_moved_on and recipe.set_up == recipe.tried:
+            return None
         host = self._history.host(fix.recipe.program.cell)
         trouble = api.rehearse(recipe, self._shell.user_ns, host)
-        return trouble and f"After what has run since the check, {trouble}. {staleness.AGAIN}"
+        return trouble and f"With the variables as they are now, {trouble}. {staleness.AGAIN}"
 
     def _name_cell(self, text: str, number: int) -> str:
         """As if the shell had run it, so that a traceback says `In [n]`."""

@@ -15,6 +15,7 @@ class Recipe:
 
     program: Program  # edited
     set_up: tuple[str, ...]
+    tried: tuple[str, ...]  # the trial's own, which differs where that threw values away
     functions: frozenset[Statement]  # that the trial ran
     imported: frozenset[str]  # the files of modules that the cell itself loads
     lasting: tuple[str, ...]  # those of `set_up` that make parameters, which may learn from then on

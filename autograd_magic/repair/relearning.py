@@ -129,9 +129,8 @@ class _Search:
             return attempt
         outcome = self._trials.with_learning(more.outcome, more.set_up)
         verdict = more.verdict if isinstance(more.verdict, Unknown) else attempt.verdict
-        return dataclasses.replace(
-            attempt, outcome=outcome, steps=attempt.steps + more.steps, verdict=verdict
-        )
+        gentler = {**attempt.gentler, **more.gentler}
+        return Attempt(outcome, attempt.steps + more.steps, more.set_up, verdict, gentler)
 
 
 def _is_of_repair(cause: Cause, attempt: Attempt) -> bool:

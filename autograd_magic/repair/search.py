@@ -16,6 +16,8 @@ from autograd_magic.repair import leftovers, write_up
 from autograd_magic.repair.edit.apply import undone
 from autograd_magic.repair.remedies import retain
 from autograd_magic.repair.remedies.candidate import Candidate, subject
+from autograd_magic.repair.remedies.reallocate import starting_over
+from autograd_magic.repair.remedies.slots import healing
 from autograd_magic.report import Alternative, Remedy, Repair
 from autograd_magic.trace.backward import Focus
 from autograd_magic.trace.records import Trace
@@ -138,7 +140,10 @@ class _Search:
         if key not in self._followed:
             outcome = leftovers.as_if_new(attempt.outcome, attempt.set_up, self._trials)
             preparations = attempt.preparations + outcome.preparations
-            self._followed[key] = dataclasses.replace(attempt, outcome=outcome, preparations=preparations)
+            gentler = {**attempt.gentler, **_keeping_values(attempt.outcome, outcome.preparations)}
+            self._followed[key] = dataclasses.replace(
+                attempt, outcome=outcome, preparations=preparations, gentler=gentler
+            )
             if not attempt.steps:
                 self._judge.references.offer(outcome.trace, preparations)
         return self._followed[key]
@@ -244,6 +249,18 @@ class _Search:
 
 def in_words(cause: Cause) -> str:
     return cause.advice or cause.in_words or kind_of(cause).in_words.format(subject(cause))
+
+
+def _keeping_values(outcome: Outcome, clearing: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """A trial may empty what leaks, to see its first value stored. The user's history is only detached."""
+    leaks = (
+        cause for cause in outcome.causes if clearing and not cause.operations and not cause.needs_writes
+    )
+    return {
+        code: () if index else healing(cause, outcome.trace)
+        for cause in leaks
+        for index, code in enumerate(own for own in starting_over(cause, outcome.trace) if own in clearing)
+    }
 
 
 def _intents(attempt: Attempt) -> set[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from autograd_magic.diagnose.cause import Cause
@@ -45,6 +45,8 @@ class Attempt:
     steps: tuple[Step, ...] = ()
     preparations: tuple[str, ...] = ()  # for it and for its reference run
     verdict: Passed | Unknown = dataclasses.field(default=Unknown("nothing was edited"))
+    # For each preparation that only a trial may make, what to run in its place in the user's kernel.
+    gentler: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     @property
     def trace(self) -> Trace:
@@ -62,8 +64,9 @@ class Attempt:
     @property
     def set_up(self) -> tuple[str, ...]:
         """All that has to run before the edited cell."""
-        stand_ins = [code for step in self.edits for code in step.candidate.stand_ins]
-        if self._registering:
+        codes = (code for step in self.edits for code in step.candidate.stand_ins)
+        stand_ins = [code for code in codes if code not in self.preparations]
+        if any(code in self._registering for code in stand_ins):
             stand_ins = [_BEFORE_REGISTERING, *stand_ins, _AFTER_REGISTERING]
         return (*self.preparations, *stand_ins)
 
@@ -78,6 +81,7 @@ class Attempt:
         loaded = (s for s in trace.program.context if s.module and not trace.executed.isdisjoint(_top(s)))
         return Recipe(
             trace.program,
+            tuple(own for code in self.set_up for own in self.gentler.get(code, (code,))),
             self.set_up,
             frozenset(trace.entered),
             frozenset(source.origin.file or "" for source in loaded),
@@ -137,7 +141,7 @@ class Judge:
             return Failed("it does not parse")
         steps = (*parent.steps, Step(cause, candidate, (parent.trace.program, program)))
         preparations = tuple(dict.fromkeys(parent.preparations + candidate.preparations))
-        attempt = self._run(program, Attempt(parent.outcome, steps, preparations))
+        attempt = self._run(program, Attempt(parent.outcome, steps, preparations, gentler=parent.gentler))
         trace = attempt.trace
         # After a merge the same state may still cross from one update to the next.
         if candidate.remedy != "merge" and any(

@@ -27,6 +27,12 @@ PROGRAMS = {
         BUILD,
         TRAIN,
     ),
+    "whole again, and carried": (
+        OF_PARTS,
+        MODEL,
+        "h = torch.zeros(6, 4)",
+        loop("h = torch.tanh(torch.tensor(body(x)) + h * head.weight)\nloss = F.mse_loss(head(h), y)"),
+    ),
     "wiped": (OF_PARTS, MODEL, loop(LOSS, "loss.backward()\nopt.zero_grad()\nopt.step()")),
     "rebound": (
         "[w]",

@@ -111,7 +111,8 @@ def test_the_new_code_is_plain_and_knows_its_lines(session, in_module):
     if in_module:
         assert own.filename == str(Path("nets.py").resolve())
     else:
-        assert session.shell.compile._filename_map[own.filename] == 4
+        numbers = getattr(session.shell.compile, "_filename_map", {})  # IPython 7 has it in the name
+        assert numbers.get(own.filename) == 4 or own.filename.startswith("<ipython-input-4-")
 
 
 def test_undo_keeps_the_training_done_since(session):
@@ -128,6 +129,13 @@ def test_undo_keeps_the_training_done_since(session):
     session.run("%autograd_apply", TUNE)
 
 
+def test_a_compiled_model_gets_the_fix_and_loses_it(session):
+    compiled = "model = torch.compile(nn.Sequential(model), backend='eager')\nmodel(x);"
+    checked(session, DATA, NET, MODEL, OPTIMIZER, compiled, TUNE)
+    session.run("%autograd_apply", TUNE, "%autograd_apply --undo")
+    assert has_fault(session)
+
+
 def test_a_module_is_fixed_in_memory_and_its_file_is_left_alone(session, capsys):
     Path("nets.py").write_text(MODULE)
     checked(session, DATA, "import importlib, nets\nfrom nets import Net", MODEL, OPTIMIZER, TUNE)
@@ -138,7 +146,9 @@ def test_a_module_is_fixed_in_memory_and_its_file_is_left_alone(session, capsys)
     report = checked(session, TUNE)
     assert (report.status, report.notes) == ("clean", ())
 
-    session.run("Net = importlib.reload(nets).Net", MODEL, OPTIMIZER)
+    reloading = ["Net = importlib.reload(nets).Net", MODEL, OPTIMIZER]
+    assert checked(session, "\n".join([*reloading, TUNE])).findings
+    session.run(*reloading)
     assert "h += 1" in inspect.getsource(session["Net.forward"])
     assert [edit.before for edit in checked(session, TUNE).repair.edits] == [MODULE]
     Path("nets.py").write_text(MODULE.replace("sigmoid", "tanh"))
@@ -272,6 +282,22 @@ def test_nothing_that_is_kept_holds_a_tensor(session, capsys):
     gc.collect()
     assert leaf() is None
     assert applier_of(session).applied
+
+
+def test_a_history_that_leaks_keeps_its_values(session):
+    cell = """
+    for _ in range(10):
+        loss = (w * w).sum()
+        loss.backward()
+        if loss.isfinite():
+            history.append(loss)
+        else:
+            history.append(missing)
+    """
+    checked(session, CARRIED, "history, missing = [], None", cell, cell)
+    assert "history = []" in applier_of(session).latest[0].recipe.tried
+    session.run("%autograd_apply")
+    assert session["[(float(loss), loss.grad_fn) for loss in history]"] == [(3, None)] * 10
 
 
 def test_an_unverified_fix_is_applied_only_on_request(session, capsys):

@@ -40,7 +40,7 @@ def obstacle(recipe: Recipe, checked_at: Moment, history: EditedHistory) -> str 
 def _of_module(source: Source, recipe: Recipe, history: EditedHistory) -> str | None:
     path, title = source.origin.file or "", source.origin.title
     on_disk = read_module(source.module or "", path)
-    if on_disk and on_disk.text.split() == source.text.split():
+    if on_disk and on_disk.text.rstrip().splitlines() == source.text.rstrip().splitlines():
         return None
     if not on_disk or source.original.text not in (on_disk.text, history.revised(on_disk).text):
         return f"`{title}` has changed since the check. {AGAIN}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import weakref
 from typing import NamedTuple
 
 from autograd_magic.program import syntax
@@ -21,6 +22,7 @@ _WRITING_COMMAND = re.compile(r">|\b(rm|mv|cp|wget|curl|tar|unzip|gdown|tee|git|
 _WRITING_MAGIC = re.compile(r"\s*%%(writefile|file)\b")
 _SHELL_MAGIC = re.compile(r"\s*%%(bash|sh|script)\b")
 _WRITING_MODE = re.compile(r"[rbt]*[wax+][bt+]*")
+_known: weakref.WeakKeyDictionary[Program, dict[str, list[Statement]]] = weakref.WeakKeyDictionary()
 
 
 class Effects(NamedTuple):
@@ -39,17 +41,28 @@ def effects_of(cell: Source, program: Program) -> Effects:
 def run_by(cell: Source, program: Program) -> list[Statement]:
     """Its statements outside functions, then those of the functions and classes that they name."""
     found = [statement for statement in cell.statements if not statement.function]
-    tried: set[str] = set()
+    tried: set[Statement] = set()
     for statement in found:
-        for name in sorted(statement.read_keys - tried):
-            tried.add(name)
-            built = [f for f in program.functions_named("__init__") if f.class_name == name]
-            latest = {(f.class_name, f.name): f for f in (*program.functions_named(name), *built)}
-            called = {syntax.called_name(call) for call in statement.calls}
-            for function in latest.values():
-                if not function.class_name or name in called:
+        called = {syntax.called_name(call) for call in statement.calls}
+        for name in sorted(statement.read_keys):
+            for function in _functions(name, program):
+                if function not in tried and (not function.class_name or name in called):
+                    tried.add(function)
                     found += function.inner
     return found
+
+
+def _functions(name: str, program: Program) -> list[Statement]:
+    """The latest of that name in each class and outside any; for a class's name, its `__init__`."""
+    known = _known.setdefault(program, {})
+    if name not in known:
+        sources = (source for source in program.defining("__init__") if f"class {name}" in source.text)
+        built = (
+            s for own in sources for s in own.statements if s.name == "__init__" and s.scope_name == name
+        )
+        latest = {(f.class_name, f.name): f for f in (*program.functions_named(name), *built)}
+        known[name] = list(latest.values())
+    return known[name]
 
 
 def _trains(call: ast.Call) -> bool:

@@ -103,7 +103,7 @@ class Usage:
 
     @cached_property
     def _touched(self) -> set[str]:
-        touched: set[str] = set()
+        touched = set(self.changes)
         for statement in self._statements:
             stores = (store for store in statement.stores if not isinstance(store, ast.Name))
             names = {name for store in stores for name in syntax.keys_of(store)[:1]} | _changed(statement)

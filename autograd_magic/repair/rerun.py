@@ -82,8 +82,8 @@ class _Plan:
         overwritten: set[str] = set()
         for index, usage in enumerate(self._usages):
             if usage not in chosen:
-                lasting = {name for name in objects | definitions if self._is_used(name, index, chosen)}
-                changes = usage.may_change(objects) & lasting or usage.changes & lasting
+                changed = usage.may_change(objects) | usage.changes & definitions
+                changes = any(self._is_used(name, index, chosen) for name in changed)
                 values = usage.derived_from(objects | definitions) | usage.binds & overwritten
                 # One that trains or writes is not run only to bring a variable up to date that nothing reads.
                 if changes or any(self._is_used(name, index, chosen, any(usage.effects)) for name in values):

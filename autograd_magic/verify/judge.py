@@ -81,14 +81,14 @@ class Attempt:
         loaded = (s for s in trace.program.context if s.module and not trace.executed.isdisjoint(_top(s)))
         return Recipe(
             trace.program,
-            tuple(own for code in self.set_up for own in self.gentler.get(code, (code,))),
-            self.set_up,
-            frozenset(trace.entered),
-            frozenset(source.origin.file or "" for source in loaded),
-            self._registering,
-            max(1, trace.runs),
-            len(self.outcome.causes),
-            trace.failure is None,
+            set_up=tuple(own for code in self.set_up for own in self.gentler.get(code, (code,))),
+            tried=self.set_up,
+            functions=frozenset(trace.entered),
+            imported=frozenset(source.origin.file or "" for source in loaded),
+            lasting=self._registering,
+            runs=max(1, trace.runs),
+            findings=len(self.outcome.causes),
+            gets_through=trace.failure is None,
         )
 
 

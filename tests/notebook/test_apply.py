@@ -301,8 +301,7 @@ def test_a_history_that_leaks_keeps_its_values(session):
 
 
 def test_an_unverified_fix_is_applied_only_on_request(session, capsys):
-    noisy = LOOP.replace("state * w", "state * w * time.perf_counter_ns() % 7")
-    assert not checked(session, "import time", CARRIED, noisy).repair.verified
+    assert not checked(session, CARRIED, f"{LOOP}\nprint(typo)").repair.verified
     assert "--unverified" in refusal(session)
     session.run("%autograd_apply --unverified")
     assert "Applied, though not verified" in capsys.readouterr().out

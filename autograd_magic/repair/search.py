@@ -16,6 +16,8 @@ from autograd_magic.repair import leftovers, write_up
 from autograd_magic.repair.edit.apply import undone
 from autograd_magic.repair.remedies import retain
 from autograd_magic.repair.remedies.candidate import Candidate, subject
+from autograd_magic.repair.remedies.reallocate import starting_over
+from autograd_magic.repair.remedies.slots import healing
 from autograd_magic.report import Alternative, Remedy, Repair
 from autograd_magic.trace.backward import Focus
 from autograd_magic.trace.records import Trace
@@ -43,6 +45,7 @@ class Found:
     advice: tuple[str, ...]
     notes: tuple[str, ...]
     attempt: Attempt | None = None  # that the repair is of
+    others: tuple[Attempt, ...] = ()  # that its alternatives are of
 
 
 def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> Found:
@@ -77,10 +80,11 @@ class _Search:
         leaks = best.outcome.causes
         best = best if leaks else self.tidied(best)
         repair = write_up.repair_of(best, self._start.trace, self._judge.trained)
-        if repair.verified:
-            repair = dataclasses.replace(repair, alternatives=tuple(self._alternatives(best)))
+        others = list(self._alternatives(best)) if repair.verified else []
+        repair = dataclasses.replace(repair, alternatives=tuple(alternative for alternative, _ in others))
         advice = (*map(in_words, leaks), *self._about_retaining(best), *self._explained(best))
-        return Found(repair, self._hidden(best), advice, tuple(self._notes), best)
+        attempts = tuple(attempt for _, attempt in others)
+        return Found(repair, self._hidden(best), advice, tuple(self._notes), best, attempts)
 
     def best(self, wanted: Wanted | None = None) -> Attempt | None:
         """The first chain that passes; failing that, the first that nothing speaks against."""
@@ -136,7 +140,10 @@ class _Search:
         if key not in self._followed:
             outcome = leftovers.as_if_new(attempt.outcome, attempt.set_up, self._trials)
             preparations = attempt.preparations + outcome.preparations
-            self._followed[key] = dataclasses.replace(attempt, outcome=outcome, preparations=preparations)
+            gentler = {**attempt.gentler, **_keeping_values(attempt.outcome, outcome.preparations)}
+            self._followed[key] = dataclasses.replace(
+                attempt, outcome=outcome, preparations=preparations, gentler=gentler
+            )
             if not attempt.steps:
                 self._judge.references.offer(outcome.trace, preparations)
         return self._followed[key]
@@ -189,7 +196,7 @@ class _Search:
             best, kept = dropped or best, kept + (dropped is None)
         return best
 
-    def _alternatives(self, best: Attempt) -> Iterator[Alternative]:
+    def _alternatives(self, best: Attempt) -> Iterator[tuple[Alternative, Attempt]]:
         """For each choice that only intent can decide, the best repair that makes the other."""
         known = [best]
         for chosen in [step for step in best.edits if step.candidate.intent]:
@@ -211,7 +218,7 @@ class _Search:
                 ):
                     known.append(other)
                     edits = write_up.edits_of(other.trace.program)
-                    yield Alternative(write_up.remedies_of(other), edits, f"If {intents[0]}.")
+                    yield Alternative(write_up.remedies_of(other), edits, f"If {intents[0]}."), other
 
     def _explained(self, best: Attempt | None = None) -> list[str]:
         """Tempting edits that lost, unless the same remedy won in another place."""
@@ -242,6 +249,18 @@ class _Search:
 
 def in_words(cause: Cause) -> str:
     return cause.advice or cause.in_words or kind_of(cause).in_words.format(subject(cause))
+
+
+def _keeping_values(outcome: Outcome, clearing: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """A trial may empty what leaks, to see its first value stored. The user's history is only detached."""
+    leaks = (
+        cause for cause in outcome.causes if clearing and not cause.operations and not cause.needs_writes
+    )
+    return {
+        code: () if index else healing(cause, outcome.trace)
+        for cause in leaks
+        for index, code in enumerate(own for own in starting_over(cause, outcome.trace) if own in clearing)
+    }
 
 
 def _intents(attempt: Attempt) -> set[str]:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.hotfix.optimizers import Keeper
 from autograd_magic.kinds import diagnose
 from autograd_magic.meanings import Constant, Copied, Meaning, Replayed
 from autograd_magic.program.program import Program
+from autograd_magic.program.recipe import Recipe
+from autograd_magic.program.source import Source, Statement
 from autograd_magic.repair.edit.apply import apply
 from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.repair.remedies.slots import healing
@@ -22,6 +25,9 @@ from autograd_magic.verify.steering.guide import Steering
 from autograd_magic.verify.verdict import Failed, Passed, Unknown
 
 _MOST_FORGIVEN_PASSES = 12
+# An optimizer that only gains parameters keeps its state, in a trial as when the fix is applied.
+_BEFORE_REGISTERING = f"__keeper = __import__('sys').modules[{Keeper.__module__!r}].Keeper(globals())"
+_AFTER_REGISTERING = "__keeper.keep(); del __keeper"
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,8 @@ class Attempt:
     steps: tuple[Step, ...] = ()
     preparations: tuple[str, ...] = ()  # for it and for its reference run
     verdict: Passed | Unknown = dataclasses.field(default=Unknown("nothing was edited"))
+    # For each preparation that only a trial may make, what to run in its place in the user's kernel.
+    gentler: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     @property
     def trace(self) -> Trace:
@@ -56,7 +64,37 @@ class Attempt:
     @property
     def set_up(self) -> tuple[str, ...]:
         """All that has to run before the edited cell."""
-        return (*self.preparations, *(code for step in self.edits for code in step.candidate.stand_ins))
+        codes = (code for step in self.edits for code in step.candidate.stand_ins)
+        stand_ins = [code for code in codes if code not in self.preparations]
+        if any(code in self._registering for code in stand_ins):
+            stand_ins = [_BEFORE_REGISTERING, *stand_ins, _AFTER_REGISTERING]
+        return (*self.preparations, *stand_ins)
+
+    @property
+    def _registering(self) -> tuple[str, ...]:
+        candidates = (step.candidate for step in self.edits if step.candidate.remedy == "register")
+        return tuple(code for candidate in candidates for code in candidate.stand_ins)
+
+    @property
+    def recipe(self) -> Recipe:
+        trace = self.trace
+        loaded = (s for s in trace.program.context if s.module and not trace.executed.isdisjoint(_top(s)))
+        return Recipe(
+            trace.program,
+            set_up=tuple(own for code in self.set_up for own in self.gentler.get(code, (code,))),
+            tried=self.set_up,
+            functions=frozenset(trace.entered),
+            imported=frozenset(source.origin.file or "" for source in loaded),
+            lasting=self._registering,
+            runs=max(1, trace.runs),
+            findings=len(self.outcome.causes),
+            gets_through=trace.failure is None,
+        )
+
+
+def _top(source: Source) -> Iterator[Statement]:
+    """Only an edited source is parsed for this."""
+    return (s for s in source.statements if not s.parent) if source.previous else iter(())
 
 
 class Judge:
@@ -103,7 +141,7 @@ class Judge:
             return Failed("it does not parse")
         steps = (*parent.steps, Step(cause, candidate, (parent.trace.program, program)))
         preparations = tuple(dict.fromkeys(parent.preparations + candidate.preparations))
-        attempt = self._run(program, Attempt(parent.outcome, steps, preparations))
+        attempt = self._run(program, Attempt(parent.outcome, steps, preparations, gentler=parent.gentler))
         trace = attempt.trace
         # After a merge the same state may still cross from one update to the next.
         if candidate.remedy != "merge" and any(

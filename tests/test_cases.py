@@ -18,16 +18,14 @@ from tests.notebooks import (
     FOLDERS,
     MODES,
     Case,
-    Notebook,
     flaw_of,
     is_same,
     observed,
     offers_right_alternative,
     reach_last_cell,
-    tomllib,
 )
+from tests.pictures import assert_pictures
 
-__all__ = ["FOLDERS", "Notebook", "tomllib"]  # the tests of watch mode import these from here
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -66,6 +64,7 @@ def test_case(folder, mode, tmp_path):
     else:
         assert_diagnosis(report, case)
         assert_repair(report.repair, case)
+        assert_pictures(report)
     for fix, expected in learnt.items():
         assert_takes_effect(fix, expected, case, mode, home)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import uuid
 from collections.abc import Sequence
 from typing import Any
 
 from autograd_magic.program.program import Program
-from autograd_magic.program.source import Source
-from autograd_magic.report import Annotation, Edit, Origin, Repair, Report
+from autograd_magic.program.source import Source, Statement
+from autograd_magic.report import RELOAD, Annotation, Edit, Origin, Repair, Report
 from autograd_magic.sightings import Note
 from autograd_magic.views import wording
 from autograd_magic.views.diff import hunks
@@ -29,7 +30,9 @@ def from_report(report: Report, program: Program) -> Card:
         remarks += [learns, *report.cautions]
     if report.not_restored:
         remarks.append(wording.closing(report, then_run=False))
-    fixes = _fixes(cells, report.repair, program) if report.repair else []
+    fixes = _fixes(cells, report.repair) if report.repair else []
+    if report.status in ("clean", "partial"):
+        cells.listed += _foundations(program)
     return _card(cells, report.status, report.summary, findings, fixes, remarks)
 
 
@@ -73,10 +76,7 @@ def _card(
         "findings": findings,
         "fixes": fixes,
         "remarks": list(map(printable, remarks)),
-        "cells": [
-            {"id": s.origin.cell_id, "count": s.origin.cell, "title": s.origin.title, "text": s.text}
-            for s in cells.listed
-        ],
+        "cells": [{"id": s.origin.cell_id, "count": s.origin.cell, "text": s.text} for s in cells.listed],
     }
 
 
@@ -94,34 +94,49 @@ def _finding(cells: _Cells, severity: str, label: str, message: str, lines: Sequ
     return {"severity": severity, "label": label, "message": printable(message), "lines": [*map(line, lines)]}
 
 
-def _fixes(cells: _Cells, repair: Repair, program: Program) -> list[Card]:
-    from autograd_magic.repair.rerun import cells_to_rerun
-
-    def fix(edits: Sequence[Edit], rerun: Sequence[Origin], when: str, remarks: Sequence[str]) -> Card:
-        earlier = [position for position in map(cells.position, rerun) if position]
+def _fixes(cells: _Cells, repair: Repair) -> list[Card]:
+    def fix(edits: Sequence[Edit], when: str, remarks: Sequence[str]) -> Card:
         return {
             "when": printable(when),
             "verified": repair.verified or bool(when),
             "evidence": "" if when else printable(repair.evidence),
-            "remarks": list(map(printable, remarks)),
-            "edits": [_edit(cells, edit) for edit in edits],
-            "rerun": [*earlier, 0],
+            "remarks": [printable(remark) for remark in remarks if remark != RELOAD],
+            "edits": [from_edit(edit, cells.position(edit)) for edit in edits],
         }
 
-    fixes = [fix(repair.edits, repair.rerun, "", repair.effects)]
-    for other in repair.alternatives:
-        # The first repair's cells include those that hold a spent graph.
-        needed = {*map(cells.source, repair.rerun)}
-        needed.update(cells_to_rerun(program, [*filter(None, map(cells.source, other.edits))], ()))
-        fixes.append(fix(other.edits, [s.origin for s in program.context if s in needed], other.when, ()))
-    return fixes
+    return [fix(repair.edits, "", repair.effects), *(fix(a.edits, a.when, ()) for a in repair.alternatives)]
 
 
-def _edit(cells: _Cells, edit: Edit) -> Card:
+def from_edit(edit: Edit, position: int | None) -> Card:
     return {
-        "cell": cells.position(edit),
+        "cell": position,
         "file": edit.file,
         "title": printable(edit.title),
+        "before": edit.before,
         "after": edit.after,
         "hunks": [[{"sign": sign, "text": printable(text)} for sign, text in hunk] for hunk in hunks(edit)],
     }
+
+
+def _foundations(program: Program) -> list[Source]:
+    """The cells that last bound the names which the checked one takes as given, and theirs in turn."""
+    found = [program.cell]
+    tried: set[str] = set()
+    for cell in found:
+        bound: set[str] = set()
+        for statement in cell.statements:
+            for name in sorted(statement.read_keys - bound - tried):
+                tried.add(name)
+                mentioning = (s for s in reversed(program.context) if name in s.text)
+                binder = next((s for s in mentioning if any(name in _bound(x) for x in s.statements)), None)
+                if binder and binder not in found:
+                    found.append(binder)
+            bound |= _bound(statement)
+    return found[1:]
+
+
+def _bound(statement: Statement) -> set[str]:
+    """The globals that it assigns or defines."""
+    if statement.function or statement.class_name:
+        return set()
+    return {statement.name, *(target.id for target in statement.targets if isinstance(target, ast.Name))}

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
 from autograd_magic.api import check_cell
 from autograd_magic.notebook import cards
-from autograd_magic.notebook.cards import Card
+from autograd_magic.notebook.applying import Applier, Refusal
+from autograd_magic.notebook.board import Board
 from autograd_magic.notebook.cells import Cells
-from autograd_magic.notebook.history import History, source_of
+from autograd_magic.notebook.edited_history import EditedHistory
+from autograd_magic.notebook.history import source_of
 from autograd_magic.notebook.tensors import census_of
 from autograd_magic.notebook.watch import Watch
 from autograd_magic.options import Options
@@ -24,24 +28,25 @@ from autograd_magic.views import hosts, wording
 from autograd_magic.views.sightings import census_table
 
 TARGET = "autograd_magic"
-PROTOCOL = 1
-MOST_CARDS = 50
+PROTOCOL = 2
 _CENSUS_SECONDS = 0.15  # the user's next cell may be waiting
 
 
 class Sidebar:
-    """Keeps the latest result for each cell, so that a reloaded page can ask for them."""
+    """Answers the page's requests, and tells it whenever the state has changed."""
 
-    def __init__(self, shell: InteractiveShell, history: History, cells: Cells, watch: Watch) -> None:
+    def __init__(
+        self, shell: InteractiveShell, history: EditedHistory, cells: Cells, watch: Watch, applier: Applier
+    ) -> None:
         self._shell = shell
         self._history = history
         self._clock = cells.clock
         self._watch = watch
-        self._cards: dict[str, Card] = {}
+        self._applier = applier
+        self._board = Board(applier)
         self._comm: Any = None
         self._is_heard = False
-        self._has_changed = False
-        self._told_watching = False
+        self._told: dict[str, Any] | None = None
         watch.on_note.append(self._add_note)
         cells.on_end.append(self._end_cell)
 
@@ -68,39 +73,29 @@ class Sidebar:
 
     def add_report(self, report: Report, cell: Source) -> None:
         if hosts.has_kernel(self._shell):
-            self._add(cards.from_report(report, Program(cell, self._history.before(cell))), cell)
+            card = cards.from_report(report, Program(cell, self._history.before(cell)))
+            self._board.add(card, cell, self._history.count, self._applier.fixes_of(report))
             self._send_state()
 
     def _add_note(self, note: Note, program: Program) -> None:
-        if not hosts.has_kernel(self._shell):
-            return
-        kept = self._cards.get(_key(program.cell))
         # A check of the same text says more, and has the fix.
-        if not (kept and kept["fixes"] and kept["cells"][0]["text"].rstrip() == program.cell.text.rstrip()):
-            self._add(cards.from_note(note, program), program.cell)
-            self._has_changed = True
-
-    def _add(self, card: Card, cell: Source) -> None:
-        self._cards.pop(cell.text.strip(), None)  # from before its id was known
-        self._cards.pop(_key(cell), None)
-        self._cards[_key(cell)] = card
-        self._cards = dict(list(self._cards.items())[-MOST_CARDS:])
+        if hosts.has_kernel(self._shell) and not self._board.offers_fix_for(program.cell):
+            self._board.add(cards.from_note(note, program), program.cell, self._history.count)
 
     def _end_cell(self, cell: Source, error: BaseException | None) -> None:
-        kept = self._cards.get(_key(cell))
-        if error is None and kept and kept["status"] == "failed":
-            del self._cards[_key(cell)]
-            self._has_changed = True
-        if self._has_changed or self._told_watching != self._watch.is_on:
-            self._send_state()
+        self._board.note_run(cell, error)
+        self._send_state(only_if_changed=True)
 
     def _send(self, kind: str, **content: Any) -> None:
         if self._is_heard:
             self._comm.send({"type": kind, **content})
 
-    def _send_state(self) -> None:
-        self._has_changed, self._told_watching = False, self._watch.is_on
-        self._send("state", protocol=PROTOCOL, watching=self._watch.is_on, cards=list(self._cards.values()))
+    def _send_state(self, *, only_if_changed: bool = False) -> None:
+        if self._is_heard:
+            state = {"protocol": PROTOCOL, "watching": self._watch.is_on, **self._board.state()}
+            if not only_if_changed or state != self._told:
+                self._told = state
+                self._send("state", **state)
 
     def _receive(self, message: dict[str, Any]) -> None:
         try:
@@ -126,8 +121,27 @@ class Sidebar:
                     self._send("problem", text=objection)
                 self._send_state()
             case {"type": "dismiss", "card": str(card)}:
-                self._cards = {key: kept for key, kept in self._cards.items() if kept["id"] != card}
+                self._board.dismiss(card)
                 self._send_state()
+            case {"type": "apply", "card": str(card), "fix": int(index), "cells": list(cell_ids)}:
+                with self._reporting("Not applied"):
+                    if self._board.apply(card, index, cell_ids):
+                        self._send("done", remarks=[])
+            case {"type": "undo", "card": str(card), "fix": int(index)}:
+                with self._reporting("Not undone"):
+                    self._send("done", remarks=self._board.undo(card, index))
+            case {"type": "survey", "texts": list(texts)}:
+                effects = self._applier.effects([*map(str, texts)])
+                self._send("survey", cells=[{"trains": e.trains, "writes": e.writes_files} for e in effects])
+
+    @contextlib.contextmanager
+    def _reporting(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            self._send("problem", text=f"{failure}: {refusal}")
+        finally:
+            self._send_state()
 
     def _send_tensors(self) -> None:
         census = census_of(self._shell, self._history, self._clock, _CENSUS_SECONDS)
@@ -150,10 +164,6 @@ class Sidebar:
         finally:
             if last_words:
                 self.add_report(last_words[-1], cell)
-
-
-def _key(cell: Source) -> str:
-    return cell.origin.cell_id or cell.text.strip()
 
 
 def _last_line(error: BaseException) -> str:

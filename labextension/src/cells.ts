@@ -36,6 +36,13 @@ export function findCell(cells: ICodeCellModel[], name: CellName | CheckedCell):
   return tests.map((test) => cells.filter(test)).find((found) => found.length === 1)?.[0];
 }
 
+/** By its prompt; if that is empty, by the count that it had, or else by its number in the status bar. */
+export function titleOf(notebook: Notebook, cell: ICodeCellModel | undefined, count: number | null): string {
+  const shown = cell?.executionCount ?? count;
+  if (shown !== null) return `In\u00a0[${shown}]`;
+  return cell ? `Cell\u00a0${notebook.widgets.findIndex(({ model }) => model === cell) + 1}` : "A cell";
+}
+
 export function select(notebook: Notebook, id: string): boolean {
   const index = notebook.widgets.findIndex((cell) => cell.model.id === id);
   if (index < 0) return false;

@@ -3,7 +3,8 @@ import { Signal } from "@lumino/signaling";
 
 import { CONNECT, Message, PROTOCOL, Request, TARGET } from "./protocol";
 
-export type LinkStatus = "unconnected" | "ready" | "other-language" | "missing" | "other-version" | "unloaded";
+/** It is "asking" until the kernel has said whether it has a comm, which a busy one does not. */
+export type LinkStatus = "asking" | "unconnected" | "ready" | "other-language" | "missing" | "other-version" | "unloaded";
 
 export interface LinkListener {
   message(message: Message): void;
@@ -18,10 +19,10 @@ export interface LinkListener {
  * a thread that would read the user's graphs while a running cell frees them.
  */
 export class KernelLink {
-  status: LinkStatus = "unconnected";
+  status: LinkStatus = "asking";
   private commId: string | null = null;
   private connecting: Promise<void> | null = null;
-  private greeting: Promise<void> = Promise.resolve();
+  private greeting: Promise<unknown> = Promise.resolve();
   private cellIsRunning = false;
 
   constructor(
@@ -53,9 +54,10 @@ export class KernelLink {
     return this.status === "ready";
   }
 
-  /** Ends when the kernel has dealt with the request, or is gone. */
-  async send(request: Request): Promise<void> {
-    if (!this.commId) return;
+  /** Gives the replies, when the kernel has dealt with the request or is gone. The listener hears them too. */
+  async send(request: Request): Promise<Message[]> {
+    const replies: Message[] = [];
+    if (!this.commId) return replies;
     const message = KernelMessage.createMessage<KernelMessage.ICommMsgMsg<"shell">>({
       msgType: "comm_msg",
       channel: "shell",
@@ -64,10 +66,17 @@ export class KernelLink {
       content: { comm_id: this.commId, data: request },
     });
     try {
-      await this.kernel.sendShellMessage(message, false, true).done;
+      const future = this.kernel.sendShellMessage(message, false, true);
+      future.onIOPub = (reply) => {
+        if (KernelMessage.isCommMsgMsg(reply) && reply.content.comm_id === this.commId) {
+          replies.push(reply.content.data as unknown as Message);
+        }
+      };
+      await future.done;
     } catch {
       ignoreLostKernel();
     }
+    return replies;
   }
 
   private async speaksPython(): Promise<boolean> {
@@ -81,7 +90,9 @@ export class KernelLink {
     if (!(await this.speaksPython())) return;
     const { content } = await this.kernel.requestCommInfo({ target_name: TARGET });
     const id = content.status === "ok" ? Object.keys(content.comms).pop() : undefined;
-    if (id && !this.commId) this.adopt(id);
+    if (this.commId) return;
+    if (id) this.adopt(id);
+    else if (this.status === "asking") this.setStatus("unconnected");
   }
 
   private async load(): Promise<void> {

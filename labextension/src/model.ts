@@ -2,30 +2,34 @@ import { ICodeCellModel } from "@jupyterlab/cells";
 import { NotebookActions, NotebookPanel } from "@jupyterlab/notebook";
 import { Signal } from "@lumino/signaling";
 
-import { Change, changesFor, commit, Refusal, reversed } from "./apply";
-import { codeCells, findCell, goTo, select } from "./cells";
+import { codeCells, findCell, goTo, titleOf } from "./cells";
+import { Choice, Fixer } from "./fixer";
 import { KernelLink, LinkStatus } from "./link";
 import { markLines } from "./marks";
-import { Card, CellName, Fix, Message, TensorTable } from "./protocol";
+import { recall, remember } from "./memory";
+import { Card, CellName, Message, Request, State, TensorTable } from "./protocol";
 import { Result } from "./result";
 
-export interface Applied {
-  changes: Change[];
-  rerun: { id: string; title: string }[];
+/** It goes once it no longer `stands`, or a cell has run. */
+interface Problem {
+  text: string;
+  stands?: () => boolean;
 }
 
 /** All that the sidebar knows about one notebook, and can do to it. */
 export class SidebarModel {
   readonly changed = new Signal<this, void>(this);
-  watching = false;
+  readonly fixer = new Fixer(this);
+  /** What the kernel last said; null if that is not known. */
+  state: State | null = null;
   tensors: TensorTable | null = null;
   progress: string | null = null;
-  problem: string | null = null;
+  problem: Problem | null = null;
+  /** What the banner of the applied fix said when the user closed it. */
+  acknowledged: string | null = null;
 
   private link: KernelLink | null = null;
-  private cards: Card[] = [];
   private cellIds = new Map<string, (string | undefined)[]>();
-  private lastApplied: Applied | null = null;
   private shown = false;
   private tensorsAreStale = true;
   private isRefreshing = false;
@@ -34,7 +38,7 @@ export class SidebarModel {
   constructor(readonly panel: NotebookPanel) {
     panel.sessionContext.kernelChanged.connect(() => this.follow(), this);
     panel.context.model.contentChanged.connect(() => {
-      if (this.cards.length || this.lastApplied) this.update();
+      if (this.state?.cards.length || this.state?.applied) this.update();
     }, this);
     panel.content.activeCellChanged.connect(() => this.changed.emit(), this);
     NotebookActions.executed.connect((_, { notebook, cell, success }) => {
@@ -51,21 +55,26 @@ export class SidebarModel {
     return this.link?.status ?? "no-kernel";
   }
 
+  get cells(): ICodeCellModel[] {
+    return this.panel.isDisposed ? [] : codeCells(this.panel.content);
+  }
+
   /** In notebook order. Another notebook may share the kernel: its cards are left out. */
   get results(): Result[] {
     const cells = this.cells;
     const order = ({ cells: [checked] }: Result) => cells.findIndex((cell) => cell === checked);
-    return this.cards
-      .map((card) => new Result(card, cells, this.cellIds.get(card.id) ?? []))
+    return (cells.length ? (this.state?.cards ?? []) : [])
+      .map((card) => this.resultOf(card))
       .filter((result) => result.cells[0])
       .sort((one, other) => order(one) - order(other));
   }
 
-  /** The last fix that was applied, for as long as some of it stands. */
-  get applied(): Applied | null {
-    const stands = ({ id, after }: Change) =>
-      this.cells.some((cell) => cell.id === id && cell.sharedModel.getSource() === after);
-    return this.lastApplied?.changes.some(stands) ? this.lastApplied : null;
+  /** The last fix that took effect in the kernel. */
+  get applied(): (Choice & { hasRun: boolean }) | null {
+    const applied = this.panel.isDisposed ? null : this.state?.applied;
+    if (!applied) return null;
+    const [result, fix] = [this.resultOf(applied.card), applied.card.fixes[applied.fix]];
+    return fix && result.cells[0] ? { result, fix, hasRun: applied.hasRun } : null;
   }
 
   get activeCell(): ICodeCellModel | undefined {
@@ -88,67 +97,55 @@ export class SidebarModel {
   }
 
   async check(cell = this.activeCell): Promise<void> {
-    const link = this.link;
-    if (!cell || !link || !this.canCheck) return;
+    if (!cell || !this.canCheck) return;
     const request = { id: cell.id, count: cell.executionCount, text: cell.sharedModel.getSource() };
-    this.problem = null;
     this.progress = "Waiting for the kernel";
-    this.update();
-    if (await link.connect()) await link.send({ type: "check", ...request });
+    this.setProblem(null);
+    await this.ask({ type: "check", ...request });
     this.progress = null;
     this.update();
   }
 
   async setWatching(on: boolean): Promise<void> {
+    this.state &&= { ...this.state, watching: on };
+    this.setProblem(null);
+    await this.ask({ type: "watch", on });
+  }
+
+  async ask(request: Request): Promise<Message[]> {
     const link = this.link;
-    this.watching = on;
-    this.update();
-    if (link && (await link.connect())) await link.send({ type: "watch", on });
+    return link && (await link.connect()) ? link.send(request) : [];
   }
 
-  /** Gives the reason, if it is refused. */
-  apply(result: Result, fix: Fix): string | null {
-    return this.edit("Not applied", () => {
-      const current = new Result(result.card, this.cells, this.cellIds.get(result.card.id) ?? []);
-      const changes = changesFor(current, fix);
-      commit(this.cells, changes);
-      const rerun = fix.rerun.map((position) => ({
-        id: current.cell(position)?.id ?? "",
-        title: result.card.cells[position]?.title ?? "",
-      }));
-      this.lastApplied = { changes, rerun };
-    });
-  }
-
-  undo({ changes }: Applied): void {
-    this.edit("Not undone", () => commit(this.cells, reversed(changes)));
-  }
-
-  /** In order, up to the first that fails. */
-  async rerun({ rerun }: Applied): Promise<void> {
-    const { content, sessionContext } = this.panel;
-    const lost = rerun.find(({ id }) => !this.cells.some((cell) => cell.id === id));
-    this.problem = lost ? `Nothing was run: ${lost.title} cannot be found in this notebook.` : null;
-    this.update();
-    for (const { id } of lost ? [] : rerun) {
-      if (!select(content, id) || !(await NotebookActions.run(content, sessionContext))) return;
-    }
+  /** It may be a module, with the fix copied in. */
+  noteSavedFile(): void {
+    if (this.state?.unsaved.length) void this.link?.send({ type: "hello" });
   }
 
   dismiss({ card }: Result): void {
-    this.cards = this.cards.filter(({ id }) => id !== card.id);
-    void this.link?.send({ type: "dismiss", card: card.id });
+    this.state &&= { ...this.state, cards: this.state.cards.filter(({ id }) => id !== card.id) };
+    void this.ask({ type: "dismiss", card: card.id });
     this.update();
   }
 
-  dismissProblem(): void {
-    this.problem = null;
+  setProblem(problem: Problem | null): void {
+    this.problem = problem;
     this.update();
   }
 
-  dismissApplied(): void {
-    this.lastApplied = null;
+  acknowledge(news: string | null): void {
+    this.acknowledged = news;
     this.update();
+  }
+
+  resultOf(card: Card): Result {
+    const ids = this.cellIds.get(card.id) ?? [];
+    this.cellIds.set(card.id, ids);
+    return new Result(card, this.panel.content, ids);
+  }
+
+  titleOf(cell: ICodeCellModel): string {
+    return titleOf(this.panel.content, cell, null);
   }
 
   find(name: CellName | null): ICodeCellModel | undefined {
@@ -159,28 +156,30 @@ export class SidebarModel {
     void goTo(this.panel.content, cell, line);
   }
 
-  private get cells(): ICodeCellModel[] {
-    return this.panel.isDisposed ? [] : codeCells(this.panel.content);
+  /** Deferred: an editor cannot be told of new marks in the middle of its own edit. */
+  update(): void {
+    if (this.updateIsDue) return;
+    this.updateIsDue = true;
+    queueMicrotask(() => {
+      this.updateIsDue = false;
+      if (this.panel.isDisposed) return;
+      if (this.problem?.stands?.() === false) this.problem = null;
+      this.fixer.followText();
+      markLines(this.cells, this.results);
+      this.changed.emit();
+    });
   }
 
-  private edit(failure: string, action: () => void): string | null {
-    this.problem = null;
-    try {
-      if (this.panel.context.model.readOnly) throw new Refusal("the notebook is read-only.");
-      action();
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      this.problem = `${failure}: ${error.message}`;
-    }
-    this.update();
-    return this.problem;
-  }
-
-  /** An outdated finding has done its job once its cell runs through. */
+  /** An outdated finding has done its job once its cell runs through, unless that ran the old code. */
   private retire(id: string): void {
     for (const result of this.results) {
-      if (result.cells[0]?.id === id && result.outdated) this.dismiss(result);
+      const { outdated } = result;
+      if (result.cells[0]?.id === id && outdated && !outdated.isKernelBehind) this.dismiss(result);
     }
+  }
+
+  private get kernelId(): string | undefined {
+    return this.panel.sessionContext.session?.kernel?.id;
   }
 
   private follow(): void {
@@ -192,6 +191,7 @@ export class SidebarModel {
           statusChanged: () => this.startOver(),
           cellRan: () => {
             this.tensorsAreStale = true;
+            if (this.problem) this.setProblem(null);
             void this.refresh();
           },
         })
@@ -201,21 +201,25 @@ export class SidebarModel {
 
   private startOver(): void {
     if (this.status !== "ready") {
-      this.cards = [];
-      this.tensors = null;
-      this.watching = false;
+      this.setState(this.status === "asking" ? recall(this.kernelId) : null);
+      this.tensors = this.problem = null;
     }
-    this.tensorsAreStale = this.status === "ready" || this.status === "unconnected";
+    this.tensorsAreStale = ["ready", "asking", "unconnected"].includes(this.status);
     this.update();
     void this.refresh();
+  }
+
+  private setState(state: State | null): void {
+    this.state = state;
+    remember(this.kernelId, state);
+    const cards = [...(state?.cards ?? []), ...(state?.applied ? [state.applied.card] : [])];
+    this.cellIds = new Map(cards.map(({ id }) => [id, this.cellIds.get(id) ?? []]));
   }
 
   private receive(message: Message): void {
     switch (message.type) {
       case "state":
-        this.watching = message.watching;
-        this.cards = message.cards;
-        this.cellIds = new Map(this.cards.map(({ id }) => [id, this.cellIds.get(id) ?? []]));
+        this.setState(message);
         break;
       case "tensors":
         this.tensors = message;
@@ -223,8 +227,11 @@ export class SidebarModel {
       case "progress":
         this.progress &&= message.text;
         break;
+      case "done":
+        this.problem = message.remarks.length ? { text: message.remarks.join(" ") } : null;
+        break;
       case "problem":
-        this.problem = message.text;
+        this.problem = { text: message.text };
     }
     this.update();
   }
@@ -246,16 +253,5 @@ export class SidebarModel {
     } finally {
       this.isRefreshing = false;
     }
-  }
-
-  /** Deferred: an editor cannot be told of new marks in the middle of its own edit. */
-  private update(): void {
-    if (this.updateIsDue) return;
-    this.updateIsDue = true;
-    queueMicrotask(() => {
-      this.updateIsDue = false;
-      markLines(this.cells, this.results);
-      this.changed.emit();
-    });
   }
 }

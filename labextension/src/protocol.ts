@@ -6,7 +6,7 @@
  */
 
 export const TARGET = "autograd_magic";
-export const PROTOCOL = 1;
+export const PROTOCOL = 2;
 
 /** Gives the comm's id, or None. It must not raise: that would replace the traceback kept for %debug. */
 export const CONNECT =
@@ -15,6 +15,7 @@ export const CONNECT =
   ".connect(__import__('IPython').get_ipython())";
 
 export type Severity = "error" | "warning";
+export type Side = "before" | "after";
 
 /** A cell that ran before the kernel's side was loaded has no id. */
 export interface CellName {
@@ -24,7 +25,6 @@ export interface CellName {
 
 /** A cell as it was checked. Its text, like every line number here, leaves out the magic's line. */
 export interface CheckedCell extends CellName {
-  title: string;
   text: string;
 }
 
@@ -32,6 +32,7 @@ export interface Line {
   /** A position in `Card.cells`; null for a line of a file. */
   cell: number | null;
   line: number;
+  /** The kernel's name for the place. The page has its own for a cell that it finds. */
   where: string;
   text: string;
   label: string;
@@ -48,6 +49,7 @@ export interface Edit {
   cell: number | null;
   file: string | null;
   title: string;
+  before: string;
   after: string;
   hunks: { sign: "+" | "-" | " "; text: string }[][];
 }
@@ -59,7 +61,8 @@ export interface Fix {
   evidence: string;
   remarks: string[];
   edits: Edit[];
-  rerun: number[];
+  /** Why it cannot take effect in the running kernel, if the kernel has found that it cannot. */
+  obstacle: string;
 }
 
 /** The latest result for one cell, which is the first of `cells`. "failed" and "noted" are watch mode's. */
@@ -70,7 +73,35 @@ export interface Card {
   findings: Finding[];
   fixes: Fix[];
   remarks: string[];
+  /** Those that its lines and edits are in; with no finding, those that the checked one builds on. */
   cells: CheckedCell[];
+  /** The kernel's execution count at the time. */
+  ran: number;
+  /** What has happened in the kernel that calls for another check, if anything has. */
+  stale: string;
+  /** The kernel has one of its fixes. */
+  isApplied: boolean;
+}
+
+/** The fix that Undo would take back. Its card is kept, also once a later check has replaced it. */
+export interface Applied {
+  card: Card;
+  fix: number;
+  hasRun: boolean;
+}
+
+export interface State {
+  protocol: number;
+  watching: boolean;
+  cards: Card[];
+  applied: Applied | null;
+  /** Edits of modules that the kernel has, and their files lack. */
+  unsaved: Edit[];
+}
+
+export interface Effects {
+  trains: boolean;
+  writes: boolean;
 }
 
 export interface TensorRow {
@@ -93,10 +124,17 @@ export type Request =
   | { type: "tensors" }
   | { type: "check"; id: string; count: number | null; text: string }
   | { type: "watch"; on: boolean }
-  | { type: "dismiss"; card: string };
+  | { type: "dismiss"; card: string }
+  /** `cells` has the ids that the page has found for the card's cells. */
+  | { type: "apply" | "undo"; card: string; fix: number; cells: (string | null)[] }
+  | { type: "survey"; texts: string[] };
 
 export type Message =
-  | { type: "state"; protocol: number; watching: boolean; cards: Card[] }
+  | ({ type: "state" } & State)
+  /** The reply to "apply" or "undo", unless it is refused. */
+  | { type: "done"; remarks: string[] }
+  /** What each text shows that it does. */
+  | { type: "survey"; cells: Effects[] }
   | ({ type: "tensors" } & TensorTable)
   | { type: "progress"; text: string }
   | { type: "problem"; text: string };

@@ -1,7 +1,17 @@
 import { ICodeCellModel } from "@jupyterlab/cells";
+import { Notebook } from "@jupyterlab/notebook";
 
-import { findCell, reads } from "./cells";
-import { Card, Fix } from "./protocol";
+import { codeCells, findCell, reads, titleOf } from "./cells";
+import { Card, Edit, Fix, Side } from "./protocol";
+
+const DEFINITION = /^\s*(def|class)\s/m;
+
+/** Why a card no longer describes the notebook. */
+export interface Outdated {
+  reason: string;
+  /** The kernel still has the code that was checked, so another check would only find the same. */
+  isKernelBehind?: boolean;
+}
 
 /** A card, set against the notebook as it is now. */
 export class Result {
@@ -11,12 +21,13 @@ export class Result {
   /** `ids` remembers which cell each was found to be: once edited or re-run, it could not be found again. */
   constructor(
     readonly card: Card,
-    notebook: ICodeCellModel[],
-    ids: (string | undefined)[],
+    private readonly notebook: Notebook,
+    readonly ids: (string | undefined)[],
   ) {
+    const cells = codeCells(notebook);
     this.cells = card.cells.map((name, position) => {
-      const id = (ids[position] ??= findCell(notebook, name)?.id);
-      return notebook.find((cell) => cell.id === id);
+      const id = (ids[position] ??= findCell(cells, name)?.id);
+      return cells.find((cell) => cell.id === id);
     });
   }
 
@@ -24,30 +35,60 @@ export class Result {
     return position === null ? undefined : this.cells[position];
   }
 
-  get title(): string {
-    return this.card.cells[0]?.title ?? "";
+  title(position: number): string {
+    return titleOf(this.notebook, this.cells[position], this.card.cells[position]?.count ?? null);
   }
 
-  /** Why the card no longer describes the notebook, if it does not. */
-  get outdated(): string | null {
-    const lines = this.card.findings.flatMap((finding) => finding.lines);
-    const edits = this.card.fixes.flatMap((fix) => fix.edits);
-    const involved = new Set([0, ...[...lines, ...edits].map(({ cell }) => cell)]);
-    for (const [position, { title, text }] of this.card.cells.entries()) {
-      const cell = this.cells[position];
-      if (!involved.has(position)) continue;
-      if (!cell) return `${title} cannot be found in this notebook`;
-      if (!reads(cell, text)) return `${title} has changed since the check`;
-    }
-    return null;
+  titleOfEdit(edit: Edit): string {
+    return edit.cell === null ? edit.title : this.title(edit.cell);
   }
 
-  get appliedFix(): Fix | undefined {
-    return this.card.fixes.find((fix) =>
-      fix.edits.every((edit) => {
-        const cell = this.cell(edit.cell);
-        return cell && reads(cell, edit.after);
-      }),
+  /** Whether an edit's cell reads as it did before the edit, or as it does after. */
+  side(edit: Edit): Side | undefined {
+    const cell = this.cell(edit.cell);
+    return (["before", "after"] as const).find((side) => cell && reads(cell, edit[side]));
+  }
+
+  get outdated(): Outdated | null {
+    return this.outdatedBesides([]);
+  }
+
+  /** The cells that already have one of these edits do not count as changed. */
+  outdatedBesides(edits: Edit[]): Outdated | null {
+    if (this.card.stale) return { reason: this.card.stale };
+    const written = edits.filter((edit) => this.side(edit) === "after").map(({ cell }) => cell);
+    const changes = this.cells.map((_, position) => (written.includes(position) ? null : this.change(position)));
+    return changes.find((change) => change?.isKernelBehind) ?? changes.find(Boolean) ?? null;
+  }
+
+  /** The fix that the cells' text has, in whole or in part, if that is all that has changed. */
+  get writtenFix(): Fix | undefined {
+    return this.card.fixes.find(
+      ({ edits }) => edits.some((edit) => this.side(edit) === "after") && !this.outdatedBesides(edits),
     );
+  }
+
+  private change(position: number): Outdated | null {
+    const [cell, checked, title] = [this.cells[position], this.card.cells[position], this.title(position)];
+    if (!checked || (cell && reads(cell, checked.text))) return null;
+    const count = cell?.executionCount ?? 0;
+    if (cell && (position === 0 || count > this.card.ran)) return { reason: `${title} has changed since the check.` };
+    // An earlier run of the checked cell may be known only by its count.
+    if (cell === this.cells[0] && position > 0) return null;
+    // A verdict with no finding holds for this kernel. It misleads only if code now reads otherwise.
+    const hasFindings = this.card.findings.length > 0;
+    if (!hasFindings && !(cell && DEFINITION.test(checked.text))) return null;
+    const behind = (state: string, remedy: string) => ({
+      reason: hasFindings ? `${state} ${remedy}` : state,
+      isKernelBehind: true,
+    });
+    const rebuild = "Run the cells that make them again, then check.";
+    if (!cell) return behind(`${title} is no longer in this notebook, but the kernel's objects come from it.`, rebuild);
+    return count > (checked.count ?? 0)
+      ? behind(`The kernel's objects were made before ${title} was edited, and keep its old code.`, rebuild)
+      : behind(
+          `${title} has been edited but not run, so the kernel still has its old code.`,
+          "Take the edit back; or run that cell and those that build on it, then check.",
+        );
   }
 }

@@ -1,9 +1,10 @@
 import React from "react";
 
+import { lineInEditor } from "../cells";
 import { SidebarModel } from "../model";
 import { Finding, Line } from "../protocol";
 import { Result } from "../result";
-import { FixView } from "./fix";
+import { FixView, NotInKernel } from "./fix";
 import { Button, Dismiss, Prose, Remarks } from "./parts";
 
 const VERDICTS: Record<string, string> = { partial: "partly checked", "could-not-check": "could not check" };
@@ -14,26 +15,44 @@ interface Props {
 }
 
 export function CardView({ model, result }: Props): React.JSX.Element {
-  const { card, outdated, appliedFix } = result;
+  const { card, outdated, writtenFix } = result;
   const checked = result.cell(0);
   const tone = card.findings[0]?.severity ?? (card.status === "clean" ? "clean" : "warning");
   const isFromWatch = card.status === "failed" || card.status === "noted";
+  const { isApplied } = card;
+  const verdict = card.findings[0]?.label ?? VERDICTS[card.status] ?? card.status;
+  const isOver = isApplied || outdated !== null;
+  const check = (
+    <div className="agm-buttons">
+      <Button primary={!outdated?.isKernelBehind} disabled={!model.canCheck} onClick={() => void model.check(checked)}>
+        {isFromWatch ? "Find a verified fix" : "Check again"}
+      </Button>
+    </div>
+  );
   return (
-    <article className={`agm-card agm-${outdated ? "outdated" : tone}`}>
+    <article className={`agm-card agm-${isOver ? "outdated" : tone}`}>
       <div className="agm-row">
         <button type="button" className="agm-link agm-title" onClick={() => checked && model.goTo(checked)}>
-          {result.title}
+          {result.title(0)}
         </button>
-        {outdated ? (
-          <span className="agm-tag" title={outdated}>
-            {appliedFix ? "fix applied" : "outdated"}
-          </span>
-        ) : (
-          <span className="agm-tag">{card.findings[0]?.label ?? VERDICTS[card.status] ?? card.status}</span>
-        )}
+        <span className="agm-tag">{isApplied ? "fix applied" : outdated ? "outdated" : verdict}</span>
         <Dismiss onClick={() => model.dismiss(result)} />
       </div>
-      {!card.findings.length && (
+      {outdated && !isApplied && (
+        <div className="agm-why">
+          {writtenFix ? (
+            <NotInKernel model={model} result={result} fix={writtenFix} />
+          ) : (
+            <>
+              <p>
+                <Prose text={outdated.reason} />
+              </p>
+              {check}
+            </>
+          )}
+        </div>
+      )}
+      {!card.findings.length && (!outdated || outdated.isKernelBehind) && (
         <p>
           <Prose text={card.summary} />
         </p>
@@ -41,21 +60,11 @@ export function CardView({ model, result }: Props): React.JSX.Element {
       {card.findings.map((finding, index) => (
         <FindingView key={index} model={model} result={result} finding={finding} labelled={index > 0} />
       ))}
-      {!appliedFix && (
-        <>
-          {card.fixes.map((fix, index) => (
-            <FixView key={index} model={model} result={result} fix={fix} />
-          ))}
-          <Remarks texts={card.remarks} />
-          {(outdated !== null || isFromWatch) && (
-            <div className="agm-buttons">
-              <Button primary disabled={!model.canCheck} onClick={() => void model.check(checked)}>
-                {isFromWatch ? "Find a verified fix" : "Check again"}
-              </Button>
-            </div>
-          )}
-        </>
-      )}
+      {!isApplied &&
+        !writtenFix &&
+        card.fixes.map((fix, index) => <FixView key={index} model={model} result={result} fix={fix} />)}
+      {!isOver && <Remarks texts={card.remarks} />}
+      {!isOver && isFromWatch && check}
     </article>
   );
 }
@@ -76,10 +85,11 @@ function FindingView({ finding, labelled, ...rest }: Props & { finding: Finding;
 
 function LineView({ model, result, line }: Props & { line: Line }): React.JSX.Element {
   const cell = result.cell(line.cell);
+  const where = cell && line.cell !== null ? `${result.title(line.cell)}, line ${lineInEditor(cell, line.line)}` : line.where;
   return (
     <button type="button" className="agm-line" disabled={!cell} onClick={() => cell && model.goTo(cell, line.line)}>
       <code className="agm-source">{line.text}</code>
-      <span className="agm-where">{line.where}</span> <Prose text={line.label} />
+      <span className="agm-where">{where}</span> <Prose text={line.label} />
     </button>
   );
 }

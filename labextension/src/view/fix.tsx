@@ -4,7 +4,7 @@ import React from "react";
 import { SidebarModel } from "../model";
 import { Edit, Fix } from "../protocol";
 import { Result } from "../result";
-import { Button, Prose, Remarks } from "./parts";
+import { Button, Prose, Remarks, series } from "./parts";
 
 const SIGNS = { "+": "agm-added", "-": "agm-removed", " ": "agm-muted" };
 
@@ -15,12 +15,10 @@ interface Props {
 }
 
 export function FixView({ model, result, fix }: Props): React.JSX.Element {
-  // Half of a fix is not what was verified, so one that touches a file is all left to the user.
-  const byHand = fix.edits.some((edit) => edit.cell === null);
   const body = (
     <>
       {fix.edits.map((edit, index) => (
-        <Diff key={index} edit={edit} toCopy={byHand} />
+        <Diff key={index} edit={edit} title={result.titleOfEdit(edit)} />
       ))}
       <Remarks texts={fix.remarks} />
       {fix.evidence && (
@@ -29,15 +27,7 @@ export function FixView({ model, result, fix }: Props): React.JSX.Element {
           <Remarks texts={[fix.evidence]} />
         </details>
       )}
-      {byHand ? (
-        <Remarks texts={["Files are never edited for you. Copy the fix in, then restart the kernel."]} />
-      ) : (
-        <div className="agm-buttons">
-          <Button primary={fix.verified && !result.outdated} onClick={() => model.apply(result, fix)}>
-            Apply
-          </Button>
-        </div>
-      )}
+      {!result.outdated && <Actions model={model} result={result} fix={fix} />}
     </>
   );
   return fix.when ? (
@@ -57,7 +47,58 @@ export function FixView({ model, result, fix }: Props): React.JSX.Element {
   );
 }
 
-function Diff({ edit, toCopy }: { edit: Edit; toCopy: boolean }): React.JSX.Element {
+/** For a fix that was typed in, or that was applied to the text alone. */
+export function NotInKernel(props: Props): React.JSX.Element {
+  const { model, result, fix } = props;
+  return (
+    <>
+      <p>The fix is in the notebook’s text, but has not been applied to the kernel.</p>
+      <Actions {...props}>
+        <Button onClick={() => model.fixer.write({ result, fix }, "before")}>Undo</Button>
+      </Actions>
+    </>
+  );
+}
+
+function Actions({ model, result, fix, children }: React.PropsWithChildren<Props>): React.JSX.Element {
+  const { fixer } = model;
+  const files = series(fix.edits.filter(({ file }) => file).map(({ title }) => `\`${title}\``));
+  const disabled = fixer.pending !== null;
+  if (!fix.obstacle) {
+    return (
+      <>
+        {files && <Remarks texts={[`Apply changes the running kernel, and does not write ${files}.`]} />}
+        <div className="agm-buttons">
+          <Button primary={fix.verified} disabled={disabled} onClick={() => void fixer.apply({ result, fix })}>
+            Apply
+          </Button>
+          {children}
+        </div>
+      </>
+    );
+  }
+  return (
+    <>
+      <p className="agm-obstacle agm-warning" role="alert">
+        <strong>The running kernel cannot take this fix.</strong> <Prose text={fix.obstacle} />
+      </p>
+      <div className="agm-buttons">
+        <Button primary disabled={!model.canCheck} onClick={() => void model.check(result.cell(0))}>
+          Check again
+        </Button>
+        {/* A new kernel would load the file as it is, without the fix. */}
+        {!files && (
+          <Button disabled={disabled} onClick={() => void fixer.offerRunFromTop({ result, fix })}>
+            Run from the top…
+          </Button>
+        )}
+        {children}
+      </div>
+    </>
+  );
+}
+
+export function Diff({ edit, title }: { edit: Edit; title: string }): React.JSX.Element {
   const [copied, setCopied] = React.useState(false);
   const copy = () => {
     Clipboard.copyToSystem(edit.after);
@@ -66,10 +107,10 @@ function Diff({ edit, toCopy }: { edit: Edit; toCopy: boolean }): React.JSX.Elem
   return (
     <div className="agm-diff">
       <div className="agm-row agm-muted" title={edit.file ?? undefined}>
-        {edit.title}
-        {toCopy && (
+        {title}
+        {edit.file && (
           <button type="button" className="agm-link" onClick={copy} onBlur={() => setCopied(false)}>
-            {copied ? "Copied" : `Copy fixed ${edit.file ? "file" : "cell"}`}
+            {copied ? "Copied" : "Copy fixed file"}
           </button>
         )}
       </div>

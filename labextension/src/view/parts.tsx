@@ -39,8 +39,3 @@ export function Dismiss({ onClick }: { onClick: () => void }): React.JSX.Element
 export function series(items: string[]): string {
   return [items.slice(0, -1).join(", "), ...items.slice(-1)].filter(Boolean).join(" and ");
 }
-
-/** So that "In [3]" is never split over two lines. */
-export function unbroken(title: string): string {
-  return title.replace(" [", "\u00a0[");
-}

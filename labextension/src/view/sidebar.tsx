@@ -1,10 +1,12 @@
 import React from "react";
 
-import { Applied, SidebarModel } from "../model";
+import { SidebarModel } from "../model";
+import { Banners } from "./banners";
 import { CardView } from "./card";
-import { Button, Dismiss, Prose, Remarks, series, unbroken } from "./parts";
+import { Button, Remarks } from "./parts";
 import { TensorsView } from "./tensors";
 
+const WAITING = "Waiting for the kernel…";
 const EMPTY_STATES = {
   "no-notebook": ["No notebook", "Open a notebook to see which tensors hold an autograd graph."],
   "no-kernel": ["No kernel", "Start a Python kernel for this notebook."],
@@ -15,7 +17,7 @@ const EMPTY_STATES = {
   ],
   "other-version": [
     "The kernel has another version",
-    "Install the same version of autograd-magic for the kernel and for Jupyter. The magics work meanwhile.",
+    "Install the same version of autograd-magic for the kernel and for Jupyter, restart the kernel, and reload this page. The magics work meanwhile.",
   ],
   unloaded: ["Unloaded", "`%unload_ext` has removed autograd-magic from the kernel."],
 } as const;
@@ -28,7 +30,7 @@ export function SidebarView({ model }: { model: SidebarModel | null }): React.JS
         <h2>Autograd</h2>
         <span className="agm-muted agm-notebook">{model?.panel.title.label}</span>
       </header>
-      {status !== "ready" && status !== "unconnected" ? (
+      {status !== "ready" && status !== "asking" && status !== "unconnected" ? (
         <div className="agm-empty">
           <h3>{EMPTY_STATES[status][0]}</h3>
           <Remarks texts={[EMPTY_STATES[status][1]]} />
@@ -42,7 +44,7 @@ export function SidebarView({ model }: { model: SidebarModel | null }): React.JS
 }
 
 function NotebookView({ model }: { model: SidebarModel }): React.JSX.Element {
-  const { results, applied, problem, progress, tensors } = model;
+  const { results, state, tensors } = model;
   return (
     <>
       <div className="agm-row agm-controls">
@@ -54,59 +56,26 @@ function NotebookView({ model }: { model: SidebarModel }): React.JSX.Element {
           <input
             type="checkbox"
             role="switch"
-            checked={model.watching}
+            checked={state?.watching ?? false}
+            disabled={!state}
             onChange={(event) => void model.setWatching(event.target.checked)}
           />
         </label>
       </div>
-      {progress && (
-        <p className="agm-banner agm-progress" role="status">
-          <Prose text={progress} />…
-        </p>
-      )}
-      {problem && (
-        <div className="agm-banner agm-row agm-warning" role="alert">
-          <span>
-            <Prose text={problem} />
-          </span>
-          <Dismiss onClick={() => model.dismissProblem()} />
-        </div>
-      )}
-      {applied && <AppliedView model={model} applied={applied} />}
+      <Banners model={model} />
       <div className="agm-scroll">
         <section aria-label="Findings">
           <h2>Findings</h2>
           {results.map((result) => (
             <CardView key={result.card.id} model={model} result={result} />
           ))}
-          {!results.length && <Remarks texts={["None yet. Select the cell that trains, and check it."]} />}
+          {!results.length && <Remarks texts={[state ? "None yet. Select the cell that trains, and check it." : WAITING]} />}
         </section>
         <section aria-label="Tensors that hold a graph">
           <h2>Tensors that hold a graph</h2>
-          {tensors ? <TensorsView model={model} table={tensors} /> : <Remarks texts={["Waiting for the kernel…"]} />}
+          {tensors ? <TensorsView model={model} table={tensors} /> : <Remarks texts={[WAITING]} />}
         </section>
       </div>
     </>
-  );
-}
-
-function AppliedView({ model, applied }: { model: SidebarModel; applied: Applied }): React.JSX.Element {
-  const titles = (cells: { title: string }[]) => series(cells.map(({ title }) => unbroken(title)));
-  return (
-    <div className="agm-banner agm-clean" role="status">
-      <div className="agm-row">
-        <span>
-          <strong>Fix applied to {titles(applied.changes)}.</strong> It takes effect with a run of{" "}
-          {titles(applied.rerun)}.
-        </span>
-        <Dismiss onClick={() => model.dismissApplied()} />
-      </div>
-      <div className="agm-buttons">
-        <Button primary onClick={() => void model.rerun(applied)}>
-          Re-run {applied.rerun.length === 1 ? "the cell" : `${applied.rerun.length} cells`}
-        </Button>
-        <Button onClick={() => model.undo(applied)}>Undo</Button>
-      </div>
-    </div>
   );
 }

@@ -1,0 +1,160 @@
+"""The sidebar's cards, and what has become of their fixes. Kept here, so that a reloaded page can ask."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from autograd_magic.notebook import cards
+from autograd_magic.notebook.applying import Applier, Fix, Refusal
+from autograd_magic.notebook.cards import Card
+from autograd_magic.program.modules import read_module
+from autograd_magic.program.source import Source
+from autograd_magic.report import Edit
+
+MOST_CARDS = 50
+
+
+@dataclass(eq=False)
+class _Entry:
+    key: str
+    card: Card
+    fixes: Sequence[Fix]  # in the card's order
+    ran: int
+    applied_then: frozenset[Fix]
+    obstacles: dict[Fix, str] = field(default_factory=dict)
+    has_run: bool = False  # since its fix was applied
+    has_failed: bool = False  # though it was clean
+
+
+class Board:
+    def __init__(self, applier: Applier) -> None:
+        self._applier = applier
+        self._entries: dict[str, _Entry] = {}  # the latest for each cell
+        self._undoable: dict[Fix, _Entry] = {}  # oldest first
+        self._known: tuple[Fix, ...] = applier.applied
+        applier.on_change.append(self._follow_applier)
+
+    def add(self, card: Card, cell: Source, ran: int, fixes: Sequence[Fix] = ()) -> None:
+        entry = _Entry(_key(cell), card, fixes, ran, frozenset(self._applier.applied))
+        entry.obstacles = self._obstacles(fixes)
+        self._entries.pop(cell.text.strip(), None)  # from before its id was known
+        self._entries.pop(entry.key, None)
+        self._entries = dict([*self._entries.items(), (entry.key, entry)][-MOST_CARDS:])
+
+    def offers_fix_for(self, cell: Source) -> bool:
+        entry = self._entries.get(_key(cell))
+        is_open = entry and entry.fixes and not self._is_applied(entry) and not self._staleness(entry)
+        return bool(entry and is_open and _is_same(entry.card["cells"][0]["text"], cell.text))
+
+    def dismiss(self, card_id: str) -> None:
+        self._entries = {key: entry for key, entry in self._entries.items() if entry.card["id"] != card_id}
+
+    def apply(self, card_id: str, index: int, cell_ids: Sequence[object]) -> bool:
+        """Whether the kernel now has the fix. If not, its card says why."""
+        entry, fix = self._find(card_id, index)
+        # A cell that ran before we were loaded could not be found by its text once that is edited.
+        for cell, cell_id in zip(entry.card["cells"], cell_ids, strict=False):
+            cell["id"] = cell_id if isinstance(cell_id, str) else cell["id"]
+        try:
+            if fix not in self._applier.applied:
+                self._applier.apply(fix, even_unverified=True)  # the panel has said so, above the button
+        except Refusal as refusal:
+            entry.obstacles[fix] = str(refusal)
+        return fix in self._applier.applied
+
+    def undo(self, card_id: str, index: int) -> list[str]:
+        """Returns remarks, or raises `Refusal`. Another page on this kernel may have asked first."""
+        _, fix = self._find(card_id, index)
+        return self._applier.undo(fix) if fix in self._applier.applied else []
+
+    def note_run(self, cell: Source, error: BaseException | None) -> None:
+        for fix, entry in list(self._undoable.items()):
+            entry.has_run |= entry.key == _key(cell) or _is_cell(entry.card["cells"][0], cell)
+            if _overwrites(cell, entry.card, entry.fixes.index(fix)):
+                del self._undoable[fix]
+                self.dismiss(entry.card["id"])
+        for entry in self._entries.values():
+            entry.obstacles = self._obstacles(list(entry.obstacles))
+        if kept := self._entries.get(_key(cell)):
+            kept.has_failed |= isinstance(error, Exception) and kept.card["status"] == "clean"
+            if error is None and (kept.card["status"] == "failed" or self._is_applied(kept)):
+                del self._entries[kept.key]
+
+    def state(self) -> dict[str, Any]:
+        applied = None
+        if self._undoable:
+            fix, entry = [*self._undoable.items()][-1]
+            applied = {"card": self._card(entry), "fix": entry.fixes.index(fix), "hasRun": entry.has_run}
+        return {
+            "cards": [*map(self._card, self._entries.values())],
+            "applied": applied,
+            "unsaved": [cards.from_edit(edit, None) for edit in self._unsaved()],
+        }
+
+    def _follow_applier(self) -> None:
+        """`%autograd_apply` counts too. A fix that is undone brings its card back."""
+        before, self._known = self._known, self._applier.applied
+        for entry in self._entries.values():
+            for fix in set(entry.fixes).intersection(self._known).difference(before):
+                self._undoable[fix] = entry
+                entry.has_run = False
+        for fix in [fix for fix in self._undoable if fix not in self._known]:
+            entry = self._undoable.pop(fix)
+            self._entries[entry.key] = entry
+
+    def _find(self, card_id: str, index: int) -> tuple[_Entry, Fix]:
+        for entry in (*self._entries.values(), *self._undoable.values()):
+            if entry.card["id"] == card_id and 0 <= index < len(entry.fixes):
+                return entry, entry.fixes[index]
+        raise Refusal("The kernel no longer has this report. Check the cell again.")
+
+    def _obstacles(self, fixes: Sequence[Fix]) -> dict[Fix, str]:
+        waiting = (fix for fix in fixes if fix not in self._applier.applied)
+        return {fix: reason for fix in waiting if (reason := self._applier.obstacle(fix))}
+
+    def _is_applied(self, entry: _Entry) -> bool:
+        return any(fix in self._applier.applied for fix in entry.fixes)
+
+    def _card(self, entry: _Entry) -> Card:
+        fixes = [
+            {**shown, "obstacle": entry.obstacles.get(fix, "")}
+            for shown, fix in zip(entry.card["fixes"], entry.fixes, strict=False)
+        ]
+        now = {"ran": entry.ran, "stale": self._staleness(entry), "isApplied": self._is_applied(entry)}
+        return {**entry.card, "fixes": fixes, **now}
+
+    def _staleness(self, entry: _Entry) -> str:
+        if entry.has_failed:
+            return "The cell has failed since the check."
+        texts = {cell["text"].rstrip() for cell in entry.card["cells"]}
+        for fix in entry.applied_then.symmetric_difference(self._applier.applied).difference(entry.fixes):
+            if any(edit.file or {edit.before.rstrip(), edit.after.rstrip()} & texts for edit in fix.edits):
+                return f"A fix has been {'undone' if fix in entry.applied_then else 'applied'} since the check."
+        return ""
+
+    def _unsaved(self) -> list[Edit]:
+        """The last edit of each module whose file the user has not touched since."""
+        edits = [edit for fix in self._applier.applied for edit in fix.edits if edit.file]
+        texts = {path: read_module("", path) for path in {edit.file for edit in edits} if path}
+        untouched = {e.file for e in edits if (read := texts[e.file or ""]) and read.text == e.before}
+        return list({edit.file: edit for edit in edits if edit.file in untouched}.values())
+
+
+def _key(cell: Source) -> str:
+    return cell.origin.cell_id or cell.text.strip()
+
+
+def _is_same(one: str, other: str) -> bool:
+    return one.rstrip() == other.rstrip()
+
+
+def _is_cell(listed: Card, cell: Source) -> bool:
+    return listed["id"] is not None and listed["id"] == cell.origin.cell_id
+
+
+def _overwrites(cell: Source, card: Card, index: int) -> bool:
+    """Is it a cell of that fix, run with another text? Then there is nothing left to undo."""
+    edits = (edit for edit in card["fixes"][index]["edits"] if edit["cell"] is not None)
+    return any(_is_cell(card["cells"][e["cell"]], cell) and not _is_same(e["after"], cell.text) for e in edits)

@@ -1,0 +1,162 @@
+/** Keep a fix in the cells' text and in the kernel together: both have it, or neither. */
+import { NotebookActions } from "@jupyterlab/notebook";
+
+import { select } from "./cells";
+import { Refusal, writerOf } from "./edits";
+import type { SidebarModel } from "./model";
+import { Edit, Fix, Side } from "./protocol";
+import { Result } from "./result";
+import { askToRunFromTop } from "./view/from-top";
+
+export interface Choice {
+  result: Result;
+  fix: Fix;
+}
+
+export function editsOfCells({ edits }: Fix): Edit[] {
+  return edits.filter(({ cell }) => cell !== null);
+}
+
+/**
+ * The kernel goes first, since it may be busy for long and may refuse. If a cell can no longer be
+ * written once it has answered, the kernel's step is taken back.
+ */
+export class Fixer {
+  /** What the kernel has yet to answer. */
+  pending: string | null = null;
+  /** The card of the kernel's fix, once this page has seen that fix in the cells. */
+  private seenWritten: string | null = null;
+  private undoneByTyping: Choice | null = null;
+
+  constructor(private readonly model: SidebarModel) {}
+
+  /** Why Apply would be refused without asking the kernel, if it would. */
+  objection(choice: Choice): string | null {
+    const outdated = this.fresh(choice).outdatedBesides(choice.fix.edits);
+    return outdated ? outdated.reason : this.objectionToWriting(choice, "after");
+  }
+
+  async apply(choice: Choice): Promise<void> {
+    if (this.pending || this.refuses("Not applied", () => this.objection(choice))) return;
+    this.model.acknowledge(null);
+    await this.waitFor("Applying the fix", async () => {
+      const isDone = await this.tellKernel("apply", choice);
+      if (isDone && !this.write(choice, "after")) await this.tellKernel("undo", choice);
+    });
+  }
+
+  async undo(choice: Choice): Promise<void> {
+    if (this.pending || this.refuses("Not undone", () => this.objectionToWriting(choice, "before"))) return;
+    await this.waitFor("Undoing the fix", async () => {
+      const isDone = await this.tellKernel("undo", choice);
+      if (isDone && !this.write(choice, "before")) await this.tellKernel("apply", choice);
+    });
+  }
+
+  /** Changes the text alone. */
+  write(choice: Choice, side: Side): boolean {
+    const failure = side === "after" ? "Not applied" : "Not undone";
+    if (this.refuses(failure, () => this.objectionToWriting(choice, side))) return false;
+    writerOf(this.fresh(choice), editsOfCells(choice.fix), side)();
+    return true;
+  }
+
+  async run({ result }: Choice): Promise<void> {
+    const { content, sessionContext } = this.model.panel;
+    if (select(content, result.cell(0)?.id ?? "")) await NotebookActions.run(content, sessionContext);
+  }
+
+  /** When Ctrl+Z takes the last of a fix out of the cells, the kernel follows; and again on a redo. */
+  followText(): void {
+    if (this.pending) return;
+    const { applied, results } = this.model;
+    const [id, side] = applied ? [applied.result.card.id, this.sideOf(applied)] : [null, undefined];
+    const wasWritten = this.seenWritten === id;
+    this.seenWritten = side === "after" || (wasWritten && !side) ? id : null;
+    const undone = this.undoneByTyping;
+    if (applied && wasWritten && side === "before") {
+      void this.waitFor("Undoing the fix", async () => {
+        if (await this.tellKernel("undo", applied)) this.undoneByTyping = applied;
+      });
+    } else if (undone && this.sideOf(undone) === "after") {
+      this.undoneByTyping = null;
+      const isOffered = results.some(({ card }) => card.id === undone.result.card.id);
+      if (isOffered && id !== undone.result.card.id) void this.apply(undone);
+    }
+  }
+
+  /** For a fix that the kernel refuses. Which cells it needs is never guessed: all run, or none. */
+  async offerRunFromTop(choice: Choice): Promise<void> {
+    if (this.pending || this.refuses("Not applied", () => this.objection(choice))) return;
+    const { content, sessionContext } = this.model.panel;
+    const cellsToRun = () => {
+      const { cells } = this.model;
+      return cells.slice(0, cells.findIndex((cell) => cell === choice.result.cell(0)) + 1);
+    };
+    const texts = () => cellsToRun().map((cell) => cell.sharedModel.getSource());
+    const [cells, asked] = [cellsToRun(), texts()];
+    const replies = await this.waitFor("Reading the cells", () => this.model.ask({ type: "survey", texts: asked }));
+    const survey = replies.find((reply) => reply.type === "survey");
+    if (!survey) return;
+    const effects = cells.map((cell, index) => ({ title: this.model.titleOf(cell), ...survey.cells[index] }));
+    const answer = await askToRunFromTop(choice, effects);
+    if (answer === "cancel") return;
+    const objection = () =>
+      JSON.stringify(texts()) === JSON.stringify(asked) ? this.objection(choice) : "The cells changed meanwhile.";
+    if (this.refuses("Not applied", objection) || !this.write(choice, "after") || answer === "edit") return;
+    await sessionContext.restartKernel();
+    const last = content.widgets.findIndex(({ model }) => model === cells.at(-1));
+    content.deselectAll();
+    content.activeCellIndex = 0;
+    content.extendContiguousSelectionTo(last);
+    const running = NotebookActions.run(content, sessionContext);
+    content.deselectAll();
+    await running;
+  }
+
+  /** If all the cells of a fix agree on one. */
+  private sideOf(choice: Choice): Side | undefined {
+    const result = this.fresh(choice);
+    const [side, ...others] = editsOfCells(choice.fix).map((edit) => result.side(edit));
+    return others.every((other) => other === side) ? side : undefined;
+  }
+
+  private async tellKernel(type: "apply" | "undo", { result: { card, ids }, fix }: Choice): Promise<boolean> {
+    const cells = card.cells.map((_, position) => ids[position] ?? null);
+    const replies = await this.model.ask({ type, card: card.id, fix: card.fixes.indexOf(fix), cells });
+    return replies.some((reply) => reply.type === "done");
+  }
+
+  private async waitFor<T>(what: string, work: () => Promise<T>): Promise<T> {
+    this.pending = what;
+    this.model.update();
+    try {
+      return await work();
+    } finally {
+      this.pending = null;
+      this.model.update();
+    }
+  }
+
+  /** The refusal shows for as long as the objection stands. */
+  private refuses(failure: string, objection: () => string | null): boolean {
+    const reason = objection();
+    this.model.setProblem(reason ? { text: `${failure}: ${reason}`, stands: () => objection() === reason } : null);
+    return reason !== null;
+  }
+
+  private objectionToWriting(choice: Choice, side: Side): string | null {
+    if (this.model.panel.context.model.readOnly) return "The notebook is read-only.";
+    try {
+      writerOf(this.fresh(choice), editsOfCells(choice.fix), side);
+      return null;
+    } catch (error) {
+      if (error instanceof Refusal) return error.message;
+      throw error;
+    }
+  }
+
+  private fresh({ result }: Choice): Result {
+    return this.model.resultOf(result.card);
+  }
+}

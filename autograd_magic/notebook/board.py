@@ -131,7 +131,9 @@ class Board:
         texts = {cell["text"].rstrip() for cell in entry.card["cells"]}
         for fix in entry.applied_then.symmetric_difference(self._applier.applied).difference(entry.fixes):
             if any(edit.file or {edit.before.rstrip(), edit.after.rstrip()} & texts for edit in fix.edits):
-                return f"A fix has been {'undone' if fix in entry.applied_then else 'applied'} since the check."
+                return (
+                    f"A fix has been {'undone' if fix in entry.applied_then else 'applied'} since the check."
+                )
         return ""
 
     def _unsaved(self) -> list[Edit]:
@@ -157,4 +159,6 @@ def _is_cell(listed: Card, cell: Source) -> bool:
 def _overwrites(cell: Source, card: Card, index: int) -> bool:
     """Is it a cell of that fix, run with another text? Then there is nothing left to undo."""
     edits = (edit for edit in card["fixes"][index]["edits"] if edit["cell"] is not None)
-    return any(_is_cell(card["cells"][e["cell"]], cell) and not _is_same(e["after"], cell.text) for e in edits)
+    return any(
+        _is_cell(card["cells"][e["cell"]], cell) and not _is_same(e["after"], cell.text) for e in edits
+    )

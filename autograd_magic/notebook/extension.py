@@ -24,7 +24,7 @@ class _Extension:
         self._cells = cells = Cells(shell, history)
         self._watch = watch = Watch(shell, history, cells)
         self.applier = Applier(shell, history, cells)
-        self.sidebar = Sidebar(shell, history, cells, watch)
+        self.sidebar = Sidebar(shell, history, cells, watch, self.applier)
         self._magics: list[Any] = [
             AutogradMagics(shell, history, self.sidebar),
             LiveMagics(shell, history, cells, watch),

@@ -8,6 +8,11 @@ import { Edit, Fix, Side } from "./protocol";
 import { Result } from "./result";
 import { askToRunFromTop } from "./view/from-top";
 
+const STEPS = {
+  after: { request: "apply", opposite: "undo", doing: "Applying the fix", failure: "Not applied" },
+  before: { request: "undo", opposite: "apply", doing: "Undoing the fix", failure: "Not undone" },
+} as const;
+
 export interface Choice {
   result: Result;
   fix: Fix;
@@ -30,33 +35,19 @@ export class Fixer {
 
   constructor(private readonly model: SidebarModel) {}
 
-  /** Why Apply would be refused without asking the kernel, if it would. */
-  objection(choice: Choice): string | null {
-    const outdated = this.fresh(choice).outdatedBesides(choice.fix.edits);
-    return outdated ? outdated.reason : this.objectionToWriting(choice, "after");
-  }
-
   async apply(choice: Choice): Promise<void> {
-    if (this.pending || this.refuses("Not applied", () => this.objection(choice))) return;
     this.model.acknowledge(null);
-    await this.waitFor("Applying the fix", async () => {
-      const isDone = await this.tellKernel("apply", choice);
-      if (isDone && !this.write(choice, "after")) await this.tellKernel("undo", choice);
-    });
+    await this.change(choice, "after", () => this.objection(choice));
   }
 
   async undo(choice: Choice): Promise<void> {
-    if (this.pending || this.refuses("Not undone", () => this.objectionToWriting(choice, "before"))) return;
-    await this.waitFor("Undoing the fix", async () => {
-      const isDone = await this.tellKernel("undo", choice);
-      if (isDone && !this.write(choice, "before")) await this.tellKernel("apply", choice);
-    });
+    await this.change(choice, "before", () => this.objectionToWriting(choice, "before"));
   }
 
   /** Changes the text alone. */
   write(choice: Choice, side: Side): boolean {
-    const failure = side === "after" ? "Not applied" : "Not undone";
-    if (this.refuses(failure, () => this.objectionToWriting(choice, side))) return false;
+    const objection = () => this.objectionToWriting(choice, side);
+    if (objection() && this.refuses(STEPS[side].failure, objection)) return false;
     writerOf(this.fresh(choice), editsOfCells(choice.fix), side)();
     return true;
   }
@@ -75,7 +66,7 @@ export class Fixer {
     this.seenWritten = side === "after" || (wasWritten && !side) ? id : null;
     const undone = this.undoneByTyping;
     if (applied && wasWritten && side === "before") {
-      void this.waitFor("Undoing the fix", async () => {
+      void this.waitFor(STEPS.before.doing, async () => {
         if (await this.tellKernel("undo", applied)) this.undoneByTyping = applied;
       });
     } else if (undone && this.sideOf(undone) === "after") {
@@ -114,6 +105,18 @@ export class Fixer {
     await running;
   }
 
+  private async change(choice: Choice, side: Side, objection: () => string | null): Promise<void> {
+    const { request, opposite, doing, failure } = STEPS[side];
+    if (this.pending || this.refuses(failure, objection)) return;
+    // The cells may be edited for as long as the kernel is busy, so look again once it is free.
+    await this.waitFor(`${doing}, once the kernel is free`, async () => {
+      await this.model.ask({ type: "hello" });
+      if (this.refuses(failure, objection)) return;
+      this.pending = doing;
+      if ((await this.tellKernel(request, choice)) && !this.write(choice, side)) await this.tellKernel(opposite, choice);
+    });
+  }
+
   /** If all the cells of a fix agree on one. */
   private sideOf(choice: Choice): Side | undefined {
     const result = this.fresh(choice);
@@ -145,6 +148,12 @@ export class Fixer {
     return reason !== null;
   }
 
+  /** Why Apply would be refused without asking the kernel, if it would. */
+  private objection(choice: Choice): string | null {
+    const outdated = this.fresh(choice).outdatedBesides(choice.fix.edits);
+    return outdated ? outdated.reason : this.objectionToWriting(choice, "after");
+  }
+
   private objectionToWriting(choice: Choice, side: Side): string | null {
     if (this.model.panel.context.model.readOnly) return "The notebook is read-only.";
     try {
@@ -157,6 +166,6 @@ export class Fixer {
   }
 
   private fresh({ result }: Choice): Result {
-    return this.model.resultOf(result.card);
+    return this.model.resultOf(result.told);
   }
 }

@@ -228,7 +228,7 @@ export class SidebarModel {
         this.progress &&= message.text;
         break;
       case "done":
-        this.problem = message.remarks.length ? { text: message.remarks.join(" ") } : null;
+        if (message.remarks.length) this.problem = { text: message.remarks.join(" ") };
         break;
       case "problem":
         this.problem = { text: message.text };

@@ -2,6 +2,7 @@ import { ICodeCellModel } from "@jupyterlab/cells";
 import { Notebook } from "@jupyterlab/notebook";
 
 import { codeCells, findCell, reads, titleOf } from "./cells";
+import { narrowed } from "./narrow";
 import { Card, Edit, Fix, Side } from "./protocol";
 
 const DEFINITION = /^\s*(def|class)\s/m;
@@ -15,20 +16,27 @@ export interface Outdated {
 
 /** A card, set against the notebook as it is now. */
 export class Result {
+  /** The kernel's card, less what has been split off its cells. */
+  readonly card: Card;
   /** In the order of `card.cells`. */
   readonly cells: (ICodeCellModel | undefined)[];
 
   /** `ids` remembers which cell each was found to be: once edited or re-run, it could not be found again. */
   constructor(
-    readonly card: Card,
+    readonly told: Card,
     private readonly notebook: Notebook,
     readonly ids: (string | undefined)[],
   ) {
     const cells = codeCells(notebook);
-    this.cells = card.cells.map((name, position) => {
-      const id = (ids[position] ??= findCell(cells, name)?.id);
-      return cells.find((cell) => cell.id === id);
-    });
+    const withId = (id?: string) => cells.find((cell) => cell.id === id);
+    this.card = told;
+    for (const [position, name] of told.cells.entries()) {
+      const cell = withId((ids[position] ??= findCell(cells, name)?.id));
+      // The checked cell is another matter: a part of it is not what was checked.
+      const part = position > 0 && !(cell && reads(cell, name.text)) && narrowed(this.card, position, cells);
+      if (part) [this.card, ids[position]] = [part.card, part.id];
+    }
+    this.cells = told.cells.map((_, position) => withId(ids[position]));
   }
 
   cell(position: number | null): ICodeCellModel | undefined {

@@ -1,6 +1,6 @@
 /** Lend Apply to the report's widget. Its side is `applyAction` in autograd_magic/views/static/actions.js. */
 import { SidebarModel } from "./model";
-import { Fix } from "./protocol";
+import { Edit } from "./protocol";
 
 const APPLY = Symbol.for("autograd-magic.apply");
 
@@ -19,7 +19,7 @@ export function offerApply(modelAround: (element: Element) => SidebarModel | und
     if (!model) return "Not applied: this output is outside its notebook.";
     const owner = model.panel.content.widgets.find(({ node }) => node.contains(button))?.model;
     const matches = model.results.flatMap((result) =>
-      result.card.fixes.filter((fix) => isSame(fix, edits)).map((fix) => ({ result, fix })),
+      result.card.fixes.filter((_, index) => isSame(result.told.fixes[index]?.edits ?? [], edits)).map((fix) => ({ result, fix })),
     );
     // Two cells may read the same, and have the same fix.
     const match = matches.length === 1 ? matches[0] : matches.find(({ result }) => result.cell(0) === owner);
@@ -32,7 +32,7 @@ export function offerApply(modelAround: (element: Element) => SidebarModel | und
   Object.assign(globalThis, { [APPLY]: apply });
 }
 
-function isSame({ edits }: Fix, others: WidgetEdit[]): boolean {
+function isSame(edits: Edit[], others: WidgetEdit[]): boolean {
   return (
     edits.length === others.length &&
     edits.every(({ before, after }, index) => before === others[index]?.before && after === others[index].after)

@@ -1,5 +1,7 @@
 """Drives the sidebar, in JupyterLab or Notebook 7."""
 
+import re
+
 from playwright.sync_api import expect
 
 _NOTEBOOK = "jupyterapp.shell.currentWidget"
@@ -13,6 +15,7 @@ class Sidebar:
         self.cards = self.root.locator(".agm-card")
         self.tensors = self.root.get_by_role("region", name="Tensors that hold a graph")
         self.alert = self.root.get_by_role("alert")
+        self.banners = self.root.get_by_role("status")
         self.switch = self.root.get_by_role("switch", name="Watch")
         self.marks = page.locator(f"{_IN_FRONT} .agm-mark")
 
@@ -29,6 +32,26 @@ class Sidebar:
 
     def sources(self):
         return self.page.evaluate(f"{_NOTEBOOK}.content.widgets.map(cell => cell.model.sharedModel.source)")
+
+    def counts(self):
+        return self.page.evaluate(f"{_NOTEBOOK}.content.widgets.map(cell => cell.model.executionCount)")
+
+    def replace_cells(self, start, end, *sources):
+        script = f"""([start, end, sources]) => {{
+            const {{ sharedModel }} = {_NOTEBOOK}.model;
+            sharedModel.insertCells(end, sources.map(source => ({{ cell_type: "code", source }})));
+            if (end > start) sharedModel.deleteCellRange(start, end);
+        }}"""
+        self.page.evaluate(script, [start, end, sources])
+
+    def apply(self):
+        """Click Apply, and wait for the kernel and the cells to have the fix."""
+        self.button("Apply").click()
+        expect(self.banners.filter(has_text="Fix applied")).to_be_visible()
+
+    def run_checked_cell(self):
+        self.button(re.compile(r"^Run (In|Cell)")).click()
+        expect(self.banners.filter(has_text="left to run")).to_have_count(0)
 
     def _on_cell(self, index, action, value=None):
         script = f"([index, value]) => {{ const cell = {_NOTEBOOK}.content.widgets[index].model; {action} }}"

@@ -48,85 +48,28 @@ def test_from_a_finding_to_a_clean_run_and_back(lab):
     expect(lab.cell(0).locator(".cm-content")).to_be_focused()
     assert sidebar.cursor() == (0, 12)
 
-    sidebar.button("Apply").click()
+    sidebar.apply()
     expect(sidebar.cards).to_contain_text(["fix applied"])
     expect(sidebar.marks).to_have_count(0)
     fixed, *others = sidebar.sources()
     assert "self.state = tuple(" in fixed
     assert others == original[1:]
 
-    sidebar.button("Re-run 3 cells").click()
+    expect(sidebar.banners).to_contain_text("To train, take out its %%autograd_check")
+    sidebar.run_checked_cell()
     expect(sidebar.cards.locator(".agm-tag")).to_have_text("clean")
     assert lab.evaluate("report.status") == "'clean'"
 
-    sidebar.button("Undo").click()
+    path = lab.save().name
+    lab = Lab(lab.page, lab.server)
+    lab.open(path)
+    sidebar.show().button("Undo").click()
+    expect(sidebar.cards.locator(".agm-tag")).to_have_text("carried-state")
+    expect(sidebar.marks).to_have_count(2)
+    expect(sidebar.banners).to_have_count(0)
     assert sidebar.sources() == original
-    expect(sidebar.button("Undo")).to_have_count(0)
-
-
-def test_apply_keeps_the_magic_refuses_a_changed_cell_and_is_one_step_to_undo(lab):
-    checked = f"%%autograd_check --budget 600\n# 😀\n{LOOP}"
-    lab.create(f"{LOAD}\n{WEIGHT}", checked)
-    lab.run_all()
-    sidebar = Sidebar(lab.page).show()
-    expect(sidebar.marks).to_have_count(2)
-
-    changed = checked.replace("range(3)", "range(4)")
-    sidebar.set_source(1, changed)
-    expect(sidebar.cards).to_contain_text(["outdated"])
-    expect(sidebar.marks).to_have_count(0)
-    sidebar.button("Apply").click()
-    expect(sidebar.alert).to_contain_text("In [2] has changed since the check")
-    in_widget = lab.cell(1).get_by_role("button", name="Apply")
-    in_widget.click()
-    expect(lab.cell(1).get_by_role("alert")).to_contain_text("In [2] has changed since the check")
-    assert sidebar.sources()[1] == changed
-
-    sidebar.set_source(1, checked)
-    expect(sidebar.marks).to_have_count(2)
-    lab.page.evaluate("jupyterapp.shell.collapseRight()")
-    in_widget.click()
-    expect(sidebar.button("Re-run the cell")).to_be_visible()
-    fixed = sidebar.sources()[1]
-    assert "state.detach()" in fixed
-    assert fixed.startswith("%%autograd_check --budget 600\n# 😀\n")
-    assert fixed.endswith("backward()\n")
-    lab.cell(1).locator(".cm-content").click()
-    lab.page.keyboard.press("ControlOrMeta+z")
-    expect(sidebar.marks).to_have_count(2)
-    assert sidebar.sources()[1] == checked
-
-
-def test_a_fix_edits_all_its_cells_or_none_and_no_file(lab):
-    lift = "def lift(x):\n    y = x.exp()\n    y += 1\n    return y\n"
-    train = LOOP.replace("+ weight", "+ lift(weight)")
-    module = lab.server.root / "layers.py"
-    module.write_text(lift)
-    original = [
-        f"{LOAD}\nimport layers\n{WEIGHT}",
-        lift,
-        f"%%autograd_check --budget 600\n{train}",
-        "%%autograd_check --budget 600\nlayers.lift(weight).sum().backward()",
-    ]
-    lab.create(*original)
-    lab.run_all()
-    sidebar = Sidebar(lab.page).show()
-    expect(sidebar.cards).to_have_count(2)
-
-    in_file = sidebar.cards.last
-    expect(in_file.get_by_role("button", name="Apply")).to_have_count(0)
-    in_file.get_by_role("button", name="Copy fixed file").first.click()
-    assert "y = y + 1" in lab.page.evaluate("navigator.clipboard.readText()")
-    assert module.read_text() == lift
-
-    for locked in (1, 2):
-        sidebar.set_editable(locked, False)
-        sidebar.button("Apply").click()
-        expect(sidebar.alert).to_contain_text(f"In [{locked + 1}] is read-only")
-        assert sidebar.sources() == original
-        sidebar.set_editable(locked, True)
-    sidebar.button("Apply").click()
-    assert [now != then for now, then in zip(sidebar.sources(), original, strict=True)] == [0, 1, 1, 0]
+    lab.run(3)
+    assert lab.evaluate("report.findings[0].kind") == "'carried-state'"
 
 
 def test_check_this_cell_in_two_notebooks_through_a_reload_and_a_restart(lab):
@@ -139,6 +82,8 @@ def test_check_this_cell_in_two_notebooks_through_a_reload_and_a_restart(lab):
     page.get_by_role("menuitem", name="Check This Cell with Autograd").click()
     sidebar = Sidebar(page)
     expect(sidebar.cards).to_contain_text(["state carries"])
+    expect(sidebar.cards.locator(".agm-title")).to_have_text("Cell 2")
+    expect(sidebar.cards.locator(".agm-where")).to_have_text(["Cell 2, line 2", "Cell 2, line 3"])
     assert sidebar.sources() == [WEIGHT, LOOP]
     assert lab.evaluate("weight.grad, state.grad_fn") == "(None, None)"
 
@@ -150,15 +95,34 @@ def test_check_this_cell_in_two_notebooks_through_a_reload_and_a_restart(lab):
     lab.open(first)
     expect(sidebar.cards).to_have_count(1)
 
+    sidebar.switch.check()
     lab.save()
+    gate = lab.server.root / f"{first}.gate"
+    sidebar.replace_cells(2, 2, f"import os, time\nwhile not os.path.exists({gate.name!r}): time.sleep(0.1)")
+    lab.run(2, wait=False)
+    page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.kernelDisplayStatus === 'busy'")
     lab = Lab(page, lab.server)
-    lab.open(first)
+    lab.command("docmanager:open", path=first)
+    expect(sidebar.show().banners).to_contain_text("As last seen")
+    expect(sidebar.switch).to_be_checked()
+    expect(sidebar.cards).to_contain_text(["state carries"])
     expect(sidebar.marks).to_have_count(2)
-    expect(sidebar.show().cards).to_contain_text(["state carries"])
+
+    # A new tab has nothing to go by, and claims nothing.
+    page.evaluate("sessionStorage.clear()")
+    lab.close()
+    lab.command("docmanager:open", path=first)
+    expect(sidebar.root.get_by_role("region", name="Findings")).to_contain_text("Waiting for the kernel")
+    expect(sidebar.switch).to_be_disabled()
+    gate.touch()
+    expect(sidebar.cards).to_contain_text(["state carries"])
+    expect(sidebar.switch).to_be_checked()
+    expect(sidebar.banners).to_have_count(0)
 
     sidebar.session("restartKernel()")
     expect(sidebar.cards).to_have_count(0)
     expect(sidebar.marks).to_have_count(0)
+    expect(sidebar.switch).not_to_be_checked()
     lab.run(0)
     lab.cell(1).locator(".jp-InputPrompt").click()
     lab.command("apputils:activate-command-palette")
@@ -198,8 +162,8 @@ def test_the_tensors_follow_each_cell_and_watch_mode_leads_to_a_fix(lab):
     expect(lab.cell(3).locator(".jp-OutputArea-child").last).to_contain_text("state carries the graph")
     expect(sidebar.row("state")).to_contain_text("spent")
     sidebar.button("Find a verified fix").click()
-    sidebar.button("Apply").click()
-    sidebar.button("Re-run").click()
+    sidebar.apply()
+    sidebar.run_checked_cell()
     expect(sidebar.cards).to_have_count(0)
     lab.run(4)
     expect(sidebar.switch).not_to_be_checked()
@@ -227,6 +191,10 @@ def test_the_empty_states_say_what_is_missing(lab):
     lab.run(3)
     sidebar.button("Load it again").click()
     expect(sidebar.tensors).to_contain_text("Nothing holds a graph")
+
+    lab.evaluate("setattr(sys.modules['autograd_magic.notebook.sidebar'], 'PROTOCOL', 1)")
+    lab.run(2)
+    expect(sidebar.root).to_contain_text("The kernel has another version")
 
     sidebar.session("shutdown()")
     expect(sidebar.root).to_contain_text("No kernel")

@@ -8,8 +8,15 @@ from tests.browser.sidebar import Sidebar
 
 pytestmark = pytest.mark.browser
 
-SETUP = "import torch\nweight = torch.ones(3, requires_grad=True)\nstate = torch.zeros(3)"
-LOOP = "for _ in range(3):\n    state = (state + weight).tanh()\n    state.sum().backward()"
+SETUP = """\
+import torch
+weight = torch.ones(3, requires_grad=True)
+state = torch.zeros(3)
+def advance():
+    global state
+    state = (state + weight).tanh()
+    return state.sum()"""
+LOOP = "for _ in range(3):\n    advance().backward()\nprint('done')"
 
 
 def test_check_and_apply(page, tmp_path):
@@ -29,8 +36,17 @@ def test_check_and_apply(page, tmp_path):
         expect(sidebar.cards).to_contain_text(["state carries"])
         expect(sidebar.marks).to_have_count(2)
         assert not sidebar.spills()
-        sidebar.button("Apply").click()
-        assert "state.detach()" in sidebar.sources()[1]
-        sidebar.button("Re-run").click()
+        sidebar.apply()
+        assert "state.detach()" in sidebar.sources()[0]
+        sidebar.run_checked_cell()
+        expect(page.locator(".jp-OutputArea-output")).to_have_text("done")
         expect(sidebar.row("state")).to_contain_text("spent")
+        assert sidebar.counts() == [1, 2]
+
+        sidebar.button("Undo").click()
+        expect(sidebar.marks).to_have_count(2)
+        assert sidebar.sources() == [SETUP, LOOP]
+        loop.click()
+        page.keyboard.press("ControlOrMeta+Enter")
+        expect(page.locator(".jp-OutputArea-output")).to_contain_text("through the graph a second time")
         page.goto("about:blank")

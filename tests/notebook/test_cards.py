@@ -24,3 +24,18 @@ def test_a_finding_on_what_never_learns(kind, remedy):
 
     advised = replace(report, repair=None, advice=("Use `softmax`.",))
     assert cards.from_report(advised, Program(CELL))["remarks"] == ["Use `softmax`."]
+
+
+def test_a_clean_card_lists_the_cells_that_the_checked_one_builds_on():
+    texts = [
+        "class Net: pass  # since replaced",
+        "class Net:\n    def forward(self, x):\n        return squash(x)",
+        "def squash(x):\n    return x.tanh()",
+        "model = Net()",
+        "loss = 0  # the checked cell makes its own",
+        "def plot():\n    model = None",
+    ]
+    earlier = tuple(Source(Origin(count, None, None), text) for count, text in enumerate(texts, 1))
+    checked = Source(Origin(7, None, None), "loss = model(1)\nloss.backward()")
+    card = cards.from_report(Report("clean", "No finding."), Program(checked, earlier))
+    assert [cell["count"] for cell in card["cells"]] == [7, 4, 2, 3]

@@ -23,8 +23,20 @@ class Panel(Kernel):
         assert all(reply.get("comm_id") == self.comm_id for reply in replies)
         return [reply["data"] for reply in replies]
 
-    def check(self, text):
-        return self.ask(type="check", id="train", count=None, text=text)[-1]
+    def check(self, text, cell_id="train"):
+        return self.ask(type="check", id=cell_id, count=None, text=text)[-1]
+
+    def change(self, kind, card, fix=0):
+        """Whether it was done, and the state after it."""
+        *replies, state = self.ask(type=kind, card=card["id"], fix=fix, cells=[])
+        return [reply["type"] for reply in replies] == ["done"], state
+
+    def state(self):
+        return self.ask(type="hello")[0]
+
+    def dismiss_all(self):
+        for card in self.state()["cards"]:
+            self.ask(type="dismiss", card=card["id"])
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +51,8 @@ def panel(tmp_path_factory):
             output for output in panel.run("%reload_ext autograd_magic", "load") if "comm_id" in output
         )
         panel.comm_id = opened["comm_id"]
-        assert panel.ask(type="hello") == [{"type": "state", "protocol": 1, "watching": False, "cards": []}]
+        empty = {"watching": False, "cards": [], "applied": None, "unsaved": []}
+        assert panel.ask(type="hello") == [{"type": "state", "protocol": sidebar.PROTOCOL, **empty}]
         yield panel
     finally:
         client.stop_channels()
@@ -54,7 +67,7 @@ def test_both_ends_speak_one_protocol():
 
 def test_a_check_gives_a_card_until_it_is_dismissed(panel):
     (card,) = panel.check(f"%%autograd_check --then-run\n{LOOP}")["cards"]
-    assert card["cells"][0] == {"id": "train", "count": None, "title": "the cell", "text": LOOP}
+    assert card["cells"][0] == {"id": "train", "count": None, "text": LOOP}
     assert [(line["cell"], line["line"]) for line in card["findings"][0]["lines"]] == [(0, 2), (0, 3)]
     assert "state.detach()" in card["fixes"][0]["edits"][0]["after"]
     assert panel.value("weight.grad") is None
@@ -90,6 +103,74 @@ def test_a_missing_gradient_gives_a_card_in_watch_mode(panel, cell, status, mess
     assert (card["status"], finding["message"]) == (status, message)
     assert [(line["cell"], line["line"]) for line in finding["lines"]] == [(0, 1), (0, 2)]
     assert any("To find the line at fault" in out.get("data", {}).get("text/html", "") for out in outputs)
+
+
+LIFT = "def lift(x):\n    y = x.exp()\n    y += 1\n    return y"
+USE = "lift(weight).sum().backward()"
+
+
+def test_a_fix_outdates_the_cards_that_rest_on_its_cells_and_undo_brings_its_own_back(panel):
+    panel.run(LIFT, "lift")
+    panel.check("weight.exp().sum().backward()", "apart")
+    panel.check(f"{USE}  # again", "twin")
+    *_, card = panel.check(USE)["cards"]
+
+    is_done, state = panel.change("apply", card)
+    assert is_done
+    assert [(c["stale"], c["isApplied"]) for c in state["cards"]] == [
+        ("", False),
+        ("A fix has been applied since the check.", False),
+        ("", True),
+    ]
+    assert panel.change("apply", card)[0], "a second page may ask too"
+    panel.check(f"{USE}  # again", "twin")
+    assert [c["status"] for c in panel.check(USE)["cards"]] == ["clean"] * 3
+    assert panel.state()["applied"]["card"]["id"] == card["id"]
+
+    is_done, state = panel.change("undo", card)
+    assert (is_done, state["applied"]) == (True, None)
+    assert [(c["status"], c["stale"]) for c in state["cards"]] == [
+        ("clean", ""),
+        ("clean", "A fix has been undone since the check."),
+        ("findings", ""),
+    ]
+    panel.dismiss_all()
+
+
+def test_the_magic_that_applies_a_fix_shows_in_the_panel_too(panel):
+    panel.run(LIFT, "lift")
+    (card,) = panel.check(USE)["cards"]
+    panel.run("%autograd_apply", "magic")
+    assert panel.state()["applied"]["card"]["id"] == card["id"]
+    panel.run("%autograd_apply --undo", "magic")
+    assert panel.state()["applied"] is None
+    panel.dismiss_all()
+
+
+def test_a_refusal_is_on_its_fix_for_as_long_as_it_holds(panel):
+    panel.run(LIFT, "lift")
+    (card,) = panel.check(USE)["cards"]
+    panel.run(LIFT.replace("exp", "tanh"), "lift")
+    is_done, state = panel.change("apply", card)
+    assert not is_done
+    assert "since the check" in state["cards"][0]["fixes"][0]["obstacle"]
+    panel.run(LIFT, "lift")
+    assert panel.state()["cards"][0]["fixes"][0]["obstacle"] == ""
+
+    for card_id, index in [("gone", 0), (card["id"], 9), (card["id"], -1)]:
+        problem, _ = panel.ask(type="apply", card=card_id, fix=index, cells=[])
+        assert problem["text"].startswith("Not applied: The kernel no longer has this report")
+    panel.dismiss_all()
+
+
+def test_a_clean_card_is_outdated_when_its_cell_fails(panel):
+    panel.run("kept = weight.exp().sum()")
+    panel.check("weight.sum().backward(); assert kept", "once")
+    panel.run("del kept")
+    list(panel.outputs(panel.send("weight.sum().backward(); assert kept", "once")))
+    assert [card["stale"] for card in panel.state()["cards"]] == ["The cell has failed since the check."]
+    panel.run("import sys\nvars(sys).pop('last_value', None)\nweight.grad = None")
+    panel.dismiss_all()
 
 
 def test_a_cells_own_error_is_told_and_leaves_no_traceback(panel):

@@ -88,7 +88,7 @@ function UnsavedBanner({ edit }: { edit: Edit }): React.JSX.Element {
   return (
     <div className="agm-banner agm-warning" role="status">
       Only the kernel has this fix. Copy it into <code>{edit.title}</code>, or a restart will lose it.
-      <Diff edit={edit} title={edit.title} />
+      <Diff edit={edit} title={edit.title} toCopy />
     </div>
   );
 }

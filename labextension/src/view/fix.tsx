@@ -18,7 +18,7 @@ export function FixView({ model, result, fix }: Props): React.JSX.Element {
   const body = (
     <>
       {fix.edits.map((edit, index) => (
-        <Diff key={index} edit={edit} title={result.titleOfEdit(edit)} />
+        <Diff key={index} edit={edit} title={result.titleOfEdit(edit)} toCopy={edit.file !== null || Boolean(fix.obstacle)} />
       ))}
       <Remarks texts={fix.remarks} />
       {fix.evidence && (
@@ -98,7 +98,7 @@ function Actions({ model, result, fix, children }: React.PropsWithChildren<Props
   );
 }
 
-export function Diff({ edit, title }: { edit: Edit; title: string }): React.JSX.Element {
+export function Diff({ edit, title, toCopy }: { edit: Edit; title: string; toCopy: boolean }): React.JSX.Element {
   const [copied, setCopied] = React.useState(false);
   const copy = () => {
     Clipboard.copyToSystem(edit.after);
@@ -108,9 +108,9 @@ export function Diff({ edit, title }: { edit: Edit; title: string }): React.JSX.
     <div className="agm-diff">
       <div className="agm-row agm-muted" title={edit.file ?? undefined}>
         {title}
-        {edit.file && (
+        {toCopy && (
           <button type="button" className="agm-link" onClick={copy} onBlur={() => setCopied(false)}>
-            {copied ? "Copied" : "Copy fixed file"}
+            {copied ? "Copied" : `Copy fixed ${edit.file ? "file" : "cell"}`}
           </button>
         )}
       </div>

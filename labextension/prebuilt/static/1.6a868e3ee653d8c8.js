@@ -69,6 +69,7 @@
   cursor: pointer;
   transition: background-position 0.1s;
 }
+.agm-controls input:disabled { background-image: none; opacity: 0.5; }
 .agm-controls input:checked { background-color: var(--jp-brand-color1); background-position: right; }
 
 .agm-buttons { display: flex; flex-wrap: wrap; gap: 8px; margin: 8px 0 2px; }
@@ -83,6 +84,8 @@
   border-bottom: 1px solid var(--jp-border-color2);
   background: color-mix(in srgb, var(--agm-tone, var(--jp-brand-color1)) 12%, transparent);
 }
+.agm-banners { flex: none; max-height: 50%; overflow-y: auto; }
+.agm-banner .agm-diff { background: var(--jp-layout-color1); }
 .agm-progress::before {
   content: "";
   display: inline-block;
@@ -107,7 +110,6 @@
   border-radius: 4px;
 }
 .agm-title { font-weight: 600; }
-.agm-title::first-letter { text-transform: uppercase; }
 .agm-tag {
   padding: 0 8px;
   border-radius: 9px;
@@ -118,11 +120,13 @@
 }
 .agm-finding { margin-top: 6px; }
 .agm-finding + .agm-finding, .agm-fix { margin-top: 8px; padding-top: 8px; border-top: 1px solid var(--jp-border-color2); }
-.agm-outdated .agm-finding { opacity: 0.8; }
+.agm-outdated :is(.agm-finding, .agm-fix) { opacity: 0.8; }
+.agm-why:not(:last-child) { padding-bottom: 6px; border-bottom: 1px solid var(--jp-border-color2); }
 .agm-line { display: block; width: 100%; margin-top: 8px; color: var(--jp-ui-font-color2); }
 .agm-line .agm-source { margin-bottom: 2px; padding: 3px 6px; border-radius: 3px; background: var(--agm-tint); color: var(--jp-ui-font-color1); }
 .agm-line:enabled:hover .agm-where { text-decoration: underline; }
 
+.agm-obstacle { padding: 4px 8px; border-radius: 4px; background: color-mix(in srgb, var(--agm-tone) 12%, transparent); }
 .agm-verified { color: color-mix(in srgb, var(--jp-success-color1) 75%, var(--jp-ui-font-color0)); }
 .agm-verified::before { content: "✓ "; }
 .agm-unverified { color: var(--jp-warn-color0); }
@@ -134,10 +138,13 @@
 .agm-added { background: color-mix(in srgb, var(--jp-success-color1) 18%, transparent); }
 .agm-removed { background: color-mix(in srgb, var(--jp-error-color1) 16%, transparent); }
 
+.agm-dialog { max-width: 34em; line-height: 1.45; }
+.agm-dialog :is(p, ul) { margin: 0 0 10px; }
+
 .agm-tensors { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }
 .agm-tensors :is(th, td) { padding: 4px 0 4px 8px; border-bottom: 1px solid var(--jp-border-color2); font-weight: 400; text-align: right; vertical-align: baseline; white-space: nowrap; }
 .agm-tensors th:first-child { width: 100%; padding-left: 0; text-align: left; white-space: normal; }
 .agm-tensors thead th, .agm-tensors th .agm-muted { color: var(--jp-ui-font-color2); font-size: 0.9em; }
 .agm-graph-live { color: var(--jp-content-link-color); }
 .agm-graph-spent { color: var(--jp-ui-font-color2); }
-`,""]),a.d(o,{},{A:i})},22(r){r.exports=function(r){var o=[];return o.toString=function(){return this.map(function(o){var a="",e=void 0!==o[5];return o[4]&&(a+="@supports (".concat(o[4],") {")),o[2]&&(a+="@media ".concat(o[2]," {")),e&&(a+="@layer".concat(o[5].length>0?" ".concat(o[5]):""," {")),a+=r(o),e&&(a+="}"),o[2]&&(a+="}"),o[4]&&(a+="}"),a}).join("")},o.i=function(r,a,e,t,n){"string"==typeof r&&(r=[[null,r,void 0]]);var i={};if(e)for(var p=0;p<this.length;p++){var s=this[p][0];null!=s&&(i[s]=!0)}for(var c=0;c<r.length;c++){var d=[].concat(r[c]);e&&i[d[0]]||(void 0!==n&&(void 0===d[5]||(d[1]="@layer".concat(d[5].length>0?" ".concat(d[5]):""," {").concat(d[1],"}")),d[5]=n),a&&(d[2]&&(d[1]="@media ".concat(d[2]," {").concat(d[1],"}")),d[2]=a),t&&(d[4]?(d[1]="@supports (".concat(d[4],") {").concat(d[1],"}"),d[4]=t):d[4]="".concat(t)),o.push(d))}},o}},21(r){r.exports=function(r){return r[1]}},13(r,o,a){a.r(o);var e=a(14),t=a.n(e),n=a(15),i=a.n(n),p=a(16),s=a.n(p),c=a(17),d=a.n(c),l=a(18),g=a.n(l),m=a(19),u=a.n(m),f=a(20),b={};b.styleTagTransform=u(),b.setAttributes=d(),b.insert=s().bind(null,"head"),b.domAPI=i(),b.insertStyleElement=g(),t()(f.A,b);let x=f.A&&f.A.locals?f.A.locals:void 0;a.d(o,{},{default:x})},14(r){var o=[];function a(r){for(var a=-1,e=0;e<o.length;e++)if(o[e].identifier===r){a=e;break}return a}function e(r,e){for(var t={},n=[],i=0;i<r.length;i++){var p=r[i],s=e.base?p[0]+e.base:p[0],c=t[s]||0,d="".concat(s," ").concat(c);t[s]=c+1;var l=a(d),g={css:p[1],media:p[2],sourceMap:p[3],supports:p[4],layer:p[5]};if(-1!==l)o[l].references++,o[l].updater(g);else{var m=function(r,o){var a=o.domAPI(o);return a.update(r),function(o){o?(o.css!==r.css||o.media!==r.media||o.sourceMap!==r.sourceMap||o.supports!==r.supports||o.layer!==r.layer)&&a.update(r=o):a.remove()}}(g,e);e.byIndex=i,o.splice(i,0,{identifier:d,updater:m,references:1})}n.push(d)}return n}r.exports=function(r,t){var n=e(r=r||[],t=t||{});return function(r){r=r||[];for(var i=0;i<n.length;i++){var p=a(n[i]);o[p].references--}for(var s=e(r,t),c=0;c<n.length;c++){var d=a(n[c]);0===o[d].references&&(o[d].updater(),o.splice(d,1))}n=s}}},16(r){var o={};r.exports=function(r,a){var e=function(r){if(void 0===o[r]){var a=document.querySelector(r);if(window.HTMLIFrameElement&&a instanceof window.HTMLIFrameElement)try{a=a.contentDocument.head}catch(r){a=null}o[r]=a}return o[r]}(r);if(!e)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");e.appendChild(a)}},18(r){r.exports=function(r){var o=document.createElement("style");return r.setAttributes(o,r.attributes),r.insert(o,r.options),o}},17(r,o,a){r.exports=function(r){var o=a.nc;o&&r.setAttribute("nonce",o)}},15(r){r.exports=function(r){if("u"<typeof document)return{update:function(){},remove:function(){}};var o=r.insertStyleElement(r);return{update:function(a){var e,t,n;e="",a.supports&&(e+="@supports (".concat(a.supports,") {")),a.media&&(e+="@media ".concat(a.media," {")),(t=void 0!==a.layer)&&(e+="@layer".concat(a.layer.length>0?" ".concat(a.layer):""," {")),e+=a.css,t&&(e+="}"),a.media&&(e+="}"),a.supports&&(e+="}"),(n=a.sourceMap)&&"u">typeof btoa&&(e+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(n))))," */")),r.styleTagTransform(e,o,r.options)},remove:function(){var r;null===(r=o).parentNode||r.parentNode.removeChild(r)}}}},19(r){r.exports=function(r,o){if(o.styleSheet)o.styleSheet.cssText=r;else{for(;o.firstChild;)o.removeChild(o.firstChild);o.appendChild(document.createTextNode(r))}}}}]);
+`,""]),a.d(o,{},{A:i})},22(r){r.exports=function(r){var o=[];return o.toString=function(){return this.map(function(o){var a="",e=void 0!==o[5];return o[4]&&(a+="@supports (".concat(o[4],") {")),o[2]&&(a+="@media ".concat(o[2]," {")),e&&(a+="@layer".concat(o[5].length>0?" ".concat(o[5]):""," {")),a+=r(o),e&&(a+="}"),o[2]&&(a+="}"),o[4]&&(a+="}"),a}).join("")},o.i=function(r,a,e,t,n){"string"==typeof r&&(r=[[null,r,void 0]]);var i={};if(e)for(var p=0;p<this.length;p++){var d=this[p][0];null!=d&&(i[d]=!0)}for(var s=0;s<r.length;s++){var c=[].concat(r[s]);e&&i[c[0]]||(void 0!==n&&(void 0===c[5]||(c[1]="@layer".concat(c[5].length>0?" ".concat(c[5]):""," {").concat(c[1],"}")),c[5]=n),a&&(c[2]&&(c[1]="@media ".concat(c[2]," {").concat(c[1],"}")),c[2]=a),t&&(c[4]?(c[1]="@supports (".concat(c[4],") {").concat(c[1],"}"),c[4]=t):c[4]="".concat(t)),o.push(c))}},o}},21(r){r.exports=function(r){return r[1]}},13(r,o,a){a.r(o);var e=a(14),t=a.n(e),n=a(15),i=a.n(n),p=a(16),d=a.n(p),s=a(17),c=a.n(s),l=a(18),g=a.n(l),m=a(19),u=a.n(m),f=a(20),b={};b.styleTagTransform=u(),b.setAttributes=c(),b.insert=d().bind(null,"head"),b.domAPI=i(),b.insertStyleElement=g(),t()(f.A,b);let x=f.A&&f.A.locals?f.A.locals:void 0;a.d(o,{},{default:x})},14(r){var o=[];function a(r){for(var a=-1,e=0;e<o.length;e++)if(o[e].identifier===r){a=e;break}return a}function e(r,e){for(var t={},n=[],i=0;i<r.length;i++){var p=r[i],d=e.base?p[0]+e.base:p[0],s=t[d]||0,c="".concat(d," ").concat(s);t[d]=s+1;var l=a(c),g={css:p[1],media:p[2],sourceMap:p[3],supports:p[4],layer:p[5]};if(-1!==l)o[l].references++,o[l].updater(g);else{var m=function(r,o){var a=o.domAPI(o);return a.update(r),function(o){o?(o.css!==r.css||o.media!==r.media||o.sourceMap!==r.sourceMap||o.supports!==r.supports||o.layer!==r.layer)&&a.update(r=o):a.remove()}}(g,e);e.byIndex=i,o.splice(i,0,{identifier:c,updater:m,references:1})}n.push(c)}return n}r.exports=function(r,t){var n=e(r=r||[],t=t||{});return function(r){r=r||[];for(var i=0;i<n.length;i++){var p=a(n[i]);o[p].references--}for(var d=e(r,t),s=0;s<n.length;s++){var c=a(n[s]);0===o[c].references&&(o[c].updater(),o.splice(c,1))}n=d}}},16(r){var o={};r.exports=function(r,a){var e=function(r){if(void 0===o[r]){var a=document.querySelector(r);if(window.HTMLIFrameElement&&a instanceof window.HTMLIFrameElement)try{a=a.contentDocument.head}catch(r){a=null}o[r]=a}return o[r]}(r);if(!e)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");e.appendChild(a)}},18(r){r.exports=function(r){var o=document.createElement("style");return r.setAttributes(o,r.attributes),r.insert(o,r.options),o}},17(r,o,a){r.exports=function(r){var o=a.nc;o&&r.setAttribute("nonce",o)}},15(r){r.exports=function(r){if("u"<typeof document)return{update:function(){},remove:function(){}};var o=r.insertStyleElement(r);return{update:function(a){var e,t,n;e="",a.supports&&(e+="@supports (".concat(a.supports,") {")),a.media&&(e+="@media ".concat(a.media," {")),(t=void 0!==a.layer)&&(e+="@layer".concat(a.layer.length>0?" ".concat(a.layer):""," {")),e+=a.css,t&&(e+="}"),a.media&&(e+="}"),a.supports&&(e+="}"),(n=a.sourceMap)&&"u">typeof btoa&&(e+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(n))))," */")),r.styleTagTransform(e,o,r.options)},remove:function(){var r;null===(r=o).parentNode||r.parentNode.removeChild(r)}}}},19(r){r.exports=function(r,o){if(o.styleSheet)o.styleSheet.cssText=r;else{for(;o.firstChild;)o.removeChild(o.firstChild);o.appendChild(document.createTextNode(r))}}}}]);

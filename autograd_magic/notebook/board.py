@@ -9,6 +9,7 @@ from typing import Any
 from autograd_magic.notebook import cards
 from autograd_magic.notebook.applying import Applier, Fix, Refusal
 from autograd_magic.notebook.cards import Card
+from autograd_magic.notebook.edited_history import EditedHistory
 from autograd_magic.program.modules import read_module
 from autograd_magic.program.source import Source
 from autograd_magic.report import Edit
@@ -24,20 +25,22 @@ class _Entry:
     ran: int
     applied_then: frozenset[Fix]
     obstacles: dict[Fix, str] = field(default_factory=dict)
+    remarks: Sequence[str] = ()  # on what Apply did
     has_run: bool = False  # since its fix was applied
     has_failed: bool = False  # though it was clean
 
 
 class Board:
-    def __init__(self, applier: Applier) -> None:
+    def __init__(self, history: EditedHistory, applier: Applier) -> None:
+        self._history = history
         self._applier = applier
         self._entries: dict[str, _Entry] = {}  # the latest for each cell
         self._undoable: dict[Fix, _Entry] = {}  # oldest first
         self._known: tuple[Fix, ...] = applier.applied
         applier.on_change.append(self._follow_applier)
 
-    def add(self, card: Card, cell: Source, ran: int, fixes: Sequence[Fix] = ()) -> None:
-        entry = _Entry(_key(cell), card, fixes, ran, frozenset(self._applier.applied))
+    def add(self, card: Card, cell: Source, fixes: Sequence[Fix] = ()) -> None:
+        entry = _Entry(_key(cell), card, fixes, self._history.count, frozenset(self._applier.applied))
         entry.obstacles = self._obstacles(fixes)
         self._entries.pop(cell.text.strip(), None)  # from before its id was known
         self._entries.pop(entry.key, None)
@@ -59,7 +62,10 @@ class Board:
             cell["id"] = cell_id if isinstance(cell_id, str) else cell["id"]
         try:
             if fix not in self._applier.applied:
-                self._applier.apply(fix, even_unverified=True)  # the panel has said so, above the button
+                remarks = self._applier.apply(fix, even_unverified=True)  # the card says so, if it is
+                # A file has a banner of its own, which goes when the fix is copied in.
+                files = [edit.title for edit in fix.edits if edit.file]
+                entry.remarks = [text for text in remarks if not any(file in text for file in files)]
         except Refusal as refusal:
             entry.obstacles[fix] = str(refusal)
         return fix in self._applier.applied
@@ -72,7 +78,7 @@ class Board:
     def note_run(self, cell: Source, error: BaseException | None) -> None:
         for fix, entry in list(self._undoable.items()):
             entry.has_run |= entry.key == _key(cell) or _is_cell(entry.card["cells"][0], cell)
-            if _overwrites(cell, entry.card, entry.fixes.index(fix)):
+            if _overwrites(cell, entry.card, entry.fixes.index(fix)) or any(map(self._is_lost, fix.edits)):
                 del self._undoable[fix]
                 self.dismiss(entry.card["id"])
         for entry in self._entries.values():
@@ -86,7 +92,12 @@ class Board:
         applied = None
         if self._undoable:
             fix, entry = [*self._undoable.items()][-1]
-            applied = {"card": self._card(entry), "fix": entry.fixes.index(fix), "hasRun": entry.has_run}
+            applied = {
+                "card": self._card(entry),
+                "fix": entry.fixes.index(fix),
+                "remarks": list(entry.remarks),
+                "hasRun": entry.has_run,
+            }
         return {
             "cards": [*map(self._card, self._entries.values())],
             "applied": applied,
@@ -99,7 +110,7 @@ class Board:
         for entry in self._entries.values():
             for fix in set(entry.fixes).intersection(self._known).difference(before):
                 self._undoable[fix] = entry
-                entry.has_run = False
+                entry.remarks, entry.has_run = (), False
         for fix in [fix for fix in self._undoable if fix not in self._known]:
             entry = self._undoable.pop(fix)
             self._entries[entry.key] = entry
@@ -137,11 +148,15 @@ class Board:
         return ""
 
     def _unsaved(self) -> list[Edit]:
-        """The last edit of each module whose file the user has not touched since."""
-        edits = [edit for fix in self._applier.applied for edit in fix.edits if edit.file]
-        texts = {path: read_module("", path) for path in {edit.file for edit in edits} if path}
-        untouched = {e.file for e in edits if (read := texts[e.file or ""]) and read.text == e.before}
-        return list({edit.file: edit for edit in edits if edit.file in untouched}.values())
+        """The last edit of each module that runs other code than its file has."""
+        edits = {edit.file: edit for fix in self._applier.applied for edit in fix.edits if edit.file}
+        modules = filter(None, (read_module("", path) for path in edits))
+        return [edits[m.origin.file or ""] for m in modules if self._history.revised(m).text != m.text]
+
+    def _is_lost(self, edit: Edit) -> bool:
+        """Has its module been loaded again, from a file that lacks it?"""
+        on_disk = read_module("", edit.file) if edit.file else None
+        return on_disk is not None and self._history.revised(on_disk).text == edit.before
 
 
 def _key(cell: Source) -> str:

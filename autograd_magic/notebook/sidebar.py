@@ -43,7 +43,7 @@ class Sidebar:
         self._clock = cells.clock
         self._watch = watch
         self._applier = applier
-        self._board = Board(applier)
+        self._board = Board(history, applier)
         self._comm: Any = None
         self._is_heard = False
         self._told: dict[str, Any] | None = None
@@ -74,13 +74,13 @@ class Sidebar:
     def add_report(self, report: Report, cell: Source) -> None:
         if hosts.has_kernel(self._shell):
             card = cards.from_report(report, Program(cell, self._history.before(cell)))
-            self._board.add(card, cell, self._history.count, self._applier.fixes_of(report))
+            self._board.add(card, cell, self._applier.fixes_of(report))
             self._send_state()
 
     def _add_note(self, note: Note, program: Program) -> None:
         # A check of the same text says more, and has the fix.
         if hosts.has_kernel(self._shell) and not self._board.offers_fix_for(program.cell):
-            self._board.add(cards.from_note(note, program), program.cell, self._history.count)
+            self._board.add(cards.from_note(note, program), program.cell)
 
     def _end_cell(self, cell: Source, error: BaseException | None) -> None:
         self._board.note_run(cell, error)

@@ -7,7 +7,7 @@ import { Choice, Fixer } from "./fixer";
 import { KernelLink, LinkStatus } from "./link";
 import { markLines } from "./marks";
 import { recall, remember } from "./memory";
-import { Card, CellName, Message, Request, State, TensorTable } from "./protocol";
+import { Applied, Card, CellName, Message, Request, State, TensorTable } from "./protocol";
 import { Result } from "./result";
 
 /** It goes once it no longer `stands`, or a cell has run. */
@@ -70,11 +70,11 @@ export class SidebarModel {
   }
 
   /** The last fix that took effect in the kernel. */
-  get applied(): (Choice & { hasRun: boolean }) | null {
+  get applied(): (Choice & Pick<Applied, "remarks" | "hasRun">) | null {
     const applied = this.panel.isDisposed ? null : this.state?.applied;
     if (!applied) return null;
     const [result, fix] = [this.resultOf(applied.card), applied.card.fixes[applied.fix]];
-    return fix && result.cells[0] ? { result, fix, hasRun: applied.hasRun } : null;
+    return fix && result.cells[0] ? { result, fix, remarks: applied.remarks, hasRun: applied.hasRun } : null;
   }
 
   get activeCell(): ICodeCellModel | undefined {

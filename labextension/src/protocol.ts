@@ -87,6 +87,9 @@ export interface Card {
 export interface Applied {
   card: Card;
   fix: number;
+  /** What Apply did that the diff does not show. */
+  remarks: string[];
+  /** The checked cell has run since. */
   hasRun: boolean;
 }
 

@@ -189,6 +189,7 @@ def changed(before, after):
 def test_the_kernel_follows_ctrl_z_and_redo_and_keeps_what_was_learnt(desk):
     desk.start(*PLAIN)
     desk.apply()
+    expect(desk.banners).to_contain_text("it ran model.state")
     desk.run_checked_cell()
     weights = desk.lab.evaluate(WEIGHTS)
 

@@ -11,12 +11,11 @@ pytestmark = pytest.mark.browser
 SETUP = """\
 import torch
 weight = torch.ones(3, requires_grad=True)
-state = torch.zeros(3)
-def advance():
-    global state
-    state = (state + weight).tanh()
-    return state.sum()"""
-LOOP = "for _ in range(3):\n    advance().backward()\nprint('done')"
+def lift(x):
+    y = x.exp()
+    y += 1
+    return y"""
+LOOP = "for _ in range(3):\n    loss = lift(weight).sum()\n    loss.backward()\nprint('done')"
 
 
 def test_check_and_apply(page, tmp_path):
@@ -33,20 +32,20 @@ def test_check_and_apply(page, tmp_path):
         page.get_by_role("menuitem", name="Check This Cell with Autograd").click()
 
         sidebar = Sidebar(page)
-        expect(sidebar.cards).to_contain_text(["state carries"])
-        expect(sidebar.marks).to_have_count(2)
+        expect(sidebar.cards).to_contain_text(["modified-in-place"])
+        expect(sidebar.marks).to_contain_text(["y += 1"])
         assert not sidebar.spills()
         sidebar.apply()
-        assert "state.detach()" in sidebar.sources()[0]
+        assert "y = y + 1" in sidebar.sources()[0]
         sidebar.run_checked_cell()
         expect(page.locator(".jp-OutputArea-output")).to_have_text("done")
-        expect(sidebar.row("state")).to_contain_text("spent")
+        expect(sidebar.row("loss")).to_contain_text("spent")
         assert sidebar.counts() == [1, 2]
 
         sidebar.button("Undo").click()
-        expect(sidebar.marks).to_have_count(2)
+        expect(sidebar.marks).to_contain_text(["y += 1"])
         assert sidebar.sources() == [SETUP, LOOP]
         loop.click()
         page.keyboard.press("ControlOrMeta+Enter")
-        expect(page.locator(".jp-OutputArea-output")).to_contain_text("through the graph a second time")
+        expect(page.locator(".jp-OutputArea-output")).to_contain_text("modified by an inplace operation")
         page.goto("about:blank")

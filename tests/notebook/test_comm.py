@@ -147,6 +147,16 @@ def test_the_magic_that_applies_a_fix_shows_in_the_panel_too(panel):
     panel.dismiss_all()
 
 
+def test_a_fix_in_a_module_is_not_called_applied_once_the_module_is_reloaded(panel):
+    panel.run(f"open('lifts.py', 'w').write({LIFT!r})\nimport importlib, lifts")
+    (card,) = panel.check(f"lifts.{USE}")["cards"]
+    _, state = panel.change("apply", card)
+    assert [edit["title"] for edit in state["unsaved"]] == ["lifts.py"]
+    assert state["applied"]["remarks"] == []
+    panel.run("importlib.reload(lifts)")
+    assert [panel.state()[key] for key in ("unsaved", "applied", "cards")] == [[], None, []]
+
+
 def test_a_refusal_is_on_its_fix_for_as_long_as_it_holds(panel):
     panel.run(LIFT, "lift")
     (card,) = panel.check(USE)["cards"]

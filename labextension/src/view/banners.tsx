@@ -1,13 +1,14 @@
 import React from "react";
 
-import { Choice, editsOfCells } from "../fixer";
+import { split } from "../cells";
+import { editsOfCells } from "../fixer";
 import { SidebarModel } from "../model";
 import { Edit } from "../protocol";
 import { Diff } from "./fix";
-import { Button, Dismiss, Prose, series } from "./parts";
+import { Button, Dismiss, Prose, Remarks, series } from "./parts";
 
 export function Banners({ model }: { model: SidebarModel }): React.JSX.Element {
-  const { applied, problem, state, fixer } = model;
+  const { problem, state, fixer } = model;
   const isRemembered = state && model.status === "asking";
   const progress = model.progress ?? fixer.pending ?? (isRemembered && "As last seen: waiting for the kernel");
   return (
@@ -25,14 +26,16 @@ export function Banners({ model }: { model: SidebarModel }): React.JSX.Element {
           <Dismiss onClick={() => model.setProblem(null)} />
         </div>
       )}
-      {applied && !fixer.pending && <AppliedBanner model={model} {...applied} />}
+      {!fixer.pending && <AppliedBanner model={model} />}
       {state?.unsaved.map((edit) => <UnsavedBanner key={edit.file} edit={edit} />)}
     </div>
   );
 }
 
-function AppliedBanner({ model, hasRun, ...choice }: Choice & { model: SidebarModel; hasRun: boolean }): React.ReactNode {
-  const { result, fix } = choice;
+function AppliedBanner({ model }: { model: SidebarModel }): React.JSX.Element | null {
+  const choice = model.applied;
+  if (!choice) return null;
+  const { result, fix, remarks, hasRun } = choice;
   const { fixer } = model;
   const edits = editsOfCells(fix);
   const titles = (some: Edit[]) => series(some.map((edit) => result.titleOfEdit(edit)));
@@ -60,18 +63,20 @@ function AppliedBanner({ model, hasRun, ...choice }: Choice & { model: SidebarMo
   // Once a cell of the fix has been edited further, there is nothing left to undo it from.
   const canUndo = edits.every((edit) => result.side(edit));
   if (hasRun && !canUndo) return null;
-  const isDryRun = result.cell(0)?.sharedModel.getSource().match(/^\s*%%autograd_check\b(?!.*--then-run)/);
+  const { header } = split(result.cell(0)?.sharedModel.getSource() ?? "");
+  const isDryRun = header !== "" && !header.includes("--then-run");
   return (
     <div className={hasRun ? "agm-banner agm-outdated" : "agm-banner agm-clean"} role="status">
       <div className="agm-row">
         <span>
           <strong>Fix applied to {edits.length ? titles(edits) : "the kernel"}.</strong>
-          {!hasRun && ` Your weights and data are as they were: only ${result.title(0)} is left to run.`}
+          {!hasRun && ` Your weights are as they were, and only ${result.title(0)} is left to run.`}
           {!hasRun && isDryRun && <Prose text=" To train, take out its `%%autograd_check`." />}
         </span>
         {hasRun && undo}
         {dismiss}
       </div>
+      {!hasRun && <Remarks texts={remarks} />}
       {!hasRun && (
         <div className="agm-buttons">
           <Button primary onClick={() => void fixer.run(choice)}>

@@ -75,9 +75,17 @@ class Board:
         _, fix = self._find(card_id, index)
         return self._applier.undo(fix) if fix in self._applier.applied else []
 
+    def note_start(self, cell_id: str | None) -> bool:
+        """Whether it is the cell that an applied fix was waiting for."""
+        waiting = [
+            e for e in self._undoable.values() if not e.has_run and e.card["cells"][0]["id"] == cell_id
+        ]
+        for entry in waiting:
+            entry.has_run = True
+        return bool(waiting)
+
     def note_run(self, cell: Source, error: BaseException | None) -> None:
         for fix, entry in list(self._undoable.items()):
-            entry.has_run |= entry.key == _key(cell) or _is_cell(entry.card["cells"][0], cell)
             if _overwrites(cell, entry.card, entry.fixes.index(fix)) or any(map(self._is_lost, fix.edits)):
                 del self._undoable[fix]
                 self.dismiss(entry.card["id"])

@@ -48,6 +48,7 @@ class Sidebar:
         self._is_heard = False
         self._told: dict[str, Any] | None = None
         watch.on_note.append(self._add_note)
+        cells.on_begin.append(self._begin_cell)
         cells.on_end.append(self._end_cell)
 
     def offer(self) -> None:
@@ -81,6 +82,10 @@ class Sidebar:
         # A check of the same text says more, and has the fix.
         if hosts.has_kernel(self._shell) and not self._board.offers_fix_for(program.cell):
             self._board.add(cards.from_note(note, program), program.cell)
+
+    def _begin_cell(self) -> None:
+        if self._board.note_start(self._history.current_id):
+            self._send_state()
 
     def _end_cell(self, cell: Source, error: BaseException | None) -> None:
         self._board.note_run(cell, error)

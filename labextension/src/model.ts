@@ -190,9 +190,8 @@ export class SidebarModel {
           message: (message) => this.receive(message),
           statusChanged: () => this.startOver(),
           cellRan: () => {
-            this.tensorsAreStale = true;
             if (this.problem) this.setProblem(null);
-            void this.refresh();
+            this.refreshTensors();
           },
         })
       : null;
@@ -229,11 +228,17 @@ export class SidebarModel {
         break;
       case "done":
         if (message.remarks.length) this.problem = { text: message.remarks.join(" ") };
+        this.refreshTensors();
         break;
       case "problem":
         this.problem = { text: message.text };
     }
     this.update();
+  }
+
+  private refreshTensors(): void {
+    this.tensorsAreStale = true;
+    void this.refresh();
   }
 
   /** One request at a time, so a run of many cells costs one or two. */

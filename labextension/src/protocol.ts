@@ -89,7 +89,7 @@ export interface Applied {
   fix: number;
   /** What Apply did that the diff does not show. */
   remarks: string[];
-  /** The checked cell has run since. */
+  /** The checked cell has been started since. */
   hasRun: boolean;
 }
 

@@ -50,6 +50,7 @@ class Sidebar:
         expect(self.banners.filter(has_text="Fix applied")).to_be_visible()
 
     def run_checked_cell(self):
+        """Click the banner's button, and wait for the cell to start."""
         self.button(re.compile(r"^Run (In|Cell)")).click()
         expect(self.banners.filter(has_text="left to run")).to_have_count(0)
 

@@ -188,8 +188,10 @@ def changed(before, after):
 
 def test_the_kernel_follows_ctrl_z_and_redo_and_keeps_what_was_learnt(desk):
     desk.start(*PLAIN)
+    expect(desk.row("model.state")).to_contain_text("spent")
     desk.apply()
     expect(desk.banners).to_contain_text("it ran model.state")
+    expect(desk.row("model.state")).to_have_count(0)
     desk.run_checked_cell()
     weights = desk.lab.evaluate(WEIGHTS)
 
@@ -294,7 +296,7 @@ def test_a_fix_that_was_typed_in_is_offered_to_the_kernel_and_a_clean_result_fol
     expect(desk.marks).to_have_count(2)
 
     desk.set_source(1, fixed)
-    expect(desk.cards).to_contain_text(["has not been applied to the kernel"])
+    expect(desk.cards).to_contain_text(["may still lack it"])
     desk.apply()
     desk.set_source(5, f"{CHECK} 5")
     desk.run(5)
@@ -346,7 +348,7 @@ def test_a_refusal_by_the_kernel_leaves_the_text_alone_and_offers_a_run_from_the
 
     desk.button("Run from the top").click()
     dialog.get_by_role("button", name="Only edit the cells").click()
-    expect(desk.cards).to_contain_text(["has not been applied to the kernel"])
+    expect(desk.cards).to_contain_text(["may still lack it"])
     desk.button("Undo").click()
     assert desk.sources() == original
 

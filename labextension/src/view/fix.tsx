@@ -52,7 +52,7 @@ export function NotInKernel(props: Props): React.JSX.Element {
   const { model, result, fix } = props;
   return (
     <>
-      <p>The fix is in the notebook’s text, but has not been applied to the kernel.</p>
+      <p>The fix is in the notebook’s text, but the kernel’s objects may still lack it.</p>
       <Actions {...props}>
         <Button onClick={() => model.fixer.write({ result, fix }, "before")}>Undo</Button>
       </Actions>

@@ -69,7 +69,7 @@ function NotebookView({ model }: { model: SidebarModel }): React.JSX.Element {
           {results.map((result) => (
             <CardView key={result.card.id} model={model} result={result} />
           ))}
-          {!results.length && <Remarks texts={[state ? "None yet. Select the cell that trains, and check it." : WAITING]} />}
+          {!results.length && <Remarks texts={[state ? "None. Select a cell that trains, and check it." : WAITING]} />}
         </section>
         <section aria-label="Tensors that hold a graph">
           <h2>Tensors that hold a graph</h2>

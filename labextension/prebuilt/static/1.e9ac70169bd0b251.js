@@ -85,6 +85,7 @@
   background: color-mix(in srgb, var(--agm-tone, var(--jp-brand-color1)) 12%, transparent);
 }
 .agm-banners { flex: none; max-height: 50%; overflow-y: auto; }
+.agm-banner .agm-button + .agm-dismiss { align-self: center; margin-top: 0; }
 .agm-banner .agm-diff { background: var(--jp-layout-color1); }
 .agm-progress::before {
   content: "";
@@ -128,6 +129,7 @@
 
 .agm-obstacle { padding: 4px 8px; border-radius: 4px; background: color-mix(in srgb, var(--agm-tone) 12%, transparent); }
 .agm-verified { color: color-mix(in srgb, var(--jp-success-color1) 75%, var(--jp-ui-font-color0)); }
+.agm-outdated .agm-verified { color: var(--jp-ui-font-color2); }
 .agm-verified::before { content: "✓ "; }
 .agm-unverified { color: var(--jp-warn-color0); }
 .agm-diff { margin: 6px 0; border: 1px solid var(--jp-border-color2); border-radius: 4px; overflow: hidden; }

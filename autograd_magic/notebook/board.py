@@ -48,8 +48,9 @@ class Board:
 
     def offers_fix_for(self, cell: Source) -> bool:
         entry = self._entries.get(_key(cell))
-        is_open = entry and entry.fixes and not self._is_applied(entry) and not self._staleness(entry)
-        return bool(entry and is_open and _is_same(entry.card["cells"][0]["text"], cell.text))
+        if not entry or not entry.fixes or self._is_applied(entry) or self._staleness(entry):
+            return False
+        return _is_same(entry.card["cells"][0]["text"], cell.text)
 
     def dismiss(self, card_id: str) -> None:
         self._entries = {key: entry for key, entry in self._entries.items() if entry.card["id"] != card_id}
@@ -62,7 +63,7 @@ class Board:
             cell["id"] = cell_id if isinstance(cell_id, str) else cell["id"]
         try:
             if fix not in self._applier.applied:
-                remarks = self._applier.apply(fix, even_unverified=True)  # the card says so, if it is
+                remarks = self._applier.apply(fix, even_unverified=True)  # its card warns if it is
                 # A file has a banner of its own, which goes when the fix is copied in.
                 files = [edit.title for edit in fix.edits if edit.file]
                 entry.remarks = [text for text in remarks if not any(file in text for file in files)]
@@ -150,9 +151,8 @@ class Board:
         texts = {cell["text"].rstrip() for cell in entry.card["cells"]}
         for fix in entry.applied_then.symmetric_difference(self._applier.applied).difference(entry.fixes):
             if any(edit.file or {edit.before.rstrip(), edit.after.rstrip()} & texts for edit in fix.edits):
-                return (
-                    f"A fix has been {'undone' if fix in entry.applied_then else 'applied'} since the check."
-                )
+                change = "undone" if fix in entry.applied_then else "applied"
+                return f"A fix has been {change} since the check."
         return ""
 
     def _unsaved(self) -> list[Edit]:

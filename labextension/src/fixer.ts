@@ -86,14 +86,18 @@ export class Fixer {
     };
     const texts = () => cellsToRun().map((cell) => cell.sharedModel.getSource());
     const [cells, asked] = [cellsToRun(), texts()];
-    const replies = await this.waitFor("Reading the cells", () => this.model.ask({ type: "survey", texts: asked }));
+    const replies = await this.waitFor("Reading the cells", () =>
+      this.model.ask({ type: "survey", texts: asked }),
+    );
     const survey = replies.find((reply) => reply.type === "survey");
     if (!survey) return;
     const effects = cells.map((cell, index) => ({ title: this.model.titleOf(cell), ...survey.cells[index] }));
     const answer = await askToRunFromTop(choice, effects);
     if (answer === "cancel") return;
     const objection = () =>
-      JSON.stringify(texts()) === JSON.stringify(asked) ? this.objection(choice) : "The cells changed meanwhile.";
+      JSON.stringify(texts()) === JSON.stringify(asked)
+        ? this.objection(choice)
+        : "The cells changed meanwhile.";
     if (this.refuses("Not applied", objection) || !this.write(choice, "after") || answer === "edit") return;
     await sessionContext.restartKernel();
     const last = content.widgets.findIndex(({ model }) => model === cells.at(-1));
@@ -113,7 +117,8 @@ export class Fixer {
       await this.model.ask({ type: "hello" });
       if (this.refuses(failure, objection)) return;
       this.pending = doing;
-      if ((await this.tellKernel(request, choice)) && !this.write(choice, side)) await this.tellKernel(opposite, choice);
+      if ((await this.tellKernel(request, choice)) && !this.write(choice, side))
+        await this.tellKernel(opposite, choice);
     });
   }
 
@@ -144,7 +149,9 @@ export class Fixer {
   /** The refusal shows for as long as the objection stands. */
   private refuses(failure: string, objection: () => string | null): boolean {
     const reason = objection();
-    this.model.setProblem(reason ? { text: `${failure}: ${reason}`, stands: () => objection() === reason } : null);
+    this.model.setProblem(
+      reason ? { text: `${failure}: ${reason}`, stands: () => objection() === reason } : null,
+    );
     return reason !== null;
   }
 

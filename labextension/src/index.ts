@@ -34,7 +34,9 @@ function activate(
   notebooks.widgetAdded.connect((_, notebook) => modelOf(notebook));
   notebooks.currentChanged.connect(() => panel.follow(current()));
   panel.follow(current());
-  app.serviceManager.contents.fileChanged.connect(() => notebooks.forEach((one) => modelOf(one).noteSavedFile()));
+  app.serviceManager.contents.fileChanged.connect(() =>
+    notebooks.forEach((one) => modelOf(one).noteSavedFile()),
+  );
 
   const show = () => {
     if (!panel.isVisible) app.shell.activateById(panel.id);

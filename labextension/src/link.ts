@@ -4,7 +4,8 @@ import { Signal } from "@lumino/signaling";
 import { CONNECT, Message, PROTOCOL, Request, TARGET } from "./protocol";
 
 /** It is "asking" until the kernel has said whether it has a comm, which a busy one does not. */
-export type LinkStatus = "asking" | "unconnected" | "ready" | "other-language" | "missing" | "other-version" | "unloaded";
+export type LinkStatus =
+  "asking" | "unconnected" | "ready" | "other-language" | "missing" | "other-version" | "unloaded";
 
 export interface LinkListener {
   message(message: Message): void;
@@ -32,7 +33,8 @@ export class KernelLink {
     kernel.registerCommTarget(TARGET, keepOpen);
     kernel.iopubMessage.connect((_, message) => this.receive(message), this);
     kernel.statusChanged.connect((_, status) => {
-      if (status === "restarting" || status === "autorestarting" || status === "dead") this.drop("unconnected");
+      if (status === "restarting" || status === "autorestarting" || status === "dead")
+        this.drop("unconnected");
     }, this);
     this.reattach().catch(ignoreLostKernel);
   }

@@ -24,7 +24,11 @@ export function markLines(cells: object[], results: Result[]): void {
       for (const { cell: position, line, label } of lines) {
         const cell = result.cell(position);
         if (!cell) continue;
-        const mark = { line: lineInEditor(cell, line), severity, hint: `${message}: ${label}`.replaceAll("`", "") };
+        const mark = {
+          line: lineInEditor(cell, line),
+          severity,
+          hint: `${message}: ${label}`.replaceAll("`", ""),
+        };
         wanted.set(cell, [...(wanted.get(cell) ?? []), mark]);
       }
     }
@@ -63,7 +67,9 @@ export function marksExtension(model: object): Extension {
       const ranges = (this.drawn ?? [])
         .filter(({ line }) => line >= 1 && line <= doc.lines)
         .map(({ line, severity, hint }) =>
-          Decoration.line({ class: `agm-mark agm-${severity}`, attributes: { title: hint } }).range(doc.line(line).from),
+          Decoration.line({ class: `agm-mark agm-${severity}`, attributes: { title: hint } }).range(
+            doc.line(line).from,
+          ),
         );
       this.decorations = Decoration.set(ranges, true);
     }

@@ -11,9 +11,15 @@ interface Part {
 }
 
 /** The card with one of its cells cut down to the part that its edits are in; nothing if there is no such part. */
-export function narrowed(card: Card, position: number, cells: ICodeCellModel[]): { card: Card; id: string } | undefined {
+export function narrowed(
+  card: Card,
+  position: number,
+  cells: ICodeCellModel[],
+): { card: Card; id: string } | undefined {
   const edits = card.fixes.flatMap((fix) => fix.edits).filter(({ cell }) => cell === position);
-  const texts = [card.cells[position]?.text ?? "", ...edits.map(({ after }) => after)].map((text) => text.trimEnd());
+  const texts = [card.cells[position]?.text ?? "", ...edits.map(({ after }) => after)].map((text) =>
+    text.trimEnd(),
+  );
   const part = texts
     .flatMap((text) => partsOf(text, cells))
     .find(({ head, tail }) => texts.every((text) => text.startsWith(head) && text.endsWith(tail)));

@@ -65,7 +65,9 @@ export class Result {
   outdatedBesides(edits: Edit[]): Outdated | null {
     if (this.card.stale) return { reason: this.card.stale };
     const written = edits.filter((edit) => this.side(edit) === "after").map(({ cell }) => cell);
-    const changes = this.cells.map((_, position) => (written.includes(position) ? null : this.change(position)));
+    const changes = this.cells.map((_, position) =>
+      written.includes(position) ? null : this.change(position),
+    );
     return changes.find((change) => change?.isKernelBehind) ?? changes.find(Boolean) ?? null;
   }
 
@@ -80,7 +82,8 @@ export class Result {
     const [cell, checked, title] = [this.cells[position], this.card.cells[position], this.title(position)];
     if (!checked || (cell && reads(cell, checked.text))) return null;
     const count = cell?.executionCount ?? 0;
-    if (cell && (position === 0 || count > this.card.ran)) return { reason: `${title} has changed since the check.` };
+    if (cell && (position === 0 || count > this.card.ran))
+      return { reason: `${title} has changed since the check.` };
     // An earlier run of the checked cell may be known only by its count.
     if (cell === this.cells[0] && position > 0) return null;
     // A verdict with no finding holds for this kernel. It misleads only if code now reads otherwise.
@@ -91,7 +94,11 @@ export class Result {
       isKernelBehind: true,
     });
     const rebuild = "Run the cells that make them again, then check.";
-    if (!cell) return behind(`${title} is no longer in this notebook, but the kernel's objects come from it.`, rebuild);
+    if (!cell)
+      return behind(
+        `${title} is no longer in this notebook, but the kernel's objects come from it.`,
+        rebuild,
+      );
     return count > (checked.count ?? 0)
       ? behind(`The kernel's objects were made before ${title} was edited, and keep its old code.`, rebuild)
       : behind(

@@ -9,7 +9,10 @@ interface WidgetEdit {
   after: string;
 }
 
-export function offerApply(modelAround: (element: Element) => SidebarModel | undefined, show: () => void): void {
+export function offerApply(
+  modelAround: (element: Element) => SidebarModel | undefined,
+  show: () => void,
+): void {
   /**
    * The edits only select one of the kernel's own fixes. Gives the reason, if it is refused at once;
    * what the kernel then answers is shown in the panel.
@@ -19,13 +22,16 @@ export function offerApply(modelAround: (element: Element) => SidebarModel | und
     if (!model) return "Not applied: this output is outside its notebook.";
     const owner = model.panel.content.widgets.find(({ node }) => node.contains(button))?.model;
     const matches = model.results.flatMap((result) =>
-      result.card.fixes.filter((_, index) => isSame(result.told.fixes[index]?.edits ?? [], edits)).map((fix) => ({ result, fix })),
+      result.card.fixes
+        .filter((_, index) => isSame(result.told.fixes[index]?.edits ?? [], edits))
+        .map((fix) => ({ result, fix })),
     );
     // Two cells may read the same, and have the same fix.
     const match = matches.length === 1 ? matches[0] : matches.find(({ result }) => result.cell(0) === owner);
     show();
     if (!match) model.setProblem({ text: "Not applied: this report is out of date. Check the cell again." });
-    else if (match.result.card.isApplied) model.setProblem({ text: "A fix of this report is applied already." });
+    else if (match.result.card.isApplied)
+      model.setProblem({ text: "A fix of this report is applied already." });
     else void model.fixer.apply(match);
     return model.problem?.text ?? null;
   };
@@ -35,6 +41,8 @@ export function offerApply(modelAround: (element: Element) => SidebarModel | und
 function isSame(edits: Edit[], others: WidgetEdit[]): boolean {
   return (
     edits.length === others.length &&
-    edits.every(({ before, after }, index) => before === others[index]?.before && after === others[index].after)
+    edits.every(
+      ({ before, after }, index) => before === others[index]?.before && after === others[index].after,
+    )
   );
 }

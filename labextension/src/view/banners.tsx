@@ -10,7 +10,8 @@ import { Button, Dismiss, Prose, Remarks, series } from "./parts";
 export function Banners({ model }: { model: SidebarModel }): React.JSX.Element {
   const { problem, state, fixer } = model;
   const isRemembered = state && model.status === "asking";
-  const progress = model.progress ?? fixer.pending ?? (isRemembered && "As last seen: waiting for the kernel");
+  const progress =
+    model.progress ?? fixer.pending ?? (isRemembered && "As last seen: waiting for the kernel");
   return (
     <div className="agm-banners">
       {progress && (
@@ -27,7 +28,9 @@ export function Banners({ model }: { model: SidebarModel }): React.JSX.Element {
         </div>
       )}
       {!fixer.pending && <AppliedBanner model={model} />}
-      {state?.unsaved.map((edit) => <UnsavedBanner key={edit.file} edit={edit} />)}
+      {state?.unsaved.map((edit) => (
+        <UnsavedBanner key={edit.file} edit={edit} />
+      ))}
     </div>
   );
 }

@@ -24,7 +24,11 @@ export function CardView({ model, result }: Props): React.JSX.Element {
   const isOver = isApplied || outdated !== null;
   const check = (
     <div className="agm-buttons">
-      <Button primary={!outdated?.isKernelBehind} disabled={!model.canCheck} onClick={() => void model.check(checked)}>
+      <Button
+        primary={!outdated?.isKernelBehind}
+        disabled={!model.canCheck}
+        onClick={() => void model.check(checked)}
+      >
         {isFromWatch ? "Find a verified fix" : "Check again"}
       </Button>
     </div>
@@ -69,7 +73,11 @@ export function CardView({ model, result }: Props): React.JSX.Element {
   );
 }
 
-function FindingView({ finding, labelled, ...rest }: Props & { finding: Finding; labelled: boolean }): React.JSX.Element {
+function FindingView({
+  finding,
+  labelled,
+  ...rest
+}: Props & { finding: Finding; labelled: boolean }): React.JSX.Element {
   return (
     <div className={rest.result.outdated ? "agm-finding" : `agm-finding agm-${finding.severity}`}>
       {labelled && <span className="agm-tag">{finding.label}</span>}
@@ -85,9 +93,17 @@ function FindingView({ finding, labelled, ...rest }: Props & { finding: Finding;
 
 function LineView({ model, result, line }: Props & { line: Line }): React.JSX.Element {
   const cell = result.cell(line.cell);
-  const where = cell && line.cell !== null ? `${result.title(line.cell)}, line ${lineInEditor(cell, line.line)}` : line.where;
+  const where =
+    cell && line.cell !== null
+      ? `${result.title(line.cell)}, line ${lineInEditor(cell, line.line)}`
+      : line.where;
   return (
-    <button type="button" className="agm-line" disabled={!cell} onClick={() => cell && model.goTo(cell, line.line)}>
+    <button
+      type="button"
+      className="agm-line"
+      disabled={!cell}
+      onClick={() => cell && model.goTo(cell, line.line)}
+    >
       <code className="agm-source">{line.text}</code>
       <span className="agm-where">{where}</span> <Prose text={line.label} />
     </button>

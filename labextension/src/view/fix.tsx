@@ -18,7 +18,12 @@ export function FixView({ model, result, fix }: Props): React.JSX.Element {
   const body = (
     <>
       {fix.edits.map((edit, index) => (
-        <Diff key={index} edit={edit} title={result.titleOfEdit(edit)} toCopy={edit.file !== null || Boolean(fix.obstacle)} />
+        <Diff
+          key={index}
+          edit={edit}
+          title={result.titleOfEdit(edit)}
+          toCopy={edit.file !== null || Boolean(fix.obstacle)}
+        />
       ))}
       <Remarks texts={fix.remarks} />
       {fix.evidence && (
@@ -69,7 +74,11 @@ function Actions({ model, result, fix, children }: React.PropsWithChildren<Props
       <>
         {files && <Remarks texts={[`Apply changes the running kernel, and does not write ${files}.`]} />}
         <div className="agm-buttons">
-          <Button primary={fix.verified} disabled={disabled} onClick={() => void fixer.apply({ result, fix })}>
+          <Button
+            primary={fix.verified}
+            disabled={disabled}
+            onClick={() => void fixer.apply({ result, fix })}
+          >
             Apply
           </Button>
           {children}
@@ -98,7 +107,15 @@ function Actions({ model, result, fix, children }: React.PropsWithChildren<Props
   );
 }
 
-export function Diff({ edit, title, toCopy }: { edit: Edit; title: string; toCopy: boolean }): React.JSX.Element {
+export function Diff({
+  edit,
+  title,
+  toCopy,
+}: {
+  edit: Edit;
+  title: string;
+  toCopy: boolean;
+}): React.JSX.Element {
   const [copied, setCopied] = React.useState(false);
   const copy = () => {
     Clipboard.copyToSystem(edit.after);

@@ -2,7 +2,11 @@ import { closeIcon } from "@jupyterlab/ui-components";
 import React from "react";
 
 export function Prose({ text }: { text: string }): React.JSX.Element {
-  return <>{text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}</>;
+  return (
+    <>
+      {text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}
+    </>
+  );
 }
 
 export function Remarks({ texts }: { texts: string[] }): React.JSX.Element {

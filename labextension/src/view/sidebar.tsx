@@ -10,14 +10,18 @@ const WAITING = "Waiting for the kernel…";
 const EMPTY_STATES = {
   "no-notebook": ["No notebook", "Open a notebook to see which tensors hold an autograd graph."],
   "no-kernel": ["No kernel", "Start a Python kernel for this notebook."],
-  "other-language": ["Not a Python kernel", "This panel looks at PyTorch's graphs, so it needs a Python kernel."],
+  "other-language": [
+    "Not a Python kernel",
+    "This panel looks at PyTorch's graphs, so it needs a Python kernel.",
+  ],
   missing: [
     "The kernel lacks autograd-magic",
     "It runs in another environment than Jupyter does. Install the package there, with `%pip install` in a cell.",
   ],
   "other-version": [
     "The kernel has another version",
-    "Install the same version of autograd-magic for the kernel and for Jupyter, restart the kernel, and reload this page. The magics work meanwhile.",
+    "Install the same version of autograd-magic for the kernel and for Jupyter, restart the kernel, " +
+      "and reload this page. The magics work meanwhile.",
   ],
   unloaded: ["Unloaded", "`%unload_ext` has removed autograd-magic from the kernel."],
 } as const;
@@ -69,7 +73,9 @@ function NotebookView({ model }: { model: SidebarModel }): React.JSX.Element {
           {results.map((result) => (
             <CardView key={result.card.id} model={model} result={result} />
           ))}
-          {!results.length && <Remarks texts={[state ? "None. Select a cell that trains, and check it." : WAITING]} />}
+          {!results.length && (
+            <Remarks texts={[state ? "None. Select a cell that trains, and check it." : WAITING]} />
+          )}
         </section>
         <section aria-label="Tensors that hold a graph">
           <h2>Tensors that hold a graph</h2>

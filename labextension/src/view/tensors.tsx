@@ -8,7 +8,13 @@ const STATES = {
   spent: "A backward pass has freed this graph; another would fail",
 };
 
-export function TensorsView({ model, table }: { model: SidebarModel; table: TensorTable }): React.JSX.Element {
+export function TensorsView({
+  model,
+  table,
+}: {
+  model: SidebarModel;
+  table: TensorTable;
+}): React.JSX.Element {
   return (
     <>
       {table.rows.length > 0 && (
@@ -43,7 +49,12 @@ function Row({ model, row }: { model: SidebarModel; row: TensorRow }): React.JSX
         <code className="agm-source">{row.name}</code>
         <span className="agm-muted">
           {cell && row.made ? (
-            <button type="button" className="agm-link" title="Go to the cell that made it" onClick={() => model.goTo(cell)}>
+            <button
+              type="button"
+              className="agm-link"
+              title="Go to the cell that made it"
+              onClick={() => model.goTo(cell)}
+            >
               {row.made}
             </button>
           ) : (

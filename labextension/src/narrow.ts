@@ -1,4 +1,4 @@
-/** Follow a cell that has been split since it ran: its code is the same, but only a part of it is in each cell. */
+/** Follow a cell that has been split since it ran: the code is the same, but spread over several cells. */
 import { ICodeCellModel } from "@jupyterlab/cells";
 
 import { Card, Edit, Line } from "./protocol";
@@ -10,7 +10,7 @@ interface Part {
   tail: string;
 }
 
-/** The card with one of its cells cut down to the part that its edits are in; nothing if there is no such part. */
+/** The card with one of its cells cut down to the part that its edits are in, if there is such a part. */
 export function narrowed(
   card: Card,
   position: number,

@@ -8,8 +8,14 @@ from tests.browser.sidebar import Sidebar
 
 pytestmark = pytest.mark.browser
 
-SETUP = "import torch\nweight = torch.ones(3, requires_grad=True)\nstate = torch.zeros(3)"
-LOOP = "for _ in range(3):\n    state = (state + weight).tanh()\n    state.sum().backward()"
+SETUP = """\
+import torch
+weight = torch.ones(3, requires_grad=True)
+def lift(x):
+    y = x.exp()
+    y += 1
+    return y"""
+LOOP = "for _ in range(3):\n    loss = lift(weight).sum()\n    loss.backward()\nprint('done')"
 
 
 def test_check_and_apply(page, tmp_path):
@@ -26,11 +32,20 @@ def test_check_and_apply(page, tmp_path):
         page.get_by_role("menuitem", name="Check This Cell with Autograd").click()
 
         sidebar = Sidebar(page)
-        expect(sidebar.cards).to_contain_text(["state carries"])
-        expect(sidebar.marks).to_have_count(2)
+        expect(sidebar.cards).to_contain_text(["modified-in-place"])
+        expect(sidebar.marks).to_contain_text(["y += 1"])
         assert not sidebar.spills()
-        sidebar.button("Apply").click()
-        assert "state.detach()" in sidebar.sources()[1]
-        sidebar.button("Re-run").click()
-        expect(sidebar.row("state")).to_contain_text("spent")
+        sidebar.apply()
+        assert "y = y + 1" in sidebar.sources()[0]
+        sidebar.run_checked_cell()
+        expect(page.locator(".jp-OutputArea-output")).to_have_text("done")
+        expect(sidebar.row("loss")).to_contain_text("spent")
+        assert sidebar.counts() == [1, 2]
+
+        sidebar.button("Undo").click()
+        expect(sidebar.marks).to_contain_text(["y += 1"])
+        assert sidebar.sources() == [SETUP, LOOP]
+        loop.click()
+        page.keyboard.press("ControlOrMeta+Enter")
+        expect(page.locator(".jp-OutputArea-output")).to_contain_text("modified by an inplace operation")
         page.goto("about:blank")

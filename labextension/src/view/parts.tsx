@@ -2,7 +2,11 @@ import { closeIcon } from "@jupyterlab/ui-components";
 import React from "react";
 
 export function Prose({ text }: { text: string }): React.JSX.Element {
-  return <>{text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}</>;
+  return (
+    <>
+      {text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}
+    </>
+  );
 }
 
 export function Remarks({ texts }: { texts: string[] }): React.JSX.Element {
@@ -38,9 +42,4 @@ export function Dismiss({ onClick }: { onClick: () => void }): React.JSX.Element
 
 export function series(items: string[]): string {
   return [items.slice(0, -1).join(", "), ...items.slice(-1)].filter(Boolean).join(" and ");
-}
-
-/** So that "In [3]" is never split over two lines. */
-export function unbroken(title: string): string {
-  return title.replace(" [", "\u00a0[");
 }

@@ -95,8 +95,8 @@ def _in_own_line(way: _Way) -> _Way:
         is_named = way.is_settled or (way.written is not None and syntax.is_dotted_name(way.written))
         term = way.term if is_named else Term("a term from an earlier cell", None)
         return way._replace(calls=(), written=None, term=term, is_settled=True)
-    if calls == way.calls:
-        return way
+    if calls == way.calls:  # it may be the argument of a function that goes backward for many callers
+        return way if way.is_settled else way._replace(term=way.term._replace(made_at=calls[-1].place))
     way, above = way._replace(calls=calls, written=_computed(calls[-1])), way.calls
     lines = (call for call in reversed(calls) if call.stores and not call.is_loop and call not in above)
     if way.is_settled or (naming := next(lines, None)) is None:

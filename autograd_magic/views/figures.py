@@ -58,15 +58,15 @@ class Figure(NamedTuple):
 
 def figures_of(report: Report) -> list[Figure]:
     """The one to show first comes first. Only a verified repair is drawn."""
-    repair = report.repair if report.repair and report.repair.verified else None
-    views: dict[View, tuple[Layout | None, Layout | None]] = {
-        "graph": (_graph(report, report.graph), repair and _graph(report, repair.graph)),
-        "learning": (lay_out_learning(report), repair and lay_out_learning(report, repaired=True)),
-    }
+    befores: dict[View, Layout | None] = {"graph": _graph(report, report.graph)}
+    befores["learning"] = lay_out_learning(report)
+    afters: dict[View, Layout | None] = {}
+    if report.repair and report.repair.verified:
+        afters = {"graph": _graph(report, report.repair.graph), "learning": lay_out_learning(report, True)}
     figures = []
-    for view, (before, after) in views.items():
+    for view, before in befores.items():
         figures += [Figure(view, "before", before)] if before else []
-        figures += [Figure(view, "after", after)] if before and after else []
+        figures += [Figure(view, "after", after)] if before and (after := afters.get(view)) else []
     marked = {own.finding for own in report.routes} | {own.finding for own in report.trainables}
     is_about_learning = bool(report.findings) and marked.issuperset(range(len(report.findings)))
     return sorted(figures, key=lambda figure: (figure.view == "learning") != is_about_learning)

@@ -24,7 +24,7 @@ def shortened(texts: Iterable[str], columns: int = COLUMNS) -> dict[str, str]:
     alike: dict[str, set[str]] = {}
     for line in whole.values():
         alike.setdefault(_ends(line, columns), set()).add(line)
-    short = {}
+    short: dict[str, str] = {}
     for ends, lines in alike.items():
         short |= _told_apart(sorted(lines), columns) if len(lines) > 1 else dict.fromkeys(lines, ends)
     return {text: short[line] for text, line in whole.items()}

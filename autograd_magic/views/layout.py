@@ -175,7 +175,7 @@ def _ports(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[GraphEdge, int
         arriving.setdefault(_entry(route), []).append(route)
     # A marked edge leaves by the middle of the right side, where one from within the lane would arrive.
     taken = {(r.edge.source, "beside") for r in wiring.routes if r.edge.role != "flow" and r.course != "down"}
-    ports = {}
+    ports: dict[GraphEdge, int] = {}
     for entry, routes in arriving.items():
         marked = [route.edge for route in routes if route.edge.role != "flow" or route.edge in tags]
         ports |= {route.edge: 0 if marked[1:] else -_PORT_OFFSET for route in routes}

@@ -27,7 +27,7 @@ _TENSORS_DESCRIBED = 6
 def view_data(report: Report, then_run: bool = False, in_shell: bool = False) -> dict[str, Any]:
     """Plain JSON values. Only `markup` is HTML; scripts must treat all the rest as text."""
     figures = figures_of(report)
-    repairs = [report.repair, *report.repair.alternatives] if report.repair else []
+    repairs = (report.repair, *report.repair.alternatives) if report.repair else ()
     return {
         "markup": render_interactive(report, figures, then_run, in_shell),
         "figures": {f"{figure.view} {figure.stage}": _network(report, figure) for figure in figures},

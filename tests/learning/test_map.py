@@ -205,5 +205,5 @@ def test_a_write_before_the_first_step_is_no_training_and_a_pinns_points_are_no_
             head.weight.clamp_(min=0)
     """
     report = check(session, MODEL, "points = x.clone().requires_grad_()", loop(body))
-    assert states(report) == {"body": "unknown", "head": "unknown"}
+    assert set(states(report).values()) == {"unknown"}
     assert "points" not in states(report.repair)

@@ -27,7 +27,8 @@ _TENSORS_DESCRIBED = 6
 def view_data(report: Report, then_run: bool = False, in_shell: bool = False) -> dict[str, Any]:
     """Plain JSON values. Only `markup` is HTML; scripts must treat all the rest as text."""
     figures = figures_of(report)
-    repairs = (report.repair, *report.repair.alternatives) if report.repair else ()
+    repair = report.repair
+    repairs = [repair.edits, *(other.edits for other in repair.alternatives)] if repair else []
     return {
         "markup": render_interactive(report, figures, then_run, in_shell),
         "figures": {f"{figure.view} {figure.stage}": _network(report, figure) for figure in figures},
@@ -37,7 +38,7 @@ def view_data(report: Report, then_run: bool = False, in_shell: bool = False) ->
             for finding in report.findings
         ],
         "tensors": [*map(_tensor, _described(report)), *_passing_tensors(report)],
-        "repairs": [[asdict(edit) for edit in repair.edits] for repair in repairs],
+        "repairs": [[asdict(edit) for edit in edits] for edits in repairs],
     }
 
 

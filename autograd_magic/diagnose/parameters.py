@@ -10,7 +10,7 @@ from autograd_magic.trace import paths
 from autograd_magic.trace.records import Leaf, Scan, Trace
 
 _MOST_PARTS = 6  # of a model that learns all alike; with more, it goes by its own name
-_PART = re.compile(r"^\(.*|\[[^]]*\]|\.?[^.[]+")
+_PART = re.compile(r"^\(.*|\[[^]]*\]|\.?[^.[]+|.")
 _OF_A_LAYER = re.compile(r"\.\w*(weight|bias)\w*")
 
 
@@ -91,7 +91,7 @@ def _lasting(trace: Trace, has_optimizer: bool) -> set[Leaf]:
 
 def grouped(fates: Mapping[str, Hashable]) -> dict[str, list[str]]:
     """Names by layer or model, such that all in a group have one fate. They keep their order."""
-    return _split({name: _PART.findall(name) or [name] for name in fates}, 0, fates)
+    return _split({name: _PART.findall(name) for name in fates}, 0, fates)
 
 
 def _split(

@@ -176,12 +176,13 @@ class GraphBuilder:
                     self._add_cut(makers[-1], state.keys[-1], self.sketch.in_lane(following.lane))
 
     def _add_cut(self, maker: Box, key: str, later: list[Box]) -> None:
-        for box in later:
-            if any(key in call.read_keys for call in box.calls):
-                self.sketch.connect(maker, box, "cut")
-                return
-            if box.statement is maker.statement:  # from here on, readers get the new value
-                return
+        # After the maker's own line, readers get the new value.
+        until = next((at + 1 for at, box in enumerate(later) if box.statement is maker.statement), None)
+        readers = [box for box in later[:until] if any(key in call.read_keys for call in box.calls)]
+        # A call that takes it is in every box of the function; the line that reads it is in one.
+        direct = [box for box in readers if box.statement and key in box.statement.read_keys]
+        for reader in (direct or readers)[:1]:
+            self.sketch.connect(maker, reader, "cut")
 
 
 def _chosen(passes: Sequence[Pass], used: Collection[tuple[Statement, ...]]) -> list[Pass]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
+from dataclasses import replace
 from typing import NamedTuple
 
 from autograd_magic.diagnose.cause import Cause
@@ -67,7 +68,16 @@ def _draw_cuts(before: Sketch, after: Sketch, marked: Sequence[Box], rewritten: 
             after.edges.pop((origin, end), None)
             after.connect(start, end, "cut")
             cuts.append((source, target))
+            _repeat_cut(after, start, end)
     return cuts
+
+
+def _repeat_cut(sketch: Sketch, start: Box, end: Box) -> None:
+    """A cut within an iteration is there in the later ones too, which the original did not get to."""
+    for lane in sketch.lanes if start.lane == end.lane else ():
+        source, target = (sketch.counterpart(replace(box, lane=lane)) for box in (start, end))
+        if source and target:
+            sketch.connect(source, target, "cut")
 
 
 def _successors(

@@ -93,7 +93,7 @@ def _plot(title: str, histories: Mapping[str, Sequence[Value]], spell: Callable[
         title,
         tuple(series),
         tuple((x(run, at), f"{at:,}") for run, n in lengths.items() for at in range(x_step, n + 1, x_step)),
-        tuple((y(value), spell(value)) for value in range(0, peak + 1, y_step)),
+        tuple((y(value), spell(value).replace(".0 ", " ")) for value in range(0, peak + 1, y_step)),
         tuple((x(run, 0), f"run {run}") for run in lengths) if len(lengths) > 1 else (),
     )
 

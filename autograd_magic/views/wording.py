@@ -79,7 +79,7 @@ def titles(origins: Sequence[Origin]) -> str:
 
 
 def repair_heading(repair: Repair) -> str:
-    rerun = f"; then re-run {titles(repair.rerun)}" if repair.rerun else ""
+    rerun = f"; if you edit by hand, re-run {titles(repair.rerun)}" if repair.rerun else ""
     return f"{'Fix' if repair.verified else 'Possible fix'} ({titles(repair.edits)}{rerun})"
 
 

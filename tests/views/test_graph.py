@@ -163,7 +163,7 @@ for step in range(12):
     }
     assert [row.label for row in lifetimes.rows(report)[:3]] == list(remedies)
     assert {f"fake {first}", f"sigma {first}", f"sigma {second}", f"losses {first}"} <= green(report)
-    assert {(f"fake {first}", f"d_loss {first}"), (f"g_loss {first}", f"losses {first}")} <= {
+    assert {(f"fake {second}", f"d_loss {second}"), (f"g_loss {first}", f"losses {first}")} <= {
         *edges(report.repair.graph, "cut")
     }
 

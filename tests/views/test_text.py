@@ -19,7 +19,7 @@ def test_a_report_reads_from_the_fault_to_the_fix():
     pieces = [
         "error[carried-state] gauge.state carries iteration 1's graph into iteration 2",
         f"In [1], line 12 {reports.MADE.text}",
-        "Fix (In [1]; then re-run In [1] and In [2]):",
+        "Fix (In [1]; if you edit by hand, re-run In [1] and In [2]):",
         f"+ {reports.CUT.text}",
         "Gradients will no longer reach",
         "Line 13 has no effect: detach() returns a new tensor.",

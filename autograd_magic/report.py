@@ -227,7 +227,7 @@ class Route:
     parameters: tuple[str, ...]  # in groups, by the layer or model that owns them
     updated_at: tuple[Place, ...]  # the optimizer steps that consume it
     trained: tuple[str, ...] = ()  # those of its parameters that were seen to be updated with it
-    finding: int | None = None  # index into `Report.findings`, if the term is dead or its gradient unused
+    finding: int | None = None  # index into `Report.findings`, if the term is cut or its gradient unused
 
 
 @dataclass(frozen=True)
@@ -238,7 +238,7 @@ class Trainable:
     optimizers: tuple[str, ...]  # that hold it
     updated_at: tuple[Place, ...]
     state: Literal["trained", "no gradient", "no update", "unknown"]
-    finding: int | None = None
+    finding: int | None = None  # that starves it, or whose term cannot reach it
 
 
 @dataclass(frozen=True)

@@ -189,7 +189,8 @@ def drawn_beside_pass(picture: GraphBuilder, index: int, cause: NotLearning) -> 
     if (at := next((at for at in picture.passes if at.moment.calls in lines), None)) is None:
         return None
     end = picture.backward(at)
-    culprit = picture.sketch.box(end.lane, cause.stores[0])
+    # The line may compute something else too, which has a box of its own.
+    culprit = picture.sketch.box(end.lane, cause.stores[0], name=cause.finding.tensors[0])
     picture.blame_box(culprit, index)
     culprit.label = cause.finding.tensors[0]
     return culprit, end

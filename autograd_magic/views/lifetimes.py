@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from autograd_magic import phrases
 from autograd_magic.report import Crossing, Lane, Report
 from autograd_magic.views import wording
 
@@ -50,16 +51,19 @@ def rows(report: Report) -> list[Row]:
     found = []
     for index, finding in enumerate(report.findings):
         own = [crossing for crossing in report.crossings if crossing.finding == index]
+        own = own or [c for c in tensors if c.finding is None and c.name in finding.tensors]
+        own = [replace(crossing, role="at fault", finding=index) for crossing in own]
         if len(own) > _MOST_ROWS_OF_A_FINDING:
             found.append(_row(own[0], lanes, f"{own[0].name} and {len(own) - 1:,} more"))
-        elif own or any(c.finding is None and c.role == "at fault" for c in tensors):
+        elif own:
             found += [_row(crossing, lanes) for crossing in own]
         else:  # no variable holds it, or it is another finding's too
             drawn = {node.lane for node in report.graph.nodes if index in node.findings}
             cells = tuple("new" if lane.id in drawn else "" for lane in lanes)
-            label, caption = ", ".join(finding.tensors), f"at fault · {finding.made_at}"
-            found.append(Row(label, next(iter(finding.tensors), ""), "at fault", caption, cells, index))
-    found += [_row(crossing, lanes) for crossing in tensors if crossing.finding is None]
+            name = phrases.outside_optimizer(next(iter(finding.tensors), ""))
+            found.append(Row(name, name, "at fault", f"at fault · {finding.made_at}", cells, index))
+    shown = {row.tensor for row in found}
+    found += [_row(c, lanes) for c in tensors if c.finding is None and c.name not in shown]
     groups = _parameter_groups(report)[:_MOST_ROWS_OF_PARAMETERS]
     return found + [_row(own[0], lanes, _label(own)) for own in groups]
 

@@ -11,8 +11,8 @@ from tests.browser.chromium import MISSING, find_chromium
 from tests.browser.server import serve
 
 PATIENCE_MS = 60_000
-# Needs Colab's packages, so `make test-colab` asks for it by name.
-collect_ignore = ["test_notebook6.py"]
+# These need Colab's packages, so `make test-colab` asks for them by name.
+collect_ignore = ["test_notebook6.py", "test_apply_notebook6.py"]
 
 
 # Not for the session: while Playwright is open, its event loop runs in this thread.

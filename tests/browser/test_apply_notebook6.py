@@ -1,17 +1,12 @@
 """`%autograd_apply` in Notebook 6, which stands in for Colab. See `make test-colab`."""
 
-from importlib.metadata import version
-
 import pytest
 from playwright.sync_api import expect
 
 from tests.browser.server import new_notebook, serve
 from tests.notebook.pretrained import STORIES, TUNE
 
-pytestmark = [
-    pytest.mark.browser,
-    pytest.mark.skipif(not version("notebook").startswith("6."), reason="`make test-colab` runs it"),
-]
+pytestmark = pytest.mark.browser
 
 STEPS = "print('steps:', int(opt.state[model.body.weight]['step']))"
 

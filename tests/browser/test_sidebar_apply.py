@@ -314,7 +314,7 @@ def test_a_fix_in_a_module_takes_effect_and_is_called_unsaved_until_it_is_copied
     desk.start(LOAD, "from nets import Net", MODEL, OPTIMIZER, TRAIN, CHECK)
     expected = desk.expected_weights()
     expect(desk.cards).to_contain_text(["does not write nets.py"])
-    desk.apply()
+    desk.lab.cell(5).get_by_role("button", name="Apply").first.click()
     desk.run_checked_cell()
     assert desk.lab.evaluate(WEIGHTS) == expected
     assert module.read_text() == text

@@ -222,3 +222,23 @@ def test_a_reports_repr_is_a_summary():
     assert repr(checked(CARRIED)) == (
         "<Report findings: carried-state of state at the cell, line 3; verified fix: detach>"
     )
+
+
+def test_a_cut_inside_a_sum_is_drawn_beside_the_sum():
+    report = checked("""
+scale = torch.ones(3, requires_grad=True)
+opt = torch.optim.SGD([weight, scale], lr=0.1)
+for step in range(3):
+    fit = (weight * 2).sin().sum()
+    penalty = scale.pow(2).sum()
+    loss = fit + 0.1 * penalty.item()
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+""")
+    assert_pictures(report)
+    first = "in Run 1, iteration 1"
+    assert edges(report.graph, "fault") == [(f"penalty {first}", f"loss {first}")]
+    assert (f"fit {first}", f"loss {first}") in edges(report.graph, "flow")
+    assert f"penalty {first}" in green(report)
+    assert [row.label for row in lifetimes.rows(report)].count("penalty") == 1

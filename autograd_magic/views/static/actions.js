@@ -16,18 +16,16 @@ export function copyAction({ edit }) {
 /** Lent by the JupyterLab extension, where there is one: see labextension/src/widget.ts. */
 const APPLY = Symbol.for("autograd-magic.apply");
 
-/** One button for the whole repair, on its first edit. A repair that touches a file is left to the user. */
+/** One button for the whole repair, on its first edit. It opens the sidebar, which says how it went. */
 export function applyAction({ edit, edits }) {
-  if (!globalThis[APPLY] || edit !== edits[0] || edits.some(({ file }) => file)) return "";
-  const label = edits.length === 1 ? "Apply" : `Apply to ${edits.length} cells`;
-  const button = element("button", { type: "button", ariaLive: "polite" }, label);
-  const refusal = element("p", { className: "refusal", role: "alert" });
+  if (!globalThis[APPLY] || edit !== edits[0]) return "";
+  const button = element("button", { type: "button" }, edits.length === 1 ? "Apply" : "Apply all");
   button.addEventListener("click", () => {
-    refusal.textContent = globalThis[APPLY](button, edits) ?? "";
-    if (refusal.textContent) return button.closest(".edit-bar").after(refusal);
-    refusal.remove();
-    button.textContent = "Applied";
-    setTimeout(() => (button.textContent = label), FEEDBACK_MS);
+    const reason = globalThis[APPLY](button, edits);
+    if (!reason) return;
+    const refusal = element("p", { className: "refusal", role: "alert" }, reason);
+    button.closest(".edit-bar").after(refusal);
+    setTimeout(() => refusal.remove(), 3 * FEEDBACK_MS);
   });
   return button;
 }

@@ -12,6 +12,7 @@ from autograd_magic.diagnose.mending import Mend
 from autograd_magic.diagnose.picture import Picture
 from autograd_magic.repair.edit.changes import Rewrite
 from autograd_magic.repair.search import Found
+from autograd_magic.repair.write_up import own_failure
 from autograd_magic.report import Place, Report
 from autograd_magic.trace.records import Trace
 from autograd_magic.trials import Outcome
@@ -26,51 +27,60 @@ def unexplained(outcome: Outcome) -> Trace:
 
 def diagnosis(outcome: Outcome) -> Report:
     trace, causes = outcome.trace, outcome.causes
-    graph, crossings = Picture(trace, causes, (), kinds.draw).finished()
-    routes, trainables = learning_map(trace, causes)
-    return Report(
+    report = Report(
         status=status.status(trace, causes),
         summary=status.summary(trace, causes),
         findings=status.findings(trace, causes),
-        crossings=crossings,
         notes=tuple(status.notes(unexplained(outcome), causes)),
-        graph=graph,
         output=trace.output,
-        routes=routes,
         cautions=tuple(status.cautions(trace, causes)),
-        trainables=trainables,
     )
+    return _illustrated(report, outcome, (), None, ())
 
 
 def with_repair(report: Report, outcome: Outcome, found: Found) -> Report:
     """With the repair, and the findings that came to light on the way to it."""
     causes = [*outcome.causes, *found.hidden_causes]
-    routes, trainables = learning_map(outcome.trace, causes)
-    picture = Picture(outcome.trace, outcome.causes, found.hidden_causes, kinds.draw)
-    findings, repair = status.findings(outcome.trace, causes), found.repair
-    if repair and found.attempt:
-        trace = found.attempt.trace
-        steps = _by_finding(found.attempt.edits, causes)
-        mends = [[Mend(step.candidate.remedy, _rewritten(step)) for step in own] for own in steps]
-        findings = tuple(
-            dataclasses.replace(finding, remedies=tuple(dict.fromkeys(mend.remedy for mend in own)))
-            for finding, own in zip(findings, mends, strict=True)
-        )
-        after = learning_map(trace, ())
-        graph = picture.repaired(trace, mends)
-        repair = dataclasses.replace(repair, graph=graph, routes=after[0], trainables=after[1])
-    graph, crossings = picture.finished()
-    return dataclasses.replace(
+    steps = _by_finding(found.attempt.edits if found.attempt else (), causes)
+    mends = [[Mend(step.candidate.remedy, _rewritten(step)) for step in own] for own in steps]
+    findings = (
+        dataclasses.replace(finding, remedies=tuple(dict.fromkeys(mend.remedy for mend in own)))
+        for finding, own in zip(status.findings(outcome.trace, causes), mends, strict=True)
+    )
+    report = dataclasses.replace(
         report,
         summary=status.summary(outcome.trace, causes),
-        findings=findings,
-        crossings=crossings,
-        graph=graph,
-        repair=repair,
+        findings=tuple(findings),
+        repair=found.repair,
         advice=(*found.advice, *report.advice),
         notes=(*report.notes, *found.notes),
-        routes=routes,
-        trainables=trainables,
+    )
+    repaired = found.attempt.trace if found.attempt else None
+    return _illustrated(report, outcome, found.hidden_causes, repaired, mends)
+
+
+def _illustrated(
+    report: Report,
+    outcome: Outcome,
+    hidden: Sequence[Cause],
+    repaired: Trace | None,
+    mends: Sequence[Sequence[Mend]],
+) -> Report:
+    """With its graphs, lifetimes and routes. A failure to draw must not cost the user the findings."""
+    repair = report.repair
+    try:
+        picture = Picture(outcome.trace, outcome.causes, hidden, kinds.draw)
+        if repair and repaired:
+            routes, trainables = learning_map(repaired, ())
+            graph = picture.repaired(repaired, mends)
+            repair = dataclasses.replace(repair, graph=graph, routes=routes, trainables=trainables)
+        graph, crossings = picture.finished()
+        routes, trainables = learning_map(outcome.trace, [*outcome.causes, *hidden])
+    except Exception as error:
+        notes = dict.fromkeys((*report.notes, own_failure("The picture is incomplete", error)))
+        return dataclasses.replace(report, notes=tuple(notes))
+    return dataclasses.replace(
+        report, repair=repair, graph=graph, crossings=crossings, routes=routes, trainables=trainables
     )
 
 

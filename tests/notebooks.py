@@ -191,7 +191,11 @@ def reach_last_cell(session, case, mode, *, check):
     if mode == "late":
         for _ in range(2 if case.labels["symptom"] in ERRORS else 1):
             session.error_of(last)
-    return session.check("%load_ext autograd_magic", last, options=AMPLE) if check else None
+    if not check:
+        return None
+    report = session.check("%load_ext autograd_magic", last, options=AMPLE)
+    assert not [note for note in report.notes if note.startswith("The picture is incomplete")]
+    return report
 
 
 def is_same(one, other, tolerance):

@@ -7,8 +7,11 @@ import pytest
 import torch
 
 from autograd_magic import check
+from autograd_magic.diagnose.picture import Picture
 from autograd_magic.views import lifetimes, plot
+from autograd_magic.views.html import render_html
 from autograd_magic.views.marks import edge_tags
+from autograd_magic.views.network import view_data
 from tests.pictures import assert_pictures
 
 CARRIED = """
@@ -242,3 +245,14 @@ for step in range(3):
     assert (f"fit {first}", f"loss {first}") in edges(report.graph, "flow")
     assert f"penalty {first}" in green(report)
     assert [row.label for row in lifetimes.rows(report)].count("penalty") == 1
+
+
+def test_a_failure_to_draw_costs_neither_the_finding_nor_its_repair(monkeypatch):
+    monkeypatch.setattr(Picture, "finished", lambda self: 1 / 0)
+    report = checked(CARRIED)
+    assert report.repair.verified
+    assert report.notes == (
+        "The picture is incomplete: autograd-magic itself failed (ZeroDivisionError: division by zero).",
+    )
+    assert "state.detach()" in render_html(report)
+    assert view_data(report)["graphs"] == {}

@@ -14,8 +14,13 @@ import torch
 
 from autograd_magic.host import Host
 from autograd_magic.hotfix.functions import Namer, namespaces_of, show_lines, swaps_for
+from autograd_magic.hotfix.members import Members
+from autograd_magic.hotfix.optimizers import Fates
 from autograd_magic.hotfix.settings import Switched, settings_in, switched
+from autograd_magic.program.modules import spec_of
 from autograd_magic.program.recipe import Recipe
+from autograd_magic.program.source import Source
+from autograd_magic.sandbox.census import Census
 from autograd_magic.sandbox.interrupts import interrupts_deferred
 from autograd_magic.sandbox.snapshot import Snapshot
 from autograd_magic.trace.execute import captured_output
@@ -28,6 +33,8 @@ class Change:
     recipe: Recipe
     old_code: Mapping[FunctionType, CodeType]
     switches: list[Switched]
+    specs: Mapping[Source, object]
+    remarks: list[str]  # on what became of optimizers
 
     def take_back(self, namespace: dict[str, Any], host: Host, name_cell: Namer) -> None:
         """Code and switches go back, also in functions that were made since. Values stay."""
@@ -37,7 +44,7 @@ class Change:
             for switch in self.switches:
                 switch.take_back()
             for source in self.recipe.edited:
-                if source.origin.file:
+                if source.origin.file and spec_of(source.module) is self.specs[source]:  # not loaded again
                     show_lines(source.origin.file, source.original.text)
 
 
@@ -47,7 +54,7 @@ def put_into_effect(recipe: Recipe, namespace: dict[str, Any], host: Host, name_
     old_code = {function: function.__code__ for function in swaps}
     try:
         _install(swaps)
-        switches = _set_up(recipe, namespace, host) if recipe.set_up else []
+        switches, remarks = _set_up(recipe, namespace, host) if recipe.set_up else ([], [])
     except BaseException:
         with interrupts_deferred():
             _install(old_code)
@@ -55,7 +62,8 @@ def put_into_effect(recipe: Recipe, namespace: dict[str, Any], host: Host, name_
     for source in recipe.edited:
         if source.origin.file:
             show_lines(source.origin.file, source.text)
-    return Change(recipe, weakref.WeakKeyDictionary(old_code), switches)
+    specs = {source: spec_of(source.module) for source in recipe.edited}
+    return Change(recipe, weakref.WeakKeyDictionary(old_code), switches, specs, remarks)
 
 
 def _install(codes: Mapping[FunctionType, CodeType]) -> None:
@@ -65,15 +73,19 @@ def _install(codes: Mapping[FunctionType, CodeType]) -> None:
         torch.compiler.reset()
 
 
-def _set_up(recipe: Recipe, namespace: dict[str, Any], host: Host) -> list[Switched]:
-    names, settings = set(namespace), settings_in(namespaces_of(recipe.program, namespace))
+def _set_up(recipe: Recipe, namespace: dict[str, Any], host: Host) -> tuple[list[Switched], list[str]]:
+    census, names, fates = Census(()), set(namespace), Fates(namespace, host.hidden_names)
+    settings = settings_in(namespaces_of(recipe.program, namespace), census.modules)
+    members = Members(census.modules if recipe.lasting else (), census.optimizers)
     with _all_or_nothing(recipe, namespace, host), host.silenced(), captured_output():
         for code in recipe.set_up:
             exec(code, namespace)
+            members.settle()
+        members.share()
         for name in namespace.keys() - names:
             if name.startswith("__"):  # the statements' own helpers
                 del namespace[name]
-        return switched(settings)
+        return switched(settings), fates.remarks(members.is_behind)
 
 
 class _Transaction(Snapshot):

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from autograd_magic.sandbox.caches import CACHE_TYPE
-from autograd_magic.sandbox.census import Census
 
 _DEFINITIONS = (FunctionType, CACHE_TYPE, property, functools.cached_property)
 
@@ -37,10 +36,10 @@ class Switched:
             self.setting.write(self.setting.value)
 
 
-def settings_in(namespaces: Sequence[dict[str, Any]]) -> list[Setting]:
+def settings_in(namespaces: Sequence[dict[str, Any]], modules: Sequence[torch.nn.Module]) -> list[Setting]:
     """Grad mode, the flags of layers and their parameters, and what the user's definitions are bound to."""
     found = [Setting(torch.is_grad_enabled, torch.set_grad_enabled, torch.is_grad_enabled())]
-    for module in Census(()).modules:
+    for module in modules:
         members = vars(module)
         found += [_attribute(module, key, value) for key, value in members.items() if type(value) is bool]
         frozen = (p for p in members.get("_parameters", {}).values() if p is not None and not p.requires_grad)

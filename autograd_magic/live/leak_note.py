@@ -17,10 +17,12 @@ from autograd_magic.program.source import Statement
 from autograd_magic.report import Annotation
 from autograd_magic.sightings import Note
 
-# Graphs that no pass can use any more; that no pass has reached; or that have grown in three cells.
-Sign = Literal["dead", "whole", "growing"]
+# Graphs that no pass can use any more; that no pass has reached; that have grown in three cells;
+# or that have so grown, and can still go backward.
+Sign = Literal["dead", "whole", "growing", "gathering"]
 _SHRINKING = ("clear", "pop", "popleft", "popitem", "remove", "heappop", "heappushpop", "heapreplace")
 _MOST_STORES = 3
+_MOST_CELLS = 5  # earlier ones, searched for a backward call
 
 
 class Pile(NamedTuple):
@@ -79,6 +81,9 @@ def _is_excused(pile: Pile, store: Statement | None, stores: Stores, *, has_opti
     if pile.sign == "growing":
         return False
     held, program = pile.holder.held, stores.trace.program
+    names = Name(held.keys[0]), Name(held.keys[-1])
+    if pile.sign == "gathering":
+        return _is_sent_backward(names, program)
     if pile.is_collection and (_is_bounded(pile.holder) or _lists_models(pile.holder)):
         return True
     if pile.sign == "dead":
@@ -88,9 +93,19 @@ def _is_excused(pile: Pile, store: Statement | None, stores: Stores, *, has_opti
     # It may be on its way to a pass in the next cell, unless the training loop keeps starting it afresh.
     starts = (s for s in origins.all_stores(held, stores.trace) if not _adds(s, held.keys))
     running = (s for s in starts if origins.can_run(s, stores.trace, stores.reachable))
-    names = Name(held.keys[0]), Name(held.keys[-1])
     is_dropped = any(_is_in_training_loop(line, program) for line in running)
     return not is_dropped or any(map(goes_backward, receivers(names, program, with_graph=False)))
+
+
+def _is_sent_backward(names: Sequence[Name], program: Program) -> bool:
+    """By a line that frees its graph, in any cell: an earlier one may well be run again."""
+    cells = [s for s in program.context if not s.module and "backward" in s.text and names[0].key in s.text]
+    for cell in (program.cell, *cells[-_MOST_CELLS:]):
+        lines = receivers(names, Program(cell, tuple(s for s in program.sources if s is not cell)))
+        calls = (call for line in lines for call in line.calls_to("backward"))
+        if any(all(k.arg not in ("retain_graph", "create_graph") for k in call.keywords) for call in calls):
+            return True
+    return False
 
 
 def _is_bounded(holder: Holder) -> bool:
@@ -152,8 +167,10 @@ def describe(leaks: Sequence[Leak]) -> Note:
     subject, keeps = wording.listed(names), "keeps" if len(names) == 1 else "keep"
     signs = {leak.sign for leak in leaks}
     advice = "If only the values are needed, store `.detach()` or `.item()`: the memory can then be freed."
-    if signs == {"growing"}:
+    if signs <= {"growing", "gathering"}:
         message = f"The graph behind {subject} keeps growing from cell to cell"
+        if "gathering" in signs:
+            advice = f"That is as it should be if a backward pass is still to come. {advice}"
     elif signs == {"whole"}:
         message = f"{subject} {keeps} the graphs of many forward passes, which no backward pass has used"
         advice = "If only the values are needed, compute them under `torch.no_grad()`: that builds no graph."

@@ -13,8 +13,7 @@ from autograd_magic.live.growth import Growth
 from autograd_magic.live.holders import Holder, IsHidden, find_holders
 from autograd_magic.live.leak_note import Pile, Sign
 from autograd_magic.live.passes import PassLog
-from autograd_magic.live.piles import Training, has_whole_pile
-from autograd_magic.program.modules import read_modules, user_modules
+from autograd_magic.live.piles import Training, has_whole_pile, is_dead
 from autograd_magic.program.program import Program
 from autograd_magic.program.syntax import is_dunder
 from autograd_magic.sightings import Note
@@ -63,17 +62,16 @@ class LeakWatch:
                 elif training.is_long and has_whole_pile(holders):
                     signs.append("whole")
                 if is_finished and self._growth.keeps_growing(holders, cell, trained=trained):
-                    signs.append("growing")
+                    is_usable = not any(is_dead(own.node) for own in (holders[0], holders[-1]))
+                    signs.append("gathering" if is_usable else "growing")
                 for sign in signs:
                     if (key := (holders[-1].held.pattern, sign, hash(cell))) not in self._judged:
                         self._judged.add(key)
                         piles.append(Pile(holders[-1], sign, is_collection=len(holders) > 1))
         return piles
 
-    def note(self, piles: Sequence[Pile], program: Program, namespace: Mapping[str, Any]) -> Note | None:
+    def note(self, piles: Sequence[Pile], program: Program) -> Note | None:
         """About the leaks among them, each only once."""
-        modules = read_modules(user_modules(namespace, program.cell.text))
-        program = Program(program.cell, (*modules, *program.context))
         leaks = leak_note.leaks_among(piles, program, has_optimizer=bool(self._steps))
         new = [leak for leak in leaks if leak.identity not in self._noted]
         self._noted.update(leak.identity for leak in new)

@@ -57,7 +57,7 @@ class Training:
             links = self._links_beneath(top.node)
             if not self._is_left_behind(links):
                 return False
-        return any(map(_is_dead, (links[-1], links[len(links) // 2])))
+        return any(map(is_dead, (links[-1], links[len(links) // 2])))
 
     def _turn(self, node: Node) -> int:
         """How many passes came before it."""
@@ -106,7 +106,7 @@ class Training:
         )
 
 
-def _is_dead(top: Node) -> bool:
+def is_dead(top: Node) -> bool:
     """Has a pass freed what it saved, or an update changed that?"""
     nearest = list(itertools.islice(reachable([top]), _NEARBY))
     return any(state.freed or state.modified is not None for state in map(graph.saved, nearest))

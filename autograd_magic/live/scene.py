@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from autograd_magic.live.holders import Holder, IsHidden, Stores, find_holders, users_variables
-from autograd_magic.program.modules import read_module, user_modules
+from autograd_magic.program.modules import user_modules
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
 from autograd_magic.trace.holders import TensorFinder
@@ -16,14 +16,13 @@ from autograd_magic.trace.scanner import MOST_ITEMS, MOST_OBJECTS
 
 
 class Scene:
-    """Make it, and use it, under `graph.unobserved()`."""
+    """Make it, and use it, under `graph.unobserved()`. The program has the user's modules, as they run."""
 
     def __init__(
         self, error: BaseException | None, program: Program, namespace: Mapping[str, Any], is_hidden: IsHidden
     ) -> None:
         modules = user_modules(namespace, program.cell.text)
-        files = (read_module(module.__name__, str(module.__file__)) for module in modules)
-        self.program = Program(program.cell, (*filter(None, files), *program.context))
+        self.program = program
 
         frames = list(traceback.walk_tb(error.__traceback__)) if error else []
         own = set(map(id, [namespace, *map(vars, modules)]))

@@ -76,7 +76,7 @@ class Applier:
     def obstacle(self, fix: Fix) -> str | None:
         """Why it cannot take effect now. Quick, and runs nothing; `apply` may still find another reason."""
         if fix in self._applied:
-            return "This fix is applied already."
+            return "This fix is applied already. If the old text has been run since, check the cell again."
         if any(other.checked_at is fix.checked_at for other in self._applied):
             return "Another fix of this report is applied. Undo that first."
         return staleness.obstacle(fix.recipe, fix.checked_at, self._history)
@@ -103,7 +103,7 @@ class Applier:
             for source in recipe.edited:
                 self._history.revise(source.original, source.text)
             self._changed()
-            return _remarks(recipe)
+            return [*_remarks(recipe), *self._applied[fix].remarks]
         raise Refusal(failure)  # not in the handler: the error's frames hold tensors
 
     def undo(self, fix: Fix) -> list[str]:
@@ -190,8 +190,9 @@ def _remarks(recipe: Recipe) -> list[str]:
     """What the diff does not show."""
     kept = "was not written: make the edit there too, or it is lost when the module is next loaded"
     remarks = [f"`{source.origin.title}` {kept}." for source in recipe.edited if source.origin.file]
+    codes = (code.replace("__import__('torch')", "torch") for code in recipe.set_up)
     # The others are helpers, which mean nothing to the user.
-    if plain := [f"`{wording.one_line(code)}`" for code in recipe.set_up if "__" not in code]:
+    if plain := [f"`{wording.one_line(code)}`" for code in codes if "__" not in code]:
         more = [f"{len(plain) - _MOST_STATEMENTS} more"] * (len(plain) > _MOST_STATEMENTS)
         listed = wording.series([*plain[:_MOST_STATEMENTS], *more])
         remarks.append(f"To mend what earlier cells left, it ran {listed}.")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from autograd_magic.host import Host
 from autograd_magic.notebook.history import History
+from autograd_magic.program.modules import spec_of
 from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source
 from autograd_magic.report import Report
@@ -34,11 +34,7 @@ class Revision(NamedTuple):
 
     @property
     def is_reloaded(self) -> bool:
-        return _spec_of(self.module) is not self.spec
-
-
-def _spec_of(module: str | None) -> object:
-    return getattr(sys.modules.get(module or ""), "__spec__", None)
+        return spec_of(self.module) is not self.spec
 
 
 class EditedHistory(History):
@@ -56,7 +52,7 @@ class EditedHistory(History):
 
     def revise(self, source: Source, text: str) -> None:
         file, module = source.origin.file, source.module
-        self.revisions.append(Revision(file, source.text, text, self.count, module, _spec_of(module)))
+        self.revisions.append(Revision(file, source.text, text, self.count, module, spec_of(module)))
 
     def revised(self, source: Source, since: int = 0) -> Source:
         """With the revisions from that position on."""

@@ -14,7 +14,8 @@ from autograd_magic import preflight
 from autograd_magic.diagnose.ignores import kinds_in
 from autograd_magic.live import clock
 from autograd_magic.notebook.cells import Cells
-from autograd_magic.notebook.history import History
+from autograd_magic.notebook.edited_history import EditedHistory
+from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
 from autograd_magic.sightings import Note
@@ -42,7 +43,7 @@ class _Watching:
 
 
 class Watch:
-    def __init__(self, shell: InteractiveShell, history: History, cells: Cells) -> None:
+    def __init__(self, shell: InteractiveShell, history: EditedHistory, cells: Cells) -> None:
         self.on_note: list[Callable[[Note, Program], None]] = []
         self._shell = shell
         self._history = history
@@ -109,7 +110,7 @@ class Watch:
 
         if not postmortem.is_graph_error(error):
             return
-        program = Program(cell, self._history.before(cell))
+        program = self._program(cell)
         note = postmortem.examine(
             error,
             program,
@@ -128,7 +129,7 @@ class Watch:
         # After a dry run, the variables are no longer those that the error met.
         if _has_check(cell) or not no_gradient.may_explain(error):
             return
-        program = Program(cell, self._history.before(cell))
+        program = self._program(cell)
         note = no_gradient.examine(error, program, self._shell.user_ns, self._history.is_shell_name)
         if note and not _is_ignored(note):
             self._say(note, program)
@@ -137,7 +138,7 @@ class Watch:
         from autograd_magic.live.idle_note import describe
 
         if idle := watching.steps.idle(is_finished=is_finished):
-            program = Program(cell, self._history.before(cell))
+            program = self._program(cell)
             namespace, is_hidden = self._shell.user_ns, self._history.is_shell_name
             for note in describe(idle, program, namespace, is_hidden, went_backward=watching.passes.has_run):
                 if not _is_ignored(note):
@@ -154,9 +155,14 @@ class Watch:
         namespace, seconds = self._shell.user_ns, _SHARE_OF_CELL * (perf_counter() - watching.cell_started)
         is_hidden = self._history.is_shell_name
         if piles := watching.leaks.look(namespace, is_hidden, cell.text, seconds, is_finished=error is None):
-            program = Program(cell, self._history.before(cell))
-            if note := watching.leaks.note(piles, program, namespace):
+            program = self._program(cell)
+            if note := watching.leaks.note(piles, program):
                 self._say(note, program)
+
+    def _program(self, cell: Source) -> Program:
+        """With each module as it runs, which after Apply is not as its file reads."""
+        modules = read_modules(user_modules(self._shell.user_ns, cell.text))
+        return Program(cell, (*map(self._history.revised, modules), *self._history.before(cell)))
 
     def _say(self, note: Note, program: Program) -> None:
         show_note(self._shell, note, program.cell.origin)

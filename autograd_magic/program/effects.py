@@ -11,8 +11,8 @@ from autograd_magic.program import syntax
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
+from autograd_magic.program.training import Calls
 
-_TRAINING = frozenset({"backward", "step", "fit", "fit_one_cycle", "fine_tune", "learn"})
 _WRITING = re.compile(
     r"save\w*|\w+Writer|\w*Checkpoint|dump|export|write_\w+|imwrite|imsave|tofile|urlretrieve|extractall"
     r"|to_(csv|parquet|pickle|json|excel|hdf|feather|sql|netcdf)|rmtree|unlink|copyfile|copytree|copy2"
@@ -23,6 +23,7 @@ _WRITING_MAGIC = re.compile(r"\s*%%(writefile|file)\b")
 _SHELL_MAGIC = re.compile(r"\s*%%(bash|sh|script)\b")
 _WRITING_MODE = re.compile(r"[rbt]*[wax+][bt+]*")
 _known: weakref.WeakKeyDictionary[Program, dict[str, list[Statement]]] = weakref.WeakKeyDictionary()
+_calls: weakref.WeakKeyDictionary[Program, Calls] = weakref.WeakKeyDictionary()
 
 
 class Effects(NamedTuple):
@@ -35,7 +36,7 @@ def effects_of(cell: Source, program: Program) -> Effects:
     calls = [call for statement in run_by(cell, program) for call in statement.calls]
     by_shell = _SHELL_MAGIC.match(cell.text) and _WRITING_COMMAND.search(cell.text)
     by_magic = by_shell or _WRITING_MAGIC.match(cell.text)
-    return Effects(any(map(_trains, calls)), bool(by_magic) or any(map(_writes, calls)))
+    return Effects(_calls_in(program).may_train(cell), bool(by_magic) or any(map(_writes, calls)))
 
 
 def run_by(cell: Source, program: Program) -> list[Statement]:
@@ -65,11 +66,12 @@ def _functions(name: str, program: Program) -> list[Statement]:
     return known[name]
 
 
-def _trains(call: ast.Call) -> bool:
-    name, receiver = syntax.called_name(call), syntax.receiver(call)
-    # A module's `train` only sets a flag.
-    is_trainer = receiver is None or "train" in (syntax.key_of(receiver) or "").lower()
-    return name in _TRAINING or (name == "train" and is_trainer)
+def _calls_in(program: Program) -> Calls:
+    if program not in _calls:
+        _calls[program] = calls = Calls()
+        for source in program.sources:
+            calls.add(source)
+    return _calls[program]
 
 
 def _writes(call: ast.Call) -> bool:

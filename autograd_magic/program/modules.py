@@ -110,6 +110,11 @@ def _home(value: Any) -> ModuleType | None:
     return sys.modules.get(name) if isinstance(name, str) else None
 
 
+def spec_of(module: str | None) -> object:
+    """Another object each time that the module is loaded."""
+    return getattr(sys.modules.get(module or ""), "__spec__", None)
+
+
 def read_modules(modules: Iterable[ModuleType]) -> list[Source]:
     return list(filter(None, (read_module(module.__name__, str(module.__file__)) for module in modules)))
 

@@ -1,4 +1,4 @@
-"""Guess from its text whether a cell trains, or only looks at values.
+"""Guess from its text whether a cell trains, or only looks at values. Every part that asks, asks here.
 
 On the command line, a wrong yes costs a dry run. After a wrong no, the cell is stopped at its first
 backward pass, then checked.
@@ -19,6 +19,7 @@ from autograd_magic.report import Origin
 _TRAINING_CALLS = frozenset({"backward", "grad", "fit", "fit_one_cycle", "fine_tune", "learn", "train"})
 # Training under one of these cannot be followed, and the check is to say so.
 _UNDER_CELL_MAGIC = re.compile(r"(?ms)^%%(?!writefile|file|markdown|html|bash|sh|script).*\.backward\(")
+_CLASS = re.compile(r"\bclass\s+(\w+)")
 
 _LOOKING_CALLS = frozenset(
     {"print", "display", "repr", "type", "len", "dir", "list", "parameters", "named_parameters"}
@@ -32,32 +33,51 @@ class Calls:
         self._added: set[tuple[Origin, str]] = set()
         self._unparsed: dict[str, list[Source]] = defaultdict(list)  # by the functions that each may define
         self._callees: dict[str, set[str]] = defaultdict(set)
+        self._training: set[str] = set()  # the functions with a call that trains
 
     def add(self, source: Source) -> None:
         if (source.origin, source.text) not in self._added:
             self._added.add((source.origin, source.text))
-            for name in source.function_names:
+            for name in source.function_names.union(_CLASS.findall(source.text)):
                 self._unparsed[name].append(source)
 
     def may_train(self, cell: Source) -> bool:
         self.add(cell)
-        pending = list(_called_names(s for s in cell.statements if not s.function))
-        seen: set[str] = set()
+        lines = [statement for statement in cell.statements if not statement.function]
+        if _has_training(lines):
+            return True
+        pending, seen = list(_called_names(lines)), set()
         while pending:
-            name = pending.pop()
-            if name in _TRAINING_CALLS:
-                return True
-            if name not in seen:
+            if (name := pending.pop()) not in seen:
                 seen.add(name)
-                pending += self._called_by(name)
+                self._parse(name)
+                if name in self._training:
+                    return True
+                pending += self._callees[name]
         return "run_cell_magic" in seen and _UNDER_CELL_MAGIC.search(cell.text) is not None
 
-    def _called_by(self, name: str) -> set[str]:
+    def _parse(self, name: str) -> None:
+        """The functions of that name; for a class's, its `__init__`."""
         for source in self._unparsed.pop(name, ()):
-            for statement in source.statements:
-                if statement.is_function and statement.name == name:
-                    self._callees[name].update(_called_names(statement.inner))
-        return self._callees[name]
+            for own in source.statements:
+                if own.is_function and name in (own.name, own.name == "__init__" and own.class_name):
+                    self._callees[name].update(_called_names(own.inner))
+                    if _has_training(own.inner):
+                        self._training.add(name)
+
+
+def _has_training(statements: Iterable[Statement]) -> bool:
+    calls = (call for statement in statements for call in statement.calls_to(*_TRAINING_CALLS))
+    return not all(map(_sets_mode, calls))
+
+
+def _sets_mode(call: ast.Call) -> bool:
+    """A module's `train` only sets a flag."""
+    receiver = syntax.receiver(call)
+    if syntax.called_name(call) != "train" or receiver is None:
+        return False
+    takes_more = len(call.args) > 1 or any(keyword.arg != "mode" for keyword in call.keywords)
+    return not takes_more and "train" not in (syntax.key_of(receiver) or "").lower()
 
 
 def only_looks(cell: Source) -> bool:
@@ -76,4 +96,8 @@ def only_looks(cell: Source) -> bool:
 
 
 def _called_names(statements: Iterable[Statement]) -> Iterator[str]:
-    return filter(None, (syntax.called_name(call) for statement in statements for call in statement.calls))
+    """Also those handed to a call, as a closure is to `step`."""
+    for call in (call for statement in statements for call in statement.calls):
+        given = (*call.args, *(keyword.value for keyword in call.keywords))
+        yield from filter(None, [syntax.called_name(call)])
+        yield from (argument.id for argument in given if isinstance(argument, ast.Name))

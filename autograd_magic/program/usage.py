@@ -16,10 +16,11 @@ from autograd_magic.program.source import Source, Statement
 # These leave their arguments and their receiver as they are. Any other call may not.
 _READING = re.compile(
     r"print|display|repr|str|format|len|sum|min|max|list|sorted|enumerate|zip|range|type|isinstance|int|float"
-    r"|save|dump|state_dict|(named_)?(parameters|buffers|children|modules)|keys|values|items|open|join"
+    r"|save(_\w+)?|dump|export|makedirs|mkdir|Path|dict"
+    r"|state_dict|(named_)?(parameters|buffers|children|modules)|keys|values|items|open|join"
     r"|numel|size|item|norm|mean|std|abs|detach|clone|numpy|tolist"
 )
-_CHANGING = frozenset({"step", "load_state_dict", "fit", "pop", "remove", "add_param_group"})
+_CHANGING = re.compile(r"step|load_state_dict|fit|pop|remove|add_param_group|add_module|register_\w+")
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
 
@@ -73,8 +74,13 @@ class Usage:
         return {name for call in calls for name in syntax.keys_of(syntax.receiver(call) or call)[:1]}
 
     def derived_from(self, names: Set[str]) -> set[str]:
-        """The variables that it computes from these."""
-        return {name for name in self.binds if self._origins.get(name, set()) & names}
+        """The variables that it computes from these, or puts them into."""
+        given = self.binds if self.effects.trains else self.binds | self.changes
+        return {name for name in given if self.origins_of(name) & names}
+
+    def origins_of(self, name: str) -> set[str]:
+        """The variables that went into this one."""
+        return self._origins.get(name, set()) | self._fillings.get(name, set())
 
     def may_change(self, names: Set[str]) -> set[str]:
         """Those of these variables whose objects it may change, under whatever name."""
@@ -93,37 +99,77 @@ class Usage:
         """For each name that it assigns to, in any scope, the variables that went into it."""
         origins: dict[str, set[str]] = {}
         for statement in self._statements:
-            names = _names(statement)
-            inside = (line for name in names for line in self._called.get(name, ()))
-            read = _read(statement).union(*map(_read, inside))
-            sources = (read & self.needs).union(*(origins.get(name, ()) for name in names))
+            sources = self._sources(statement, origins)
             for name in _assigned(statement):
                 origins.setdefault(name, set()).update(sources)
         return origins
 
     @cached_property
+    def _fillings(self) -> dict[str, set[str]]:
+        """The same for each variable whose object it changes, as `model.head = Head()` does."""
+        fillings: dict[str, set[str]] = {}
+        for statement in self._statements:
+            for name in _changed(statement):
+                fillings.setdefault(name, set()).update(self._sources(statement, self._origins) - {name})
+        return fillings
+
+    def _sources(self, statement: Statement, origins: dict[str, set[str]]) -> set[str]:
+        names = _names(statement)
+        inside = (line for name in names for line in self._called.get(name, ()))
+        read = _read(statement).union(*map(_read, inside))
+        return (read & self.needs).union(*(origins.get(name, ()) for name in names))
+
+    @cached_property
     def _touched(self) -> set[str]:
         touched = set(self.changes)
         for statement in self._statements:
-            stores = (store for store in statement.stores if not isinstance(store, ast.Name))
-            names = {name for store in stores for name in syntax.keys_of(store)[:1]} | _changed(statement)
-            if not all(_READING.fullmatch(syntax.called_name(call) or "") for call in statement.calls):
+            names = _stored_into(statement) | _changed(statement)
+            if not all(self._only_reads(call, frozenset()) for call in statement.calls):
                 names |= _names(statement)
             own = names - _locals(statement)
             touched |= (own & self.needs).union(*(self._origins.get(name, ()) for name in names))
         return touched
 
+    def _only_reads(self, call: ast.Call, callers: frozenset[str]) -> bool:
+        """One of the user's functions is judged by its text, and any other by its name."""
+        name = syntax.called_name(call) or ""
+        is_method = isinstance(call.func, ast.Attribute)
+        functions = [f for f in self._program.functions_named(name) if is_method or not f.class_name]
+        if not functions or name in callers:
+            return bool(_READING.fullmatch(name))
+        return all(
+            not _stored_into(line)
+            and not line.writes_in_place
+            and all(self._only_reads(inner, callers | {name}) for inner in line.calls)
+            for line in functions[-1].inner
+        )
+
+
+def _stored_into(statement: Statement) -> set[str]:
+    stores = (store for store in statement.stores if not isinstance(store, ast.Name))
+    return {name for store in stores for name in syntax.keys_of(store)[:1]}
+
 
 def _names(statement: Statement) -> set[str]:
     """That it reads, in any scope."""
     node = statement.node
-    parts = [*node.bases, *node.decorator_list] if isinstance(node, ast.ClassDef) else []
-    nodes = [*statement.expressions, *(inner for part in parts for inner in ast.walk(part))]
+    nodes = [*statement.expressions, *(inner for part in _evaluated(node) for inner in ast.walk(part))]
     names = [own for own in nodes if isinstance(own, ast.Name)]
     clauses = (clause for own in nodes for clause in getattr(own, "generators", ()))
     private = {key for c in clauses for item in syntax.flattened(c.target) for key in syntax.keys_of(item)}
     is_update = isinstance(node, ast.AugAssign)
     return {own.id for own in names if is_update or not isinstance(own.ctx, ast.Store)} - private
+
+
+def _evaluated(node: ast.stmt) -> list[ast.expr]:
+    """What a definition takes in when it is made, and keeps."""
+    if isinstance(node, syntax.FUNCTIONS):
+        return [*node.decorator_list, *node.args.defaults, *filter(None, node.args.kw_defaults)]
+    if isinstance(node, ast.ClassDef):
+        values = (own.value for own in node.body if isinstance(own, (ast.Assign, ast.AnnAssign)))
+        members = (part for own in node.body for part in _evaluated(own))
+        return [*node.bases, *node.decorator_list, *filter(None, values), *members]
+    return []
 
 
 def _locals(statement: Statement) -> set[str]:
@@ -158,5 +204,6 @@ def _bound(statement: Statement) -> set[str]:
 def _changed(statement: Statement) -> set[str]:
     plain = () if isinstance(statement.node, ast.AugAssign) else statement.targets
     stores = [s for s in statement.stores if not (isinstance(s, ast.Name) and s in plain)]
-    stores += filter(None, map(syntax.receiver, statement.calls_to(*_CHANGING)))
+    changing = (call for call in statement.calls if _CHANGING.fullmatch(syntax.called_name(call) or ""))
+    stores += filter(None, map(syntax.receiver, changing))
     return {name for store in stores for name in syntax.keys_of(store)[:1]} - _locals(statement)

@@ -109,10 +109,24 @@ class _Plan:
         """Cells that made what a chosen one starts from, where that has since been replaced or changed."""
         for index, usage in enumerate(self._usages):
             if usage in chosen:
-                trained = usage.needs & self._learners if usage.effects.trains else set()
                 replaced = {name for later in self._usages[index:] for name in later.binds - later.imports}
-                names = usage.needs & (replaced | usage.changes | trained)
-                yield from filter(None, (self.binder(name, index) for name in names))
+                for name in usage.needs & (replaced | usage.changes):
+                    # `nn.init.zeros_(w)` changes no `nn`.
+                    if (binder := self.binder(name, index)) and name not in binder.imports - replaced:
+                        yield binder
+                if usage.effects.trains:
+                    yield from self._makers_of_learners(usage.needs, index)
+
+    def _makers_of_learners(self, names: Collection[str], before: int) -> Iterator[Usage]:
+        """Of the models and optimizers that these variables are or hold, as a trainer does."""
+        pending, seen = [(name, before) for name in names], set()
+        while pending:
+            name, index = pending.pop()
+            if (binder := self.binder(name, index)) and (name, binder) not in seen:
+                seen.add((name, binder))
+                if name in self._learners and name not in binder.imports:
+                    yield binder
+                pending += [(origin, self._usages.index(binder)) for origin in binder.origins_of(name)]
 
 
 def _imported(cell: Source, modules: Collection[str]) -> set[str]:

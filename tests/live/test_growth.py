@@ -29,6 +29,35 @@ def test_a_sum_that_grows_by_many_steps_in_each_run(watched, notes, steps, line)
     assert [note.tensors for note in notes] == [("total",)]
 
 
+ADD = "total = total + model(x).square().mean()"
+UPDATE = "total.backward(); opt.step(); total = 0"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[ADD, UPDATE, *[ADD] * 4], [f"{ADD}\nif next(turns) == 4:\n    {UPDATE}"] * 5],
+    ids=["in an earlier cell", "in a branch"],
+)
+def test_a_sum_that_the_text_sends_backward_is_not_noted(watched, notes, cells):
+    watched.run("total, turns = 0, iter(range(5))", *cells)
+    assert notes == []
+
+
+@pytest.mark.parametrize(
+    ("cells", "may_be_meant"),
+    [
+        ([ADD] * 3, True),
+        ([f"{ADD}\ntotal.backward(retain_graph=True)"] * 3, True),
+        ([ADD, UPDATE, *[STEP + "total += loss"] * 3], False),
+    ],
+    ids=["never sent", "retained", "spent"],
+)
+def test_the_note_allows_for_a_pass_that_can_still_come(watched, notes, cells, may_be_meant):
+    watched.run("total = 0", *cells)
+    (note,) = notes
+    assert ("still to come" in note.advice) == may_be_meant
+
+
 @pytest.mark.parametrize(
     "cells",
     [

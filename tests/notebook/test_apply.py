@@ -155,6 +155,27 @@ def test_a_module_is_fixed_in_memory_and_its_file_is_left_alone(session, capsys)
     assert "`nets.py` has changed" in refusal(session)
 
 
+def test_watch_mode_reads_a_module_as_it_runs(session, capsys):
+    carried = "def carried(model, x):\n    total = 0\n    for _ in range(2):\n"
+    carried += "        total = total + model(x).sum()\n        total.backward()\n"
+    Path("nets.py").write_text(MODULE.replace("h += 1", "h = nn.Linear(3, 3)(h)") + carried)
+    (edit,) = checked(session, DATA, "from nets import *", MODEL, OPTIMIZER, TUNE).repair.edits
+    assert edit.after.count("\n") > edit.before.count("\n")
+    session.run("%autograd_apply", "%autograd_watch on")
+    session.error_of("carried(model, x)")
+    last = edit.after.count("\n")
+    assert f"line {last} total.backward() needs" in " ".join(capsys.readouterr().out.split())
+
+
+def test_undo_leaves_the_lines_of_a_module_that_was_rewritten(session):
+    Path("nets.py").write_text(MODULE)
+    checked(session, DATA, "import importlib, nets\nfrom nets import Net", MODEL, OPTIMIZER, TUNE)
+    session.run("%autograd_apply")
+    Path("nets.py").write_text(MODULE.replace("h += 1", "h = h * 20"))
+    session.run("importlib.reload(nets)", "%autograd_apply --undo")
+    assert "h * 20" in inspect.getsource(session["nets.Net.forward"])
+
+
 def test_a_module_that_the_cell_loads_needs_its_file_edited(session):
     Path("nets.py").write_text(MODULE)
     cell = f"from nets import Net\n{MODEL}\n{OPTIMIZER}\n{TUNE}"
@@ -314,6 +335,12 @@ def test_which_cells_train_or_write(session):
         "%%time\nfit_once()\nkeep()": (True, True),
         "model.train()\nopen('a').read()\n!ls\ntext.replace('a', 'b')": (False, False),
         "trainer.train()": (True, False),
+        "yolo.train(epochs=3)": (True, False),
+        "opt.step(fit_once)": (True, False),
+        "w = w - torch.autograd.grad(loss, w)[0]": (True, False),
+        "class Run:\n    def __init__(self):\n        fit_once()": (False, False),
+        "Run()": (True, False),
+        "env.step(0)": (False, False),
         "with open('a', 'wb') as file:\n    pass": (False, True),
         "!rm -r runs": (False, True),
         "%%writefile a.py\nnot Python": (False, True),

@@ -34,6 +34,26 @@ NOTEBOOKS = {
     ],
     "a list that is filled": [NET, "losses = [] #!", MODEL, "losses.append(model(x)) #!"],
     "a model that was replaced": [NET, "model = Net(1)", "model.fit()", MODEL],
+    "a default argument": [NET, MODEL, "def step(net=model):\n    pass #!", "def plot():\n    model(x)"],
+    "a method's decorator": ["def timed(f):\n    pass #!", "class A:\n    @timed\n    def f(): pass #!"],
+    "put into a container": [NET, "nets = {} #!", "nets['a'] = Net() #!", "model = nets['a'] #!"],
+    "put into a model": [NET, "model = resnet() #!", "model.fc = Net() #!", OPTIMIZER],
+    "a hook": ["def hook():\n    pass #!", "model = resnet() #!", "model.register_forward_hook(hook) #!"],
+    "trained through a trainer": [
+        "class Trainer:\n    pass #!",
+        "model = resnet() #!",
+        OPTIMIZER,
+        "trainer = Trainer(model, opt) #!",
+        "trainer.fit() #!",
+    ],
+    "saved by a helper": [
+        NET,
+        MODEL,
+        "def keep(net):\n    state = {'net': net.state_dict()}\n    torch.save(state, 'a')",
+        "keep(model)",
+    ],
+    "changed by a helper that saves": [NET, MODEL, "def save(net):\n    net.half()", "save(model) #!"],
+    "a library is not changed": [NET, "from torch import nn\nx = load()", MODEL, "nn.init.eye_(model.w) #!"],
     "a function that holds nothing": ["def step():\n    loss.backward() #!", "model = Net()", "log = step()"],
 }
 

@@ -73,6 +73,14 @@ class Usage:
         calls = (c for s in self._statements for c in s.calls_to("parameters", "named_parameters", "step"))
         return {name for call in calls for name in syntax.keys_of(syntax.receiver(call) or call)[:1]}
 
+    @cached_property
+    def driven(self) -> set[str]:
+        """The variables that it changes, or whose methods of the user's it calls, as a trainer's."""
+        calls = (call for statement in self._statements for call in statement.calls)
+        own = (call for call in calls if self._program.functions_named(syntax.called_name(call) or ""))
+        receivers = filter(None, map(syntax.receiver, own))
+        return self.changes.union(*(syntax.keys_of(receiver)[:1] for receiver in receivers))
+
     def derived_from(self, names: Set[str]) -> set[str]:
         """The variables that it computes from these, or puts them into."""
         given = self.binds if self.effects.trains else self.binds | self.changes

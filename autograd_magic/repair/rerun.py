@@ -115,18 +115,20 @@ class _Plan:
                     if (binder := self.binder(name, index)) and name not in binder.imports - replaced:
                         yield binder
                 if usage.effects.trains:
-                    yield from self._makers_of_learners(usage.needs, index)
+                    yield from self._makers_of_learners(usage, index)
 
-    def _makers_of_learners(self, names: Collection[str], before: int) -> Iterator[Usage]:
-        """Of the models and optimizers that these variables are or hold, as a trainer does."""
-        pending, seen = [(name, before) for name in names], set()
+    def _makers_of_learners(self, usage: Usage, before: int) -> Iterator[Usage]:
+        """Of the models and optimizers that it uses, also in a trainer; not of one that made its data."""
+        pending, seen = [(name, before) for name in usage.needs], set()
         while pending:
             name, index = pending.pop()
-            if (binder := self.binder(name, index)) and (name, binder) not in seen:
+            binder = self.binder(name, index)
+            if binder and name not in binder.imports and (name, binder) not in seen:
                 seen.add((name, binder))
-                if name in self._learners and name not in binder.imports:
+                if name in self._learners:
                     yield binder
-                pending += [(origin, self._usages.index(binder)) for origin in binder.origins_of(name)]
+                if name in self._learners | usage.driven | binder.defines:
+                    pending += [(origin, self._usages.index(binder)) for origin in binder.origins_of(name)]
 
 
 def _imported(cell: Source, modules: Collection[str]) -> set[str]:

@@ -46,6 +46,14 @@ NOTEBOOKS = {
         "trainer = Trainer(model, opt) #!",
         "trainer.fit() #!",
     ],
+    "a model that made the data": [
+        NET,
+        "coder = resnet()\nfit(coder.parameters())",
+        "x = coder(images)",
+        MODEL,
+        OPTIMIZER,
+        TRAIN,
+    ],
     "saved by a helper": [
         NET,
         MODEL,

@@ -109,10 +109,26 @@ class _Plan:
         """Cells that made what a chosen one starts from, where that has since been replaced or changed."""
         for index, usage in enumerate(self._usages):
             if usage in chosen:
-                trained = usage.needs & self._learners if usage.effects.trains else set()
                 replaced = {name for later in self._usages[index:] for name in later.binds - later.imports}
-                names = usage.needs & (replaced | usage.changes | trained)
-                yield from filter(None, (self.binder(name, index) for name in names))
+                for name in usage.needs & (replaced | usage.changes):
+                    # `nn.init.zeros_(w)` changes no `nn`.
+                    if (binder := self.binder(name, index)) and name not in binder.imports - replaced:
+                        yield binder
+                if usage.effects.trains:
+                    yield from self._makers_of_learners(usage, index)
+
+    def _makers_of_learners(self, usage: Usage, before: int) -> Iterator[Usage]:
+        """Of the models and optimizers that it uses, also in a trainer; not of one that made its data."""
+        pending, seen = [(name, before) for name in usage.needs], set()
+        while pending:
+            name, index = pending.pop()
+            binder = self.binder(name, index)
+            if binder and name not in binder.imports and (name, binder) not in seen:
+                seen.add((name, binder))
+                if name in self._learners:
+                    yield binder
+                if name in self._learners | usage.driven | binder.defines:
+                    pending += [(origin, self._usages.index(binder)) for origin in binder.origins_of(name)]
 
 
 def _imported(cell: Source, modules: Collection[str]) -> set[str]:

@@ -20,6 +20,7 @@ SCHEMA = 1
 # Sentences of a repair that are true of a notebook, but not of a file that is run from the top.
 NOT_RUN_AGAIN = " Earlier cells were not run again: the edit's effect was applied to the values they left."
 RELOAD = "Restart the kernel, or reload the module, for the edit to its file to take effect."
+OVERWRITES = " again by hand would overwrite files. Apply runs no earlier cell."
 
 Status = Literal["findings", "clean", "partial", "could-not-check"]
 Kind = Literal[

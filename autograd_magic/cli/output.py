@@ -9,7 +9,7 @@ from typing import Any
 
 from autograd_magic.cli.fixes import shown_path
 from autograd_magic.cli.result import Check, Result
-from autograd_magic.report import NOT_RUN_AGAIN, RELOAD, Report
+from autograd_magic.report import NOT_RUN_AGAIN, OVERWRITES, RELOAD, Report
 from autograd_magic.views import wording
 from autograd_magic.views.text import render_text
 
@@ -94,7 +94,7 @@ def _for_files(check: Check) -> Report:
         evidence = repair.evidence.replace(NOT_RUN_AGAIN, "")
         if check.repaired:
             evidence += " It also holds when the file is run from the top."
-        effects = tuple(effect for effect in repair.effects if effect != RELOAD)
+        effects = tuple(effect for effect in repair.effects if not effect.endswith((RELOAD, OVERWRITES)))
         repair = replace(repair, evidence=evidence, effects=effects, rerun=())
     return replace(report, repair=repair)
 

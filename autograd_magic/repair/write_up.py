@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Set
 
 from autograd_magic.diagnose import learning, wording
+from autograd_magic.program.effects import effects_of
 from autograd_magic.program.program import Program
 from autograd_magic.repair.edit.apply import undone
 from autograd_magic.repair.remedies.candidate import subject
 from autograd_magic.repair.remedies.slots import existing_slots
 from autograd_magic.repair.rerun import cells_to_rerun
-from autograd_magic.report import NOT_RUN_AGAIN, RELOAD, Edit, Remedy, Repair
+from autograd_magic.report import NOT_RUN_AGAIN, OVERWRITES, RELOAD, Edit, Remedy, Repair
 from autograd_magic.trace.records import BackwardFault, Trace
 from autograd_magic.verify import routes
 from autograd_magic.verify.judge import Attempt, Step
@@ -38,13 +39,17 @@ def repair_of(attempt: Attempt, original: Trace, trained: Set[str]) -> Repair:
     effects = list(dict.fromkeys(marked))
     if any(source.module for source in edited):
         effects.append(RELOAD)
+    rerun = cells_to_rerun(original.program, edited, spent)
+    writing = (cell.origin.title for cell in rerun if effects_of(cell, original.program).writes_files)
+    if titles := ", ".join(writing):
+        effects.append(f"Running {titles}{OVERWRITES}")
     return Repair(
         remedies_of(attempt),
         edits,
         is_verified(attempt),
         _evidence(attempt, trained),
         effects=tuple(effects),
-        rerun=tuple(cell.origin for cell in cells_to_rerun(original.program, edited, spent)),
+        rerun=tuple(cell.origin for cell in rerun),
         essential=essential,
     )
 

@@ -125,7 +125,7 @@ assert parser.parse_args().fix == "it" and __name__ == "__main__" and __file__.e
 """
     run = command(script(program), "--", "--fix", "it")
     assert run.code == 0
-    assert "(1 run, 4 backward passes)" in run.out
+    assert "(train.py: 1 run, 4 backward passes)" in run.out
     assert "train.py, line 4 rejected its arguments (the following arguments" in command("train.py").err
 
 

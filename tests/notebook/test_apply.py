@@ -79,6 +79,12 @@ def test_training_goes_on_as_if_the_fix_had_always_been_there(story, way):
     assert is_same(learnt, from_the_top([DATA, *story.cells, TUNE]), 0)
 
 
+@pytest.mark.parametrize("between", [[PRETRAIN, SAVE], [f"{PRETRAIN}\n{SAVE}"]], ids=["apart", "together"])
+def test_the_report_warns_of_a_listed_cell_that_writes(session, between):
+    effects = checked(session, DATA, NET, MODEL, OPTIMIZER, *between, TUNE).repair.effects
+    assert any("In [7] again by hand would overwrite" in own for own in effects) == (len(between) == 1)
+
+
 def test_it_shows_what_to_paste_and_later_checks_see_the_fix(session, capsys):
     checked(session, *PRETRAINED, TUNE)
     capsys.readouterr()

@@ -38,7 +38,7 @@ def test_the_report_is_of_the_cell_that_is_meant_and_gives_its_number(session, c
     first = len(session["In"])
     for cell in cells:
         session.error_of(cell)
-    history = session.shell._autograd_magic._history
+    history = session.shell._autograd_magic.history
     assert history.previous().origin.cell == first + meant
     if "numpy as np" not in cells[meant]:  # whose own error a check would raise again
         session.run("%autograd_check --diagnose-only -o report")

@@ -255,4 +255,4 @@ def test_a_failure_to_draw_costs_neither_the_finding_nor_its_repair(monkeypatch)
         "The picture is incomplete: autograd-magic itself failed (ZeroDivisionError: division by zero).",
     )
     assert "state.detach()" in render_html(report)
-    assert view_data(report)["graphs"] == {}
+    assert view_data(report)["figures"] == {}

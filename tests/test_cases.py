@@ -4,6 +4,7 @@ Plain PyTorch is the judge of a repair: the edited notebook must learn what a re
 """
 
 import dataclasses
+import itertools
 import json
 import re
 from pathlib import Path
@@ -80,8 +81,15 @@ def assert_takes_effect(fix, expected, case, mode, folder):
         history = session.shell._autograd_magic.history
         applier_of(session).apply(dataclasses.replace(fix, checked_at=Moment(history.count, 0, 0)))
         run_fixed_cell(session, fix)
+        learnt = learnt_in(session, case.labels)
+        if (
+            fix.recipe.set_up != fix.recipe.tried
+        ):  # the trial emptied a leak's holder, and Apply keeps its values
+            is_weight = [getattr(value, "requires_grad", False) for value in session[case.labels["observe"]]]
+            learnt, expected = (list(itertools.compress(own, is_weight)) for own in (learnt, expected))
         assert expected
-        assert is_same(learnt_in(session, case.labels), expected, 0)
+        # Outside a trial a device's own thread runs backward, and adds second derivatives in another order.
+        assert is_same(learnt, expected, 0 if expected[0].is_cpu else 1e-5)
 
 
 def assert_diagnosis(report, case):

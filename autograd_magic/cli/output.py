@@ -14,7 +14,8 @@ from autograd_magic.views import wording
 from autograd_magic.views.text import render_text
 
 SCHEMA = 1
-_DRAWING_KEYS = ("graph", "lanes")  # of a report: only the picture needs them, and they are most of its size
+# Of a report: only the picture needs them, and they are most of its size.
+_DRAWING_KEYS = ("graph", "lanes", "lives", "unseen")
 
 Named = tuple[str, Result]  # with the file's name as it was given
 

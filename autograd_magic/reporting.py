@@ -42,7 +42,7 @@ def with_repair(report: Report, outcome: Outcome, found: Found) -> Report:
     """With the repair, and the findings that came to light on the way to it."""
     causes = [*outcome.causes, *found.hidden_causes]
     steps = _by_finding(found.attempt.edits if found.attempt else (), causes)
-    mends = [[Mend(step.candidate.remedy, _rewritten(step)) for step in own] for own in steps]
+    mends = [[Mend(step.candidate.remedy, _rewritten(step), step.cause) for step in own] for own in steps]
     findings = (
         dataclasses.replace(finding, remedies=tuple(dict.fromkeys(mend.remedy for mend in own)))
         for finding, own in zip(status.findings(outcome.trace, causes), mends, strict=True)

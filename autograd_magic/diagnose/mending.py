@@ -17,6 +17,7 @@ class Mend(NamedTuple):
 
     remedy: Remedy
     rewritten: frozenset[Place]  # lines that it changes, unlike those that it adds or moves
+    cause: Cause  # as it was diagnosed after the edits before this one
 
 
 def show_mended(before: Sketch, after: Sketch, index: int, cause: Cause, mends: Sequence[Mend]) -> None:
@@ -27,7 +28,7 @@ def show_mended(before: Sketch, after: Sketch, index: int, cause: Cause, mends: 
     cuts = _draw_cuts(before, after, marked, frozenset[Place]().union(*detaches)) if detaches else []
     for box in _successors(before, after, marked, faults, cause):
         box.repaired = True
-    for remedy, rewritten in mends:
+    for remedy, rewritten, _ in mends:
         if remedy == "detach":
             at_edit = [ends for ends in cuts if ends not in faults and _is_in(ends[1], rewritten)]
             edges = [*at_edit, *(ends for ends in faults if ends in cuts), *cuts]

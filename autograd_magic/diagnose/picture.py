@@ -38,6 +38,14 @@ class Picture:
         after = GraphBuilder(trace, {}, like=self._main).build(self._draw)
         for index, (cause, own) in enumerate(zip(self._causes, mends, strict=True)):
             show_mended(self._main.sketch, after.sketch, index, cause, own)
+            for (
+                mend
+            ) in own:  # one edit may uncover a fault of the same tensor, which only its own trace shows
+                if mend.cause.trace and mend.cause.finding.kind != cause.finding.kind:
+                    between = GraphBuilder(mend.cause.trace, {index: mend.cause}, like=self._main).build(
+                        self._draw
+                    )
+                    show_mended(between.sketch, after.sketch, index, mend.cause, [mend])
         scans = tuple(scan for scan in trace.scans if scan.occasion == "pass")
         growth = (
             _growth(after, cause.growth._replace(scans=scans)) for cause in self._causes if cause.growth
@@ -89,6 +97,11 @@ def _graft(main: Sketch, other: Sketch, index: int) -> None:
     for (source, target), (role, finding) in other.edges.items():
         if source in own and target in own and role != "cut":
             main.connect(own[source], own[target], role, finding)
+    for source, target in () if main.at_fault(index) else other.at_fault(index):
+        # Another finding has this edge too, and gives it up if it has more.
+        _, finding = main.edges.get((own[source], own[target]), (None, None))
+        if finding is not None and len(main.at_fault(finding)) > 1:
+            main.edges[own[source], own[target]] = "fault", index
 
 
 def _graph(builder: GraphBuilder, needed: set[str], growth: tuple[Growth, ...]) -> Graph:

@@ -32,6 +32,7 @@ class Box:
     lane: str
     kind: Kind
     statement: Statement | None
+    name: str = ""  # that tells it from others with the same statement, or with none
     slot: Time = FIRST  # where it stands in its lane, if it has no operations to tell
     label: str = ""  # if it is not to be named after its tensors or its statement
     tensors: tuple[str, ...] = ()
@@ -76,7 +77,7 @@ class Sketch:
     def box(self, lane: str, statement: Statement | None, kind: Kind = "tensor", name: str = "") -> Box:
         key = lane, kind, name or statement
         if key not in self.boxes:
-            self.boxes[key] = Box(f"n{len(self.boxes)}", lane, kind, statement, label=name)
+            self.boxes[key] = Box(f"n{len(self.boxes)}", lane, kind, statement, name, label=name)
         return self.boxes[key]
 
     def in_lane(self, lane: str) -> list[Box]:
@@ -102,10 +103,10 @@ class Sketch:
 
     def counterpart(self, foreign: Box) -> Box | None:
         """The box that stands here for one of another trace's sketch."""
-        alike = [box for box in self.boxes.values() if (box.lane, box.kind) == (foreign.lane, foreign.kind)]
-        if foreign.statement is None:
-            return next((box for box in alike if not box.statement and box.label == foreign.label), None)
-        return next((box for box in alike if box.place == foreign.place), None)
+        key = foreign.lane, foreign.kind, foreign.name, foreign.place
+        return next(
+            (box for box in self.boxes.values() if (box.lane, box.kind, box.name, box.place) == key), None
+        )
 
     def maker(self, foreign: Box) -> Box | None:
         """The box that has the operations of one at fault, which are drawn at the line that stores them."""

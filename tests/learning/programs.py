@@ -2,6 +2,7 @@
 
 import textwrap
 
+from tests.pictures import assert_pictures
 from tests.shells import tidy
 
 IMPORTS = """
@@ -28,7 +29,9 @@ def loop(body, update=UPDATE):
 
 
 def check(session, *cells):
-    return session.check(IMPORTS, *cells)
+    report = session.check(IMPORTS, *cells)
+    assert_pictures(report)
+    return report
 
 
 def removed_lines(repair):

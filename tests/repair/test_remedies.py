@@ -337,3 +337,16 @@ def test_a_bounded_memory_is_never_emptied_for_each_update(check):
     report = check(setup, cell)
     assert report.findings[0].kind == "carried-state"
     assert "reallocate" not in (report.repair.remedies if report.repair else ())
+
+
+def test_a_constant_is_not_recomputed_because_its_holder_has_other_graphs(session):
+    made = "state.losses = [functools.partial(torch.dist, other=own) for own in frozen(state.image).tanh()]"
+    cell = "for _ in range(3):\n    state.losses[0](frozen(guess)[0]).backward()\n    opt.step()"
+    report = session.check(
+        "import functools, types\nimport torch",
+        "frozen, guess = torch.nn.Linear(3, 3), torch.ones(2, 3, requires_grad=True)",
+        f"state = types.SimpleNamespace(image=torch.rand(2, 3))\n{made}",
+        "opt = torch.optim.SGD([guess], lr=0.1)",
+        cell,
+    )
+    assert added_lines(report.repair) == ["with torch.no_grad():", made]

@@ -20,7 +20,7 @@ from autograd_magic.repair.remedies import carriers
 from autograd_magic.repair.remedies.candidate import Candidate, constant, subject, truncated
 from autograd_magic.repair.remedies.detach import assignments
 from autograd_magic.repair.remedies.slots import healing, slots_of
-from autograd_magic.trace.records import Held, Trace
+from autograd_magic.trace.records import Held, Scan, Trace
 
 CONSTANT = "it is meant as a fixed target or constant"
 
@@ -143,7 +143,17 @@ def under_no_grad(statement: Statement, cause: Cause, trace: Trace) -> list[Chan
         function = statement.function
         local = function.assigned_names.union(function.parameters[1:]) if function else set()
         unknown = local | _attached_names(cause)
-        unknown |= {held.keys[0] for held in trace.start.held if held.node is not None} - {"self"}
+        holders = {held.keys[0] for held in trace.start.held if held.node is not None} - {"self"}
+        unknown |= holders & _names_read_whole(statement, trace.start)
         if not statement.calls or unknown & statement.read_keys - statement.stored_keys:
             return []
     return [Wrap(statement, "with torch.no_grad()")]
+
+
+def _names_read_whole(statement: Statement, scan: Scan) -> set[str]:
+    """Not `state` in `state.target = f(state.image)`, where the scan shows that image to have no graph."""
+    plain = {name for name, held in scan.by_name.items() if held.node is None}
+    parts = (node for node in statement.expressions if isinstance(node, ast.Attribute))
+    owners = {part.value for part in parts if part in statement.targets or ast.unparse(part) in plain}
+    named = (node for node in statement.expressions if node not in owners)
+    return {key for node in named if (key := syntax.key_of(node))}

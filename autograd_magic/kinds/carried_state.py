@@ -78,7 +78,8 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
         yield reallocate.reset(cause, trace)
     elif _only_weighs_the_loss(cause):
         yield stored.as_constant(cause, trace, _UNTRAINED)
-    yield retain.after_loop(cause, trace)
+    if not cause.collects_terms:  # a sum of such losses would count the early terms again and again
+        yield retain.after_loop(cause, trace)
     # A line that only puts a tensor aside for next time is the natural place to cut.
     if all(store.calls_to("append") or isinstance(store.payload, ast.Name) for store in cause.stores):
         yield stored.for_later_iterations(cause, trace, detach.CARRY)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.notebooks import AMPLE, Notebook
 from tests.shells import LINEAR_MODEL, added_lines, only_finding
 
 
@@ -350,3 +351,29 @@ def test_a_constant_is_not_recomputed_because_its_holder_has_other_graphs(sessio
         cell,
     )
     assert added_lines(report.repair) == ["with torch.no_grad():", made]
+
+
+def test_terms_that_a_module_collects_in_the_notebooks_list_are_reset_and_never_summed_again():
+    module = """
+import torch
+
+class Trainer:
+    def __init__(self, notes):
+        self.notes, self.weight = notes, torch.ones(3, requires_grad=True)
+        self.opt = torch.optim.SGD([self.weight], lr=0.1)
+
+    def step(self, batch):
+        for row in batch:
+            self.notes.append((self.weight * row).tanh().sum())
+            loss = torch.stack(self.notes).mean()
+            loss.backward()
+        self.opt.step()
+        self.opt.zero_grad()
+        self.notes.clear()
+"""
+    cells = ["import torch\nfrom parts import Trainer\nterms = []\ntrainer = Trainer(terms)"]
+    cells.append("for batch in torch.rand(4, 2, 3):\n    trainer.step(batch)")
+    with Notebook(cells, {"parts.py": module}).opened() as session:
+        repair = session.check("%load_ext autograd_magic", *cells, options=AMPLE).repair
+    assert (repair.verified, repair.remedies) == (True, ("reallocate",))
+    assert not any("merge" in other.remedies for other in repair.alternatives)

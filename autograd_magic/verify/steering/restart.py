@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType
 
 import torch
@@ -37,7 +37,7 @@ class Restarting(Rule):
             if meaning.function is None:
                 exec(meaning.code, self._stage.namespace)
             elif frame := self._frame():
-                _execute_in(frame, meaning.code)
+                _execute_in(frame, meaning.code, self._stage.namespace)
             else:
                 self._restarted = restarted
 
@@ -48,8 +48,9 @@ class Restarting(Rule):
         return frame
 
 
-def _execute_in(frame: FrameType, code: str) -> None:
-    before = {**frame.f_globals, **frame.f_locals}
+def _execute_in(frame: FrameType, code: str, namespace: Mapping[str, object]) -> None:
+    """The code may call a container by the notebook's name for it, which a module's function cannot see."""
+    before = {**namespace, **frame.f_globals, **frame.f_locals}
     exec(code, after := dict(before))
     own = (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars)
     variables = frame.f_locals

@@ -1,5 +1,7 @@
 """The edit that each remedy writes, and the tempting ones that must not pass."""
 
+import os
+
 import pytest
 
 from tests.notebooks import AMPLE, Notebook
@@ -261,11 +263,16 @@ def test_sound_code_that_trips_over_a_leftover_needs_no_edit(session, check):
 
 
 def test_a_program_that_does_not_repeat_is_not_verified(check):
+    # No dry run can rewind a pipe. Unlike `os.urandom`, it never makes two runs agree by chance.
+    reader, writer = os.pipe()
+    os.write(writer, bytes(range(1, 256)) * 8)
     cell = (
-        "import os\nh = x\nfor _ in range(3):\n    h = (h + model(x)).tanh()\n    (h.sum() * (1 + "
-        f"int.from_bytes(os.urandom(4), 'big') / 2**30)).backward()\n    {UPDATE}"
+        "import os\nh = x\nfor _ in range(3):\n    h = (h + model(x)).tanh()\n"
+        f"    (h.sum() * (1 + os.read({reader}, 1)[0] / 16)).backward()\n    {UPDATE}"
     )
     repair = check(cell).repair
+    os.close(reader)
+    os.close(writer)
     assert not repair.verified
     assert "h = h.detach()" in repair.edits[0].after
     assert "could not be compared" in repair.evidence

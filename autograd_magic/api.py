@@ -12,7 +12,8 @@ from autograd_magic.host import Host
 from autograd_magic.options import Options
 from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source
-from autograd_magic.report import Origin, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import Origin
 
 # An attribute of the shell, where a reload of this package cannot lose it.
 EXTENSION = "_autograd_magic"
@@ -45,7 +46,7 @@ def check(
     added = {"__name__", "__builtins__"} - namespace.keys()
     namespace.setdefault("__name__", "__main__")
     try:
-        host = dataclasses.replace(_host_for(namespace), interrupted=_warn_of_leftovers)
+        host = dataclasses.replace(_host_for(namespace), interrupted=_warn_of_not_restored)
         return check_cell(Source(Origin(None, None, None), source), namespace, options, host)
     finally:
         for name in added:
@@ -61,7 +62,7 @@ def _host_for(namespace: dict[str, Any]) -> Host:
     return extension.history.host(None) if extension else host_for(namespace)
 
 
-def _warn_of_leftovers(report: Report) -> None:
+def _warn_of_not_restored(report: Report) -> None:
     """A check that raises returns no report to name them in."""
     for left in report.not_restored:
         message = f"The dry run could not put back `{left.name}`: {left.reason}."

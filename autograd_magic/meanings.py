@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from autograd_magic.report import Place
+from autograd_magic.schema import Place
 
 
 class Site(NamedTuple):
@@ -56,7 +56,7 @@ class Constant(Meaning):
 
 
 @dataclass(frozen=True)
-class Leaf(Meaning):
+class NewLeaf(Meaning):
     """These tensors start a graph of their own."""
 
     words = "with that tensor as a leaf"

@@ -16,7 +16,7 @@ from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.program import Program
 from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source
-from autograd_magic.repair.leftovers import discounted, past_broken_step
+from autograd_magic.repair.failed_run import discounted, past_broken_step
 from autograd_magic.repair.relearning import find_repair
 from autograd_magic.repair.write_up import own_failure
 from autograd_magic.report import Report
@@ -80,12 +80,12 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
             host.progress("Running the cell")
             first = past_broken_step(trials.first(program), trials)
             _surface_own_error(first)
-            outcome, leftovers = discounted(first, trials)
-            report = dataclasses.replace(diagnosis(outcome), advice=(leftovers,) if leftovers else ())
+            outcome, of_failed_run = discounted(first, trials)
+            report = dataclasses.replace(diagnosis(outcome), advice=(of_failed_run,) if of_failed_run else ())
             report = dataclasses.replace(
                 report, notes=(*report.notes, *untraced.notes(workspace.untraced, outcome.trace))
             )
-            is_sound = leftovers and not outcome.preparations
+            is_sound = of_failed_run and not outcome.preparations
             if outcome.causes and not options.diagnose_only and not is_sound:
                 report, recipes = _with_repair(report, outcome, trials, host)
     except CannotSave as error:
@@ -136,7 +136,7 @@ def _surface_own_error(outcome: Outcome) -> None:
     __tracebackhide__ = True
     trace = outcome.trace
     failure = unexplained(outcome).failure
-    if failure and failure.run == 1 and not trace.cuts and not trace.skipped:
+    if failure and failure.run == 1 and not trace.shortcuts and not trace.skipped:
         raise preflight.without_our_frames(failure.error)
 
 

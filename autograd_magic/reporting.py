@@ -13,7 +13,8 @@ from autograd_magic.diagnose.picture import Picture
 from autograd_magic.repair.edit.changes import Rewrite
 from autograd_magic.repair.search import Found
 from autograd_magic.repair.write_up import own_failure
-from autograd_magic.report import Place, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import Place
 from autograd_magic.trace.records import Trace
 from autograd_magic.trials import Outcome
 from autograd_magic.verify.judge import Step

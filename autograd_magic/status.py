@@ -12,9 +12,9 @@ from autograd_magic.diagnose.wording import count
 from autograd_magic.kinds import all_causes, notes_on_learning
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Finding, Severity, Status
+from autograd_magic.schema import Finding, Severity, Status
 from autograd_magic.trace.pace import LEAST_UPDATES, least_updates, plan_of
-from autograd_magic.trace.records import BackwardFault, Cut, Trace
+from autograd_magic.trace.records import BackwardFault, Shortcut, Trace
 
 _MOST_LINES = 5
 _MOST_SPANS = 8
@@ -32,7 +32,7 @@ def findings(trace: Trace, causes: Sequence[Cause]) -> tuple[Finding, ...]:
             _on_rerun(cause.finding, "fails", "warning") if isinstance(cause, NotLearning) else cause.finding
             for cause in causes
         )
-    if not isinstance(trace.fault, BackwardFault) or trace.fault.at.moment.run == 1 or trace.cuts:
+    if not isinstance(trace.fault, BackwardFault) or trace.fault.at.moment.run == 1 or trace.shortcuts:
         return tuple(cause.finding for cause in causes)
     trains = bool(trace.updates) or any(scan.updates for scan in trace.scans)
     outcome = "fails" if trace.fault.raised else "goes wrong"
@@ -70,7 +70,9 @@ def doubts(trace: Trace) -> list[str]:
     if failure := trace.failure:
         where = f" at {failure.statement.place}" if failure.statement else ""
         reason = f"{type(failure.error).__name__}: {str(failure.error).strip().partition(chr(10))[0][:200]}"
-        excuse = " Shortening a loop may have caused this; `--no-shorten` will tell." if trace.cuts else ""
+        excuse = (
+            " Shortening a loop may have caused this; `--no-shorten` will tell." if trace.shortcuts else ""
+        )
         found.append(
             f"Run {failure.run} failed{where}, for a reason other than its graphs ({reason}).{excuse}"
         )
@@ -92,9 +94,17 @@ def doubts(trace: Trace) -> list[str]:
             "Ran only once in the shortened loops, too seldom to show a carried graph: "
             f"{_quoted(trace.ran_once)}. {_SOONER}"
         )
-    starved = {cut.statement for cut in trace.cuts if cut.updates is not None and not cut.skipped}
+    starved = {
+        shortcut.statement
+        for shortcut in trace.shortcuts
+        if shortcut.updates is not None and not shortcut.skipped
+    }
     # Weights that have converged by the second run change no more.
-    starved -= {cut.statement for cut in trace.cuts if (cut.updates or 0) >= least_updates(cut.key)}
+    starved -= {
+        shortcut.statement
+        for shortcut in trace.shortcuts
+        if (shortcut.updates or 0) >= least_updates(shortcut.key)
+    }
     found += [
         f"The loop at {loop.place} made fewer than {LEAST_UPDATES} updates in the time it had."
         for loop in starved
@@ -112,7 +122,7 @@ def _quoted(lines: Sequence[Statement]) -> str:
 
 def _never_reached(trace: Trace) -> str:
     lines = _quoted(trace.unrun)
-    if not trace.cuts:
+    if not trace.shortcuts:
         return (
             f"Never reached, because the cell caught an error that the dry run may have caused: {lines}. "
             "Let the error through to see it."
@@ -121,11 +131,15 @@ def _never_reached(trace: Trace) -> str:
 
 
 def notes(trace: Trace, causes: Sequence[Cause]) -> list[str]:
-    told: dict[Statement, list[Cut]] = {}
-    for cuts in plan_of(trace.cuts).values():
-        if (loop := cuts[0].statement) not in told or cuts[0].skipped > told[loop][0].skipped == 0:
-            told[loop] = cuts
-    found = [_shortened(cuts) for cuts in told.values() if cuts[0].iterations != cuts[-1].length]
+    told: dict[Statement, list[Shortcut]] = {}
+    for shortcuts in plan_of(trace.shortcuts).values():
+        if (loop := shortcuts[0].statement) not in told or shortcuts[0].skipped > told[loop][0].skipped == 0:
+            told[loop] = shortcuts
+    found = [
+        _shortened(shortcuts)
+        for shortcuts in told.values()
+        if shortcuts[0].iterations != shortcuts[-1].length
+    ]
     found += dict.fromkeys(
         f"Passed over {failure.statement.place} (`{failure.statement.place.text}`): "
         "it needs a result that the shortened training did not get to."
@@ -152,20 +166,20 @@ def _skipped(statement: Statement) -> str:
     return f"Skipped {statement.place} (`{statement.place.text}`): {reason}. `--allow-side-effects` runs it."
 
 
-def _shortened(cuts: Sequence[Cut]) -> str:
+def _shortened(shortcuts: Sequence[Shortcut]) -> str:
     """Of one execution of a loop."""
-    place, last = cuts[0].statement.place, cuts[-1]
+    place, last = shortcuts[0].statement.place, shortcuts[-1]
     if last.key[2] == 0:
-        return f"Stopped {place} (`{place.text}`) after {count(cuts[0].iterations, 'backward pass')}."
+        return f"Stopped {place} (`{place.text}`) after {count(shortcuts[0].iterations, 'backward pass')}."
     length = f" of {last.length:,}" if last.length else ""
-    if not cuts[0].skipped:
+    if not shortcuts[0].skipped:
         return f"Shortened the loop at {place} to {last.iterations:,}{length} iterations."
     spans, first, skipped = [], 1, 0
-    for cut in cuts:
-        end = cut.iterations + skipped
+    for shortcut in shortcuts:
+        end = shortcut.iterations + skipped
         spans.append(f"{first:,} to {end:,}" if end > first else f"{first:,}")
-        skipped += cut.skipped
-        first = end + cut.skipped + 1
+        skipped += shortcut.skipped
+        first = end + shortcut.skipped + 1
     spans += [f"{first:,} onward"] if last.skipped else []
     if len(spans) > _MOST_SPANS:
         spans[_MOST_SPANS - 2 : -1] = [f"{len(spans) - _MOST_SPANS + 1} more stretches"]

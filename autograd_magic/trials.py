@@ -8,17 +8,17 @@ import secrets
 from collections.abc import Sequence
 from time import perf_counter
 
-from autograd_magic.diagnose import breaks, learning
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose import blockages, learning
+from autograd_magic.diagnose.cause import Cause, Overwritten
 from autograd_magic.host import Host
 from autograd_magic.kinds import diagnose, diagnose_learning
 from autograd_magic.options import Options
 from autograd_magic.program.program import Program
 from autograd_magic.sandbox import DryRun, SnapshotTooLarge
-from autograd_magic.trace.backward import Focus
 from autograd_magic.trace.entropy import repeatable
 from autograd_magic.trace.pace import Pace, plan_of
 from autograd_magic.trace.records import BackwardFault, Trace, ViewFault
+from autograd_magic.trace.request import AT_START, TO_FAULT, USUAL, WHOLE, Course, Focus
 from autograd_magic.trace.tracer import Tracer, Workspace
 
 # Shares of the budget that all the runs of one trace may take before their loops are cut.
@@ -71,8 +71,8 @@ class Trials:
         self._pace = dataclasses.replace(
             self._pace,
             allowance=self._allowance(_LATER_SHARE),
-            patient=bool(trace.fault and not trace.cuts),
-            plan=plan_of(trace.cuts),
+            patient=bool(trace.fault and not trace.shortcuts),
+            plan=plan_of(trace.shortcuts),
             least_passes=least,
         )
         if trace.imported:
@@ -81,7 +81,8 @@ class Trials:
             logged = self.trace(
                 program,
                 preparations,
-                Focus(log_writes=True, stop_at_fault=True, enough_passes=_PASSES_FOR_SILENT_WRITES),
+                Course(stop_at_fault=True, enough_passes=_PASSES_FOR_SILENT_WRITES),
+                Focus(writes=True),
             )
             if logged.fault:
                 return Outcome(logged, diagnose(logged), preparations)
@@ -98,7 +99,7 @@ class Trials:
         causes = diagnose_learning(trace)
         # A graph that a cut keeps from its backward pass looks like a leak.
         leaks = [] if any(cause.finding.kind == "cut-graph" for cause in causes) else outcome.causes
-        leaks = [leak for leak in leaks if not breaks.is_cut_off(leak, trace)]
+        leaks = [leak for leak in leaks if not blockages.is_cut_off(leak, trace)]
         return dataclasses.replace(outcome, causes=[*causes, *leaks])
 
     def closer_look(self, trace: Trace, preparations: Sequence[str]) -> Trace:
@@ -106,28 +107,33 @@ class Trials:
         if trace.closer is None:
             passes = learning.first_passes(trace)
             enough = passes[-1].index + 2 if passes and not trace.failure else None
-            focus = Focus(enough_passes=enough, readings=True, flow=True, lineage=True)
-            trace.closer = self.trace(trace.program, preparations, focus)
+            focus = Focus(readings=True, flow=True, lineage=True)
+            trace.closer = self.trace(trace.program, preparations, Course(enough_passes=enough), focus)
         return trace.closer
 
     def _scouted(self, program: Program, preparations: Sequence[str]) -> Trace:
-        trace = self.trace(program, preparations, Focus())
-        if not any(cut.counts_on for cut in trace.cuts):
+        trace = self.trace(program, preparations)
+        if not any(shortcut.counts_on for shortcut in trace.shortcuts):
             return trace
         pace = self._pace
         if trace.failure or (trace.fault and not diagnose(trace)):  # the skipping may be to blame
             self._pace = dataclasses.replace(pace, skips=False)
-            return self.trace(program, preparations, Focus())
+            return self.trace(program, preparations)
         if trace.fault and len(trace.passes) > _MOST_PASSES_TO_REPEAT:
             self._pace = dataclasses.replace(pace, hurried=True)
-            sooner = self.trace(program, preparations, Focus())
+            sooner = self.trace(program, preparations)
             if _identities(sooner) == _identities(trace):
                 return sooner
             self._pace = pace
         return trace
 
     def trace(
-        self, program: Program, preparations: Sequence[str], focus: Focus, following: Trace | None = None
+        self,
+        program: Program,
+        preparations: Sequence[str],
+        course: Course = WHOLE,
+        focus: Focus = USUAL,
+        following: Trace | None = None,
     ) -> Trace:
         """With `following`, loops are cut where they were in that trace."""
         pace = self._pace
@@ -135,7 +141,7 @@ class Trials:
             pace = Pace(
                 self._allowance(_REFERENCE_SHARE),
                 patient=False,
-                plan=plan_of(following.cuts),
+                plan=plan_of(following.shortcuts),
                 is_bound_to_plan=True,
                 least_passes=len(following.passes) + (not following.is_whole),
                 skips=False,
@@ -143,7 +149,9 @@ class Trials:
             )
         while True:
             with self._host.silenced(), self._dry_run.trial(), repeatable(self._seed):
-                trace = Tracer(program, self._workspace, pace, focus).run(self._options.runs, preparations)
+                trace = Tracer(program, self._workspace, pace, course, focus).run(
+                    self._options.runs, preparations
+                )
             refused, trace.refused_writes = trace.refused_writes, []
             if any(map(self._dry_run.unlock, refused)):
                 continue
@@ -154,15 +162,16 @@ class Trials:
                 raise error
             # The error may be the sandbox's own, about an array that it had yet to copy.
             if not self._dry_run.unlock(error):
-                if focus != Focus():  # only the first trace's error is shown, and its frames hold graphs
+                # Only the first trace's error is shown, and its frames hold graphs.
+                if (course, focus) != (WHOLE, USUAL):
                     error.__traceback__ = None
                 return trace
 
     def examined(self, trace: Trace, preparations: Sequence[str]) -> Outcome:
         """Diagnose; where a pass, a write or a name is missing, after a slower look at just that."""
         if trace.fault and trace.has_gaps:
-            trace = self._again(trace, preparations, Focus())
-        if (focus := _focus_for(trace, diagnose(trace))) != Focus():
+            trace = self._again(trace, preparations, USUAL)
+        if (focus := _focus_for(trace, diagnose(trace))) != USUAL:
             trace = self._again(trace, preparations, focus)
         return Outcome(trace, diagnose(trace))
 
@@ -174,14 +183,13 @@ class Trials:
             focus,
             flow=True,
             readings=not trace.fault,  # so that it can serve as a reference run
-            stop_at_fault=True,
             every_pass=True,
             thorough_passes=focus.thorough_passes | trace.thorough_passes,
         )
-        again = self.trace(trace.program, preparations, focus)
-        if (closer := _focus_for(again, causes := diagnose(again))).log_writes > focus.log_writes:
+        again = self.trace(trace.program, preparations, TO_FAULT, focus)
+        if (closer := _focus_for(again, causes := diagnose(again))).writes > focus.writes:
             again = self.trace(
-                trace.program, preparations, dataclasses.replace(focus, log_writes=closer.log_writes)
+                trace.program, preparations, TO_FAULT, dataclasses.replace(focus, writes=closer.writes)
             )
             causes = diagnose(again)
         return Outcome(again, causes) if causes else None
@@ -193,8 +201,8 @@ class Trials:
 
     def _again(self, trace: Trace, preparations: Sequence[str], focus: Focus) -> Trace:
         """A program that does not repeat may not show its fault twice. Then the first trace has to do."""
-        focus = dataclasses.replace(focus, stop_at_fault=True, every_pass=True)
-        again = self.trace(trace.program, preparations, focus)
+        focus = dataclasses.replace(focus, every_pass=True)
+        again = self.trace(trace.program, preparations, TO_FAULT, focus)
         return again if type(again.fault) is type(trace.fault) else trace
 
     def _allowance(self, share: float) -> float:
@@ -206,8 +214,10 @@ def _identities(trace: Trace) -> set[frozenset[str]]:
 
 
 def _focus_for(trace: Trace, causes: Sequence[Cause]) -> Focus:
-    if isinstance(trace.fault, ViewFault) or any(cause.needs_writes for cause in causes):
-        return Focus(log_writes=True)
-    unnamed = [cause for cause in causes if not cause.held or (cause.earlier and cause.earlier.scan is None)]
-    passes = {p.index if p else -1 for cause in unnamed for p in (cause.earlier, cause.at)}
+    if isinstance(trace.fault, ViewFault) or any(isinstance(cause, Overwritten) for cause in causes):
+        return Focus(writes=True)
+    unnamed = [
+        cause for cause in causes if not cause.bindings or (cause.earlier and cause.earlier.scan is None)
+    ]
+    passes = {p.index if p else AT_START for cause in unnamed for p in (cause.earlier, cause.at)}
     return Focus(thorough_passes=frozenset(passes))

@@ -36,7 +36,7 @@ def trials_observed(observe):
         trace = run(tracer, runs, preparations)
         is_edited = any(source.previous for source in trace.program.sources)
         if is_edited and not trace.fault and not tracer._focus.guide and not tracer._focus.enough_passes:
-            seen[trace.program, tuple(preparations)] = None if trace.cuts else observe()
+            seen[trace.program, tuple(preparations)] = None if trace.shortcuts else observe()
         return trace
 
     with pytest.MonkeyPatch.context() as patch:

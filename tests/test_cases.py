@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from autograd_magic import Report
-from autograd_magic.notebook.staleness import Moment
+from autograd_magic.notebook.staleness import Progress
 from tests.applying import applier_of, learnt_in, run_fixed_cell, trials_observed
 from tests.notebooks import (
     FOLDERS,
@@ -79,7 +79,7 @@ def assert_takes_effect(fix, expected, case, mode, folder):
             if edit.file in fix.recipe.imported:  # which is left to the user
                 Path(edit.file).write_text(edit.after)
         history = session.shell._autograd_magic.history
-        applier_of(session).apply(dataclasses.replace(fix, checked_at=Moment(history.count, 0, 0)))
+        applier_of(session).apply(dataclasses.replace(fix, checked_at=Progress(history.count, 0, 0)))
         run_fixed_cell(session, fix)
         learnt = learnt_in(session, case.labels)
         if (

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autograd_magic.program.source import Source
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 
 class FileProblem(Exception):

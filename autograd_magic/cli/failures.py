@@ -8,7 +8,7 @@ import traceback
 
 from autograd_magic.program.modules import is_user_file
 from autograd_magic.program.source import Source
-from autograd_magic.report import Edit
+from autograd_magic.schema import Edit
 
 _CELL_FILE = re.compile(r"<(In \[\d+\])>")
 _NO_GRAPH = re.compile("does not require grad|not have been used in the graph")

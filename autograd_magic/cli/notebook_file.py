@@ -16,7 +16,7 @@ from autograd_magic.cli.document import Cell, Document, FileProblem, with_line_f
 from autograd_magic.cli.line_ends import matched_lines, with_ends_of
 from autograd_magic.notebook.history import source_of
 from autograd_magic.program.ipython_syntax import split_lines
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 _BOM = "\ufeff"
 _WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}

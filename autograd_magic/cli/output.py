@@ -9,7 +9,8 @@ from typing import Any
 
 from autograd_magic.cli.fixes import shown_path
 from autograd_magic.cli.result import Check, Result
-from autograd_magic.report import NOT_RUN_AGAIN, OVERWRITES, RELOAD, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import NOT_RUN_AGAIN, OVERWRITES, RELOAD
 from autograd_magic.views import wording
 from autograd_magic.views.text import render_text
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from autograd_magic.report import Edit, Origin, Report, Status
+from autograd_magic.report import Report
+from autograd_magic.schema import Edit, Origin, Status
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from autograd_magic.cli.document import Cell, Document, FileProblem, with_line_feeds
 from autograd_magic.cli.line_ends import with_ends_of
 from autograd_magic.program.ipython_syntax import split_lines
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 _CELL_MARKER = re.compile(r"#\s*%%+(\s|$)")
 

@@ -27,11 +27,11 @@ from autograd_magic.program.source import Source
 from autograd_magic.program.training import Calls
 from autograd_magic.report import Report
 from autograd_magic.torch_api.graph import EngineCall, intercept_engine
-from autograd_magic.trace.backward import Focus
 from autograd_magic.trace.execute import compile_groups, execute, is_future
 from autograd_magic.trace.functions import nested_code
 from autograd_magic.trace.pace import Pace
 from autograd_magic.trace.records import Trace
+from autograd_magic.trace.request import USUAL, Course
 from autograd_magic.trace.timeline import Timeline
 from autograd_magic.trace.tracer import Tracer
 
@@ -122,7 +122,7 @@ class Session:
             math.inf if options.no_shorten else options.budget * _CARRY_ON_SHARE, patient=False, skips=False
         )
         with host.silenced():
-            trace = Tracer(program, workspace, pace, Focus(for_real=True)).run(1)
+            trace = Tracer(program, workspace, pace, Course(for_real=True), USUAL).run(1)
         _remove_probes([*program.sources, *trace.imported], host.future_flags)
         self._finish(cell)
         return trace

@@ -14,7 +14,8 @@ from autograd_magic.cli.result import Check, Result
 from autograd_magic.cli.script_file import encoded_like
 from autograd_magic.cli.session import Session, Trains
 from autograd_magic.program.source import Source
-from autograd_magic.report import Place, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import Place
 from autograd_magic.trace.errors import symptom_of
 from autograd_magic.trace.execute import ends_script
 
@@ -45,7 +46,7 @@ class _Repaired(Source):
         return Source(self.origin, self.saved, self.line_offset).edited(self.text).place(line)
 
 
-class Walk:
+class FileWalk:
     """One pass from the top. A repair to code that has already run ends it, and is proved by the next."""
 
     def __init__(
@@ -173,7 +174,7 @@ class Walk:
         trace = self._session.run_shortened(source)
         if trace.fault or trace.failure:
             self._excuse = _DIED
-        elif trace.cuts:
+        elif trace.shortcuts:
             self._excuse = self._excuse or _SHORTENED
         if trace.failure:
             return describe_failure(trace.failure.error, source)

@@ -69,7 +69,7 @@ def _walk(
     job: Job, start: Result, blocked: Callable[[], Sequence[str]], send: Callable[[Message], None]
 ) -> None:
     from autograd_magic.cli.session import Session
-    from autograd_magic.cli.walk import Walk
+    from autograd_magic.cli.walk import FileWalk
 
     title = ""
 
@@ -79,7 +79,7 @@ def _walk(
         send(title)
 
     session = Session(job.document, job.arguments, job.options, lambda step: send(f"{title}: {step}"))
-    walk = Walk(job.document, session, start, send)
+    walk = FileWalk(job.document, session, start, send)
     again = walk.run(announce)
     if not again:
         send(_with_withheld(walk.result, session.skipped, blocked()))

@@ -14,8 +14,8 @@ from autograd_magic.diagnose.lifetimes import Sighting
 from autograd_magic.diagnose.phases import Phases
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Crossing, Lane, Role, Span
-from autograd_magic.trace.records import Held, Leaf, Trace
+from autograd_magic.schema import Crossing, Lane, Role, Span
+from autograd_magic.trace.records import Binding, Leaf, Trace
 
 _MOST_CROSSINGS = 500
 _ORDER: list[Role] = [
@@ -56,60 +56,70 @@ class Crossings:
             found.append(dataclasses.replace(crossing, lanes=alive, lives=lives, unseen=unseen))
         return found
 
-    def detached_states(self) -> list[Held]:
+    def detached_states(self) -> list[Binding]:
         """Those whose values carry over, unlike those that are reset."""
         sightings = (self._sightings[c.name] for c in self._found if c.role == "detached state")
-        return [held for own in sightings if (held := own[-1].held[0]).keys]
+        return [bindings for own in sightings if (bindings := own[-1].bindings[0]).keys]
 
     @cached_property
     def _found(self) -> tuple[Crossing, ...]:
         trace = self._trace
         guilty = {
-            held.pattern: index for index, cause in reversed([*self._causes.items()]) for held in cause.held
+            binding.pattern: index
+            for index, cause in reversed([*self._causes.items()])
+            for binding in cause.bindings
         }
         reached = {leaf for p in trace.passes for leaf in p.leaves or ()}
         listed: set[Leaf] = set()
         reachable = trace.program.reachable_functions(trace.entered)
         crossings = []
         for name, sightings in self._sightings.items():
-            firsts = [sighting.held[0] for sighting in reversed(sightings)]
-            held = next((held for held in firsts if held.node is not None), firsts[0])
+            firsts = [sighting.bindings[0] for sighting in reversed(sightings)]
+            binding = next((binding for binding in firsts if binding.node is not None), firsts[0])
             spans, cut, store = _spans(sightings, trace), None, None
-            if (index := guilty.get(held.pattern)) is not None:
+            if (index := guilty.get(binding.pattern)) is not None:
                 role: Role | None = "at fault"
                 cause = self._causes[index]
-                store = self._binder(held) if held.leaf else cause.stores[0]
+                store = self._binder(binding) if binding.leaf else cause.stores[0]
                 spans = tuple(dict.fromkeys(spans + cause.finding.spans))
-            elif held.leaf:
-                role = "parameter" if held.leaf in reached and _persists(sightings) else None
-            elif held.node is None:
+            elif binding.leaf:
+                role = "parameter" if binding.leaf in reached and _persists(sightings) else None
+            elif binding.node is None:
                 role, store, cut = self._without_graph(sightings)
             else:
-                store = origins.find_store(held, trace.births.get(held.node), trace, reachable)
-                cut = self._cut(held, store) if store and _could_be_carried(sightings[-1]) else None
+                store = origins.find_store(binding, trace.births.get(binding.node), trace, reachable)
+                cut = self._cut(binding, store) if store and _could_be_carried(sightings[-1]) else None
                 role = _graph_role(sightings)
                 if cut:
-                    role = "detached state" if _detaches(cut, held.keys[-1], trace) else "reset state"
+                    role = "detached state" if _detaches(cut, binding.keys[-1], trace) else "reset state"
                     spans = tuple(dict.fromkeys(("iterations", *spans)))
-            if held.leaf:  # it goes by its first name, and not by its optimizer's too
-                if held.leaf in listed:
+            if binding.leaf:  # it goes by its first name, and not by its optimizer's too
+                if binding.leaf in listed:
                     continue
-                listed.add(held.leaf)
+                listed.add(binding.leaf)
             is_passing = all(sighting.scan.occasion == "loop" for sighting in sightings)
             if role == "at fault" or (role and spans and not is_passing):
-                store = store or self._binder(held)
+                store = store or self._binder(binding)
                 made_at, cut_at = (line.place if line else None for line in (store, cut))
                 crossings.append(
                     Crossing(
-                        name, held.shape, held.dtype, held.device, made_at, spans, role, cut_at, finding=index
+                        name,
+                        binding.shape,
+                        binding.dtype,
+                        binding.device,
+                        made_at,
+                        spans,
+                        role,
+                        cut_at,
+                        finding=index,
                     )
                 )
         return ranked(crossings)
 
-    def _binder(self, held: Held) -> Statement | None:
+    def _binder(self, binding: Binding) -> Statement | None:
         """The last line of a cell to give its variable a value: `model = Net()` for the model's weights."""
-        root = held.path[0].text
-        if held.scope is None and root not in self._binders:
+        root = binding.path[0].text
+        if binding.scope is None and root not in self._binders:
             lines = (
                 s
                 for s in reversed(self._trace.program.storing(root))
@@ -119,16 +129,16 @@ class Crossings:
             self._binders[root] = next(
                 (s for s in ran if lifetimes.rebinds(s, root) and not s.source.module), None
             )
-        return self._binders.get(root) if held.scope is None else None
+        return self._binders.get(root) if binding.scope is None else None
 
     def _without_graph(
         self, sightings: list[Sighting]
     ) -> tuple[Role | None, Statement | None, Statement | None]:
         """State that is written in place or computed from its own last value: its role, store and cut."""
-        first, last = sightings[0].held[0], sightings[-1].held[0]
+        first, last = sightings[0].bindings[0], sightings[-1].bindings[0]
         key, trace = first.keys[-1], self._trace
         if first.serial == last.serial and (
-            first.version == last.version or any(s.held[0].leaf for s in sightings)
+            first.version == last.version or any(s.bindings[0].leaf for s in sightings)
         ):
             return None, None, None
         stores = (s for s in self._phases.storing(key) if key in s.read_keys and origins.closeness(s, first))
@@ -137,9 +147,9 @@ class Crossings:
             return "detached state", store, None
         return "plain state" if store or first.serial == last.serial else None, store, None
 
-    def _cut(self, held: Held, store: Statement) -> Statement | None:
+    def _cut(self, binding: Binding, store: Statement) -> Statement | None:
         """The line that keeps this graph from reaching the next update. It has to run for each one."""
-        key = held.keys[-1]
+        key = binding.keys[-1]
         feeds_itself = key in store.read_keys or bool(store.calls_to("append"))
         lines = [s for s in self._phases.mentioning(key) if s.function or s.parent]
 
@@ -160,38 +170,40 @@ def _by_name(trace: Trace) -> dict[str, list[Sighting]]:
     """The items of a long collection share the collection's name."""
     sizes: dict[str, set[str]] = {}
     for scan in trace.scans:
-        for held in scan.held:
-            if not held.leaf:
-                sizes.setdefault(held.pattern, set()).add(held.name)
+        for binding in scan.bindings:
+            if not binding.leaf:
+                sizes.setdefault(binding.pattern, set()).add(binding.name)
     found: dict[str, list[Sighting]] = {}
     for scan in trace.scans:
-        for held in scan.held:
-            is_long = len(sizes.get(held.pattern, ())) > wording.MOST_NAMES
-            sightings = found.setdefault(wording.collection_name(held.pattern) if is_long else held.name, [])
+        for binding in scan.bindings:
+            is_long = len(sizes.get(binding.pattern, ())) > wording.MOST_NAMES
+            sightings = found.setdefault(
+                wording.collection_name(binding.pattern) if is_long else binding.name, []
+            )
             if not sightings or sightings[-1].scan is not scan:
-                sightings.append(Sighting(scan, [held], is_long))
+                sightings.append(Sighting(scan, [binding], is_long))
             elif is_long:
-                sightings[-1].held.append(held)
+                sightings[-1].bindings.append(binding)
     return found
 
 
 def _could_be_carried(sighting: Sighting) -> bool:
     """A function's variable goes with its call, unless the loop is in that function."""
-    scope = sighting.held[0].scope
+    scope = sighting.bindings[0].scope
     return scope is None or any(turn.loop.function is scope for turn in sighting.scan.moment.turns[-1:])
 
 
 def _persists(sightings: list[Sighting]) -> bool:
     """Unlike an input that is made to require grad anew in each iteration."""
-    leaves = {sighting.held[0].leaf for sighting in sightings}
+    leaves = {sighting.bindings[0].leaf for sighting in sightings}
     return len(leaves) < len(sightings) - 1 or sightings[0].scan.occasion == "start"
 
 
 def _spans(sightings: list[Sighting], trace: Trace) -> tuple[Span, ...]:
     at_passes: dict[object, set[int]] = {}
-    for scan, (held, *_), _ in sightings:
+    for scan, (binding, *_), _ in sightings:
         if scan.occasion == "pass":
-            at_passes.setdefault((held.serial, scan.moment.run, scan.moment.calls), set()).add(scan.passes)
+            at_passes.setdefault((binding.serial, scan.moment.run, scan.moment.calls), set()).add(scan.passes)
     spans: list[Span] = []
     if any(len(passes) > 1 for passes in at_passes.values()):
         spans.append("iterations")
@@ -203,8 +215,8 @@ def _spans(sightings: list[Sighting], trace: Trace) -> tuple[Span, ...]:
 
 
 def _graph_role(sightings: list[Sighting]) -> Role:
-    holdings = [s.scan.holdings[s.held[0].pattern] for s in sightings if s.held[0].node is not None]
-    return "spent graph" if holdings[-1].spent else "live graph"
+    tallies = [s.scan.tallies[s.bindings[0].pattern] for s in sightings if s.bindings[0].node is not None]
+    return "spent graph" if tallies[-1].spent else "live graph"
 
 
 def _receives(calls: list[ast.Call], key: str) -> bool:

@@ -14,10 +14,10 @@ from functools import cached_property
 from autograd_magic.diagnose import naming, origins, reach, wording
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Span
+from autograd_magic.schema import Span
 from autograd_magic.trace import operations as kinds
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import BackwardFault, Held, Leaf, Moment, Operation, Pass, Scan, Trace
+from autograd_magic.trace.records import BackwardFault, Binding, Leaf, Moment, Operation, Pass, Scan, Trace
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Entry:
     reachable: Collection[Statement]
     operations: list[Operation] = field(default_factory=list)
     consumers: list[Operation] = field(default_factory=list)
-    held: list[Held] = field(default_factory=list)
+    bindings: list[Binding] = field(default_factory=list)
     stores: list[Statement] = field(default_factory=list)
 
     @property
@@ -61,17 +61,17 @@ class Entry:
     @cached_property
     def owners(self) -> tuple[str, ...]:
         """The objects whose private caches hold it; none if the user has a name for it."""
-        found = tuple(dict.fromkeys(naming.public_part(held, self.trace) for held in self.held))
+        found = tuple(dict.fromkeys(naming.public_part(binding, self.trace) for binding in self.bindings))
         return () if None in found else tuple(filter(None, found))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         if self.owners:
             return self.owners
-        if self.held and self.store.calls_to(*syntax.ADDING_METHODS):  # positions in it come and go
-            return wording.collection_names(self.held)
-        if self.held:
-            return wording.tensor_names(self.held)
+        if self.bindings and self.store.calls_to(*syntax.ADDING_METHODS):  # positions in it come and go
+            return wording.collection_names(self.bindings)
+        if self.bindings:
+            return wording.tensor_names(self.bindings)
         if self.is_older_than_check:
             return (f"a value derived from {next(iter(self.sources), 'a parameter')}",)
         return (origins.name_in(self.store),)
@@ -114,7 +114,7 @@ class Entry:
             return kinds.is_linear(operation.name, len(operation.inputs) + len(operation.leaves))
 
         summed = beneath(roots_of(self.at), through=is_linear)
-        is_scalar = all(held.shape in ((), (1,)) for held in self.held)
+        is_scalar = all(binding.shape in ((), (1,)) for binding in self.bindings)
         return is_scalar and not summed.isdisjoint(self.operations)
 
     @cached_property
@@ -123,7 +123,7 @@ class Entry:
         if self.is_loss_term:
             return True
         is_list = self.store.calls_to("append", "extend") and not any(
-            s.bounded for h in self.held for s in h.path
+            s.bounded for h in self.bindings for s in h.path
         )
         near_loss = beneath(roots_of(self.at), through=lambda operation: not kinds.is_layer(operation.name))
         return bool(is_list) and not near_loss.isdisjoint(self.operations)
@@ -183,29 +183,29 @@ def find_entries(trace: Trace, fault: BackwardFault) -> list[Entry]:
     reachable = trace.program.reachable_functions(trace.entered)
 
     def entry_at(operation: Operation, users: list[Operation]) -> Entry:
-        held = _best_names(operation, users or consumers[operation], scans, trace)
-        store = origins.find_store(held[0], operation.made, trace, reachable) if held else None
+        bindings = _best_names(operation, users or consumers[operation], scans, trace)
+        store = origins.find_store(bindings[0], operation.made, trace, reachable) if bindings else None
         moments = [operation.made, *(user.made for user in users), at.moment]
         store = store or next(moment.calls[-1] for moment in moments if moment and moment.calls)
-        return Entry(trace, fault, earlier, reachable, [operation], users, held, [store])
+        return Entry(trace, fault, earlier, reachable, [operation], users, bindings, [store])
 
     entries = []
     for operation in sorted(frontier, key=lambda operation: operation.birth):
         entry = entry_at(operation, [consumer for consumer in consumers[operation] if not is_old(consumer)])
         inner = [entry_at(source, entry.consumers) for source in _cached_inputs(entry, scans)]
         entries += [dataclasses.replace(own, stores=[own.store, entry.store]) for own in inner] or [entry]
-    return [entry for entry in entries if entry.held] or entries
+    return [entry for entry in entries if entry.bindings] or entries
 
 
 def _cached_inputs(entry: Entry, scans: list[Scan]) -> list[Operation]:
     """An object may cache what it derives from an old graph that it was given, which is then the cause."""
-    if not entry.held or not origins.fills_cache(entry.store):
+    if not entry.bindings or not origins.fills_cache(entry.store):
         return []
-    owner = paths.text_of(paths.variable_of(entry.held[0].path)[:-1])
+    owner = paths.text_of(paths.variable_of(entry.bindings[0].path)[:-1])
 
     def is_given(operation: Operation) -> bool:
-        held = (item for scan in scans for item in scan.by_node.get(operation.birth, ()))
-        own = (item for item in held if paths.text_of(paths.variable_of(item.path)[:-1]) == owner)
+        bindings = (item for scan in scans for item in scan.by_node.get(operation.birth, ()))
+        own = (item for item in bindings if paths.text_of(paths.variable_of(item.path)[:-1]) == owner)
         stores = (origins.find_store(item, operation.made, entry.trace, entry.reachable) for item in own)
         return any(store and not origins.fills_cache(store) for store in stores)
 
@@ -215,7 +215,7 @@ def _cached_inputs(entry: Entry, scans: list[Scan]) -> list[Operation]:
 
 def _offending(trace: Trace, fault: BackwardFault) -> set[Operation]:
     operations = fault.at.operations or []
-    parameters = {held.storage for held in (fault.at.scan or trace.start).held if held.leaf}
+    parameters = {binding.storage for binding in (fault.at.scan or trace.start).bindings if binding.leaf}
 
     def is_outdated(operation: Operation) -> bool:
         if operation.modified_storage is None:
@@ -270,27 +270,33 @@ def _boundaries(at: Pass, earlier: Pass | None) -> list[Callable[[Operation], bo
     return [precedes_iteration, precedes_pass]
 
 
-def _best_names(operation: Operation, users: list[Operation], scans: list[Scan], trace: Trace) -> list[Held]:
+def _best_names(
+    operation: Operation, users: list[Operation], scans: list[Scan], trace: Trace
+) -> list[Binding]:
     """Of a tensor's names, the one through which the new code reads it."""
     read = {key for user in users if user.made for call in user.made.calls for key in call.read_keys}
 
     current = scans[0].by_node.get(operation.birth, [])
 
-    def merit(held: Held) -> tuple[bool, ...]:
-        return *naming.merit(held, current, read, trace), held in current, *naming.lifetime(held)
+    def merit(binding: Binding) -> tuple[bool, ...]:
+        return *naming.merit(binding, current, read, trace), binding in current, *naming.lifetime(binding)
 
     named = {
-        (held.scope, held.name): held
+        (binding.scope, binding.name): binding
         for scan in reversed(scans)
-        for held in scan.by_node.get(operation.birth, ())
+        for binding in scan.by_node.get(operation.birth, ())
     }
     if len(named) < 2:
         return list(named.values())
     best = max(named.values(), key=merit)
     # One operation, such as `split`, may have several results.
-    peers = (held for held in named.values() if merit(held) == merit(best) and held.identity != best.identity)
+    peers = (
+        binding
+        for binding in named.values()
+        if merit(binding) == merit(best) and binding.identity != best.identity
+    )
     return [
-        *(held for held in named.values() if held.pattern == best.pattern),
+        *(binding for binding in named.values() if binding.pattern == best.pattern),
         *(p for p in peers if p.pattern != best.pattern),
     ]
 
@@ -305,7 +311,7 @@ def merged(entries: list[Entry]) -> list[Entry]:
             continue
         group.operations += entry.operations
         group.consumers += entry.consumers
-        group.held += entry.held
+        group.bindings += entry.bindings
         group.stores += [store for store in entry.stores if store not in group.stores]
     return groups
 
@@ -313,9 +319,9 @@ def merged(entries: list[Entry]) -> list[Entry]:
 def _belong_together(one: Entry, other: Entry) -> bool:
     if other.store in one.stores:
         return True
-    if not one.held or not other.held:
+    if not one.bindings or not other.bindings:
         return False
-    first, second = (paths.variable_of(entry.held[0].path) for entry in (one, other))
+    first, second = (paths.variable_of(entry.bindings[0].path) for entry in (one, other))
     if paths.text_of(first) == paths.text_of(second):
         return True
     same_owner = len(first) > 1 and paths.text_of(first[:-1]) == paths.text_of(second[:-1])

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from autograd_magic.diagnose import origins, wording
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Cause, Overwritten, write_of
 from autograd_magic.diagnose.crossings import Crossings
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.diagnose.lanes import Lanes
-from autograd_magic.diagnose.sketch import LAST, Box, Sketch, backward_label, tensors_label
+from autograd_magic.diagnose.sketch import LAST, DraftNode, Sketch, backward_label, tensors_label
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Lane, Place
+from autograd_magic.schema import Lane, Place
 from autograd_magic.trace.records import Leaf, Moment, Operation, Pass, Scan, Trace
 
 _MOST_STATEMENTS = 8  # beyond this, a function's statements fold into its call
@@ -44,7 +44,7 @@ class GraphBuilder:
         self._unfolded: set[Place] = {*unfolded, *(like._unfolded if like else ())}
         self.crossings = Crossings(trace, causes)
         self.sketch: Sketch = Sketch()
-        self._parameters: dict[Box, dict[str, None]] = {}
+        self._parameters: dict[DraftNode, dict[str, None]] = {}
 
     def build(self, draw: Draw) -> GraphBuilder:
         """Fill the sketch. `draw` adds what is peculiar to each cause's kind."""
@@ -64,7 +64,7 @@ class GraphBuilder:
         end = self.backward(at)
         if at.operations is None:  # too large or too late to have been copied
             whole = self.sketch.box(end.lane, None, "statement", wording.count(at.nodes, "operation"))
-            whole.slot = at.clock, at.index - 0.5
+            whole.order = at.clock, at.index - 0.5
             self.connect_parameters(at.leaves or (), whole)
             self.sketch.connect(whole, end)
             return
@@ -76,12 +76,12 @@ class GraphBuilder:
         for root in roots_of(at):
             self._connect(root, boxes[root], end, at.moment, at)
 
-    def backward(self, at: Pass) -> Box:
+    def backward(self, at: Pass) -> DraftNode:
         box = self.sketch.box(self.lanes.of_pass(at) or "", at.statement, "backward")
-        box.label, box.slot = backward_label(at.statement, at.is_grad), (at.clock, at.index)
+        box.label, box.order = backward_label(at.statement, at.is_grad), (at.clock, at.index)
         return box
 
-    def _box_of(self, operation: Operation) -> Box:
+    def _box_of(self, operation: Operation) -> DraftNode:
         index = self._blame.get(operation.birth)
         calls = operation.made.calls if operation.made else ()
         statement = self._statement(calls) if index is None else self._causes[index].stores[0]
@@ -96,15 +96,17 @@ class GraphBuilder:
         hidden = (call for call in reversed(calls[self._depth :]) if call.place in self._unfolded)
         return next(hidden, calls[: self._depth][-1] if calls else None)
 
-    def _connect(self, operation: Operation, source: Box, target: Box, used: Moment | None, at: Pass) -> None:
+    def _connect(
+        self, operation: Operation, source: DraftNode, target: DraftNode, used: Moment | None, at: Pass
+    ) -> None:
         index = self._blame.get(operation.birth)
         cause = None if index is None else self._causes[index]
-        if cause and cause.at is at and (used in cause.uses or not (cause.uses or cause.write)):
+        if cause and cause.at is at and (used in cause.uses or not (cause.uses or write_of(cause))):
             self.sketch.connect(source, target, "fault", index)
         else:
             self.sketch.connect(source, target)
 
-    def connect_parameters(self, leaves: Collection[Leaf], target: Box) -> None:
+    def connect_parameters(self, leaves: Collection[Leaf], target: DraftNode) -> None:
         for name in sorted(leaf.name for leaf in leaves if leaf.name):
             owner = name.partition(".")[0].partition("[")[0]
             owners = [box.label for box in self._parameters]
@@ -122,14 +124,14 @@ class GraphBuilder:
     def _name_boxes(self) -> None:
         boxes = {birth: box for box in self.sketch.boxes.values() for birth in box.operations}
         for scan in self.trace.scans:
-            for birth, held in scan.by_node.items():
+            for birth, bindings in scan.by_node.items():
                 if maker := boxes.get(birth) or self._box_beside(birth, scan):
-                    maker.held += held
+                    maker.bindings += bindings
         for box in self.sketch.boxes.values():
-            if box.findings and not self._causes[box.findings[0]].needs_writes:
+            if box.findings and not isinstance(self._causes[box.findings[0]], Overwritten):
                 self.blame_box(box, box.findings[0])
 
-    def _box_beside(self, birth: int, scan: Scan) -> Box | None:
+    def _box_beside(self, birth: int, scan: Scan) -> DraftNode | None:
         """The box of a result that no pass went through, such as an LSTM's last state."""
         made = self.trace.births.get(birth)
         if made is None or not self.lanes.of_scan(scan):
@@ -138,28 +140,28 @@ class GraphBuilder:
             (self.lanes.of_birth(birth, made), "tensor", self._statement(made.calls))
         )
 
-    def blame_box(self, box: Box, index: int) -> None:
+    def blame_box(self, box: DraftNode, index: int) -> None:
         cause = self._causes[index]
         box.blame(index)
         box.tensors = cause.finding.tensors
-        box.label = tensors_label(cause.held) or ", ".join(box.tensors)
+        box.label = tensors_label(cause.bindings) or ", ".join(box.tensors)
 
     def _add_apart(self, index: int, cause: Cause) -> None:
         """A lane of its own for a fault that no drawn backward pass goes through."""
         is_leak = cause.finding.kind == "graph-leak"
         lane = Lane(f"finding{index}", "Outside backward" if is_leak else "At the fault")
         self.sketch.lanes[lane.id] = lane
-        writer = cause.write.moment.calls[-1] if cause.write else cause.stores[0]
+        writer = write.moment.calls[-1] if (write := write_of(cause)) else cause.stores[0]
         culprit = self.sketch.box(lane.id, writer)
         self.blame_box(culprit, index)
-        culprit.slot = 0, 0
+        culprit.order = 0, 0
         if is_leak:
             graphs = self.sketch.box(lane.id, None, "statement", "each step's result")
             self.sketch.connect(graphs, culprit, "fault", index)
         else:
             used = cause.uses[0] if cause.uses else cause.at.moment if cause.at else None
             user = self.sketch.box(lane.id, used.calls[-1] if used and used.calls else None, "statement")
-            user.slot = LAST
+            user.order = LAST
             self.sketch.connect(culprit, user, "fault", index)
 
     def _add_cuts(self) -> None:
@@ -167,15 +169,15 @@ class GraphBuilder:
         for state in self.crossings.detached_states():
             for box in self.sketch.boxes.values():
                 if box.kind == "tensor" and box.statement and state.keys[-1] in box.statement.stored_keys:
-                    box.held += [state] if origins.closeness(box.statement, state) else []
+                    box.bindings += [state] if origins.closeness(box.statement, state) else []
             for this, following in itertools.pairwise(self.lanes.drawn):
                 makers = [
-                    b for b in self.sketch.in_lane(this.lane) if any(h.name == state.name for h in b.held)
+                    b for b in self.sketch.in_lane(this.lane) if any(h.name == state.name for h in b.bindings)
                 ]
                 if makers and this.run == following.run:
                     self._add_cut(makers[-1], state.keys[-1], self.sketch.in_lane(following.lane))
 
-    def _add_cut(self, maker: Box, key: str, later: list[Box]) -> None:
+    def _add_cut(self, maker: DraftNode, key: str, later: list[DraftNode]) -> None:
         # After the maker's own line, readers get the new value.
         until = next((at + 1 for at, box in enumerate(later) if box.statement is maker.statement), None)
         readers = [box for box in later[:until] if any(key in call.read_keys for call in box.calls)]

@@ -6,7 +6,7 @@ import re
 import typing
 from collections.abc import Iterable
 
-from autograd_magic.report import Finding, Kind
+from autograd_magic.schema import Finding, Kind
 
 _COMMENT = re.compile(r"#\s*autograd:\s*ignore\[([^\]\n]*)\]")
 

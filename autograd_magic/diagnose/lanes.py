@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from autograd_magic.report import Lane, Sample
+from autograd_magic.schema import Lane, Sample
 from autograd_magic.trace.records import Moment, Pass, Scan, Trace
 
 EARLIER = "earlier"
@@ -54,7 +54,11 @@ class Lanes:
 
     @property
     def of_parameters(self) -> str:
-        return EARLIER if any(held.leaf for held in self._trace.start.held) else self.drawn[0].lane_before
+        return (
+            EARLIER
+            if any(binding.leaf for binding in self._trace.start.bindings)
+            else self.drawn[0].lane_before
+        )
 
     def of_pass(self, at: Pass) -> str | None:
         return self._of_pass.get(at)

@@ -11,11 +11,11 @@ from autograd_magic.diagnose import routes, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.reach import above, consumers_of
-from autograd_magic.diagnose.sketch import Box
+from autograd_magic.diagnose.sketch import DraftNode
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import operations
 from autograd_magic.trace.paths import Path
-from autograd_magic.trace.records import Held, Leaf, Operation, Pass, Scan, Trace
+from autograd_magic.trace.records import Binding, Leaf, Operation, Pass, Scan, Trace
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +53,10 @@ def same_line(at: Pass, other: Trace) -> Pass | None:
 
 
 def all_leaves(trace: Trace) -> set[Leaf]:
-    held = {held.leaf for scan in trace.scans for held in scan.held if held.leaf}
-    return held.union(*(at.leaves or () for at in trace.passes), *(update.leaves for update in trace.updates))
+    binding = {binding.leaf for scan in trace.scans for binding in scan.bindings if binding.leaf}
+    return binding.union(
+        *(at.leaves or () for at in trace.passes), *(update.leaves for update in trace.updates)
+    )
 
 
 def reached(trace: Trace) -> set[Leaf]:
@@ -77,20 +79,22 @@ def learning_from(at: Pass) -> set[Leaf]:
     return {leaf for leaf in at.leaves or () if (leaf not in wiped if leaf.optimized else leaf.written)}
 
 
-def optimizer_of(held: Held) -> Path | None:
+def optimizer_of(binding: Binding) -> Path | None:
     """If that is what this name leads through."""
-    ends = (end for end, step in enumerate(held.path) if step.key == "param_groups")
-    return next((held.path[:end] for end in ends), None)
+    ends = (end for end, step in enumerate(binding.path) if step.key == "param_groups")
+    return next((binding.path[:end] for end in ends), None)
 
 
 def in_optimizers(scans: Iterable[Scan]) -> set[Leaf]:
     """Also in those that have yet to step."""
-    return {held.leaf for scan in scans for held in scan.held if held.leaf and optimizer_of(held)}
+    return {
+        binding.leaf for scan in scans for binding in scan.bindings if binding.leaf and optimizer_of(binding)
+    }
 
 
 def starved(trace: Trace) -> set[Leaf]:
     """Leaves that an optimizer steps, and never with a gradient."""
-    trainable = {held.leaf for scan in trace.scans for held in scan.held if held.leaf}
+    trainable = {binding.leaf for scan in trace.scans for binding in scan.bindings if binding.leaf}
     own = {leaf for update in trace.updates for leaf in update.leaves if not leaf.fed} & trainable
     with_graph = reached(trace)
     return {leaf for leaf in own if leaf in with_graph or not leaf.written}
@@ -183,7 +187,9 @@ def _only_adds_literals(statement: Statement) -> bool:
     )
 
 
-def drawn_beside_pass(picture: GraphBuilder, index: int, cause: NotLearning) -> tuple[Box, Box] | None:
+def drawn_beside_pass(
+    picture: GraphBuilder, index: int, cause: NotLearning
+) -> tuple[DraftNode, DraftNode] | None:
     """A box for the line to blame, and that of the pass which suffers, if that is drawn."""
     lines = {at.moment.calls for at in cause.passes}
     if (at := next((at for at in picture.passes if at.moment.calls in lines), None)) is None:

@@ -10,13 +10,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from autograd_magic.diagnose import breaks, learning, parameters, routes, terms
-from autograd_magic.diagnose.breaks import Blockage
+from autograd_magic.diagnose import blockages, learning, parameters, routes, terms
+from autograd_magic.diagnose.blockages import Blockage
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.learning import NotLearning
 from autograd_magic.diagnose.reach import reach
 from autograd_magic.diagnose.terms import Term
-from autograd_magic.report import Place, Route, Trainable
+from autograd_magic.schema import Place, Route, Trainable
 from autograd_magic.trace import paths
 from autograd_magic.trace.lineage import Lineage
 from autograd_magic.trace.records import BackwardFault, Leaf, Pass, Trace
@@ -157,13 +157,13 @@ def _fates(trace: Trace, names: Mapping[Leaf, str]) -> dict[str, Trainable]:
 
 
 def _blamed(cause: NotLearning) -> set[str]:
-    return {*cause.starved, *(held.name for held in cause.held)}
+    return {*cause.starved, *(binding.name for binding in cause.bindings)}
 
 
 def _blockages(cause: NotLearning) -> list[Blockage]:
     if cause.finding.kind != "cut-graph" or cause.trace is None:
         return []
-    own = (blockage for blockage in breaks.find(cause.trace) if blockage.at in cause.passes)
+    own = (blockage for blockage in blockages.find(cause.trace) if blockage.at in cause.passes)
     return [
         blockage
         for blockage in own
@@ -180,7 +180,7 @@ def _addend(blockage: Blockage, cause: Cause) -> Term | None:
     """The term, if it has no graph, and was added to one that has."""
     line, spot, addends = blockage.term, blockage.spots[0], _lineage(cause).addends
     sums = (op for op in routes.sums_of(blockage.at) if op.made and op.made.calls[-1:] == (line,))
-    is_added = any(spot.first in own.breaks for total in sums for own in addends.get(total.birth, ()))
+    is_added = any(spot.first in own.cuts for total in sums for own in addends.get(total.birth, ()))
     if not (line and cause.trace and is_added):
         return None
     own = terms.graphless_addend(line, spot.first, cause.trace)
@@ -191,11 +191,9 @@ def _cut_terms(blockage: Blockage, cause: Cause, graphless: set[Term]) -> list[T
     """Those whose values came through the cut, and whose gradients do not go back through it."""
     if blockage.at.is_grad:
         return [terms.whole_loss(blockage.at)]
-    spot, marks = blockage.spots[0], _lineage(cause).breaks
+    spot, marks = blockage.spots[0], _lineage(cause).cuts
     own = terms.written_terms(blockage.at, graphless)
-    cut = [
-        t for t, ends in own.items() if any(marks.get(end.birth, set()) & set(spot.breaks) for end in ends)
-    ]
+    cut = [t for t, ends in own.items() if any(marks.get(end.birth, set()) & set(spot.cuts) for end in ends)]
     short = [term for term in cut if not spot.leaves <= routes.reached_by(own[term])]
     return short or cut or ([] if len(own) > 1 else [next(iter(own), terms.whole_loss(blockage.at))])
 
@@ -248,8 +246,8 @@ def _mark_unused(
 def _unseen(name: str, cause: Cause) -> Trainable:
     """One that no pass reached and no step held, such as all of them where the first pass fails."""
     scans = cause.trace.scans[-1:] if cause.trace else ()
-    identities = {held.identity for scan in scans for held in scan.held if held.name == name}
-    ways = (learning.optimizer_of(h) for scan in scans for h in scan.held if h.identity in identities)
+    identities = {binding.identity for scan in scans for binding in scan.bindings if binding.name == name}
+    ways = (learning.optimizer_of(h) for scan in scans for h in scan.bindings if h.identity in identities)
     return Trainable(name, tuple(dict.fromkeys(paths.text_of(way) for way in ways if way)), (), "unknown")
 
 

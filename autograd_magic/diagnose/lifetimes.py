@@ -17,16 +17,16 @@ from autograd_magic.diagnose.lanes import Lanes, Time, time_of
 from autograd_magic.diagnose.phases import Phases
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Lane
+from autograd_magic.schema import Lane
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import Held, Scan, Trace
+from autograd_magic.trace.records import Binding, Scan, Trace
 
 
 class Sighting(NamedTuple):
     """What one scan found under one name."""
 
     scan: Scan
-    held: list[Held]
+    bindings: list[Binding]
     is_collection: bool
 
 
@@ -81,16 +81,16 @@ class Lifetimes:
         if time[1] != 0 or self._times[last.scan] != (time[0] - 1, math.inf if time[0] > 1 else 0):
             return False
         first = next((at for at in self._trace.passes if at.moment.run == time[0]), None)
-        held = last.held[0]
-        stores = (s for key in held.keys for s in self._phases.storing(key) if rebinds(s, key))
+        binding = last.bindings[0]
+        stores = (s for key in binding.keys for s in self._phases.storing(key) if rebinds(s, key))
         return first is not None and not any("outside" in self._phases.of(s, first.moment) for s in stores)
 
     def _begin(self, sighting: Sighting) -> Time:
-        scan, held = sighting.scan, min(sighting.held, key=lambda held: held.node or math.inf)
+        scan, binding = sighting.scan, min(sighting.bindings, key=lambda binding: binding.node or math.inf)
         run, number = now = self._times[scan]
-        born = None if held.node is None else self._lanes.time_of_birth(held.node)
-        binders = [] if sighting.is_collection or scan.occasion == "start" else self._binders(held)
-        made = self._trace.births.get(-1 if held.node is None else held.node)
+        born = None if binding.node is None else self._lanes.time_of_birth(binding.node)
+        binders = [] if sighting.is_collection or scan.occasion == "start" else self._binders(binding)
+        made = self._trace.births.get(-1 if binding.node is None else binding.node)
         if not binders or (made and not set(made.calls).isdisjoint(binders)) or not self._trace.passes:
             return min(born or now, now)
         at = self._trace.passes[scan.passes if scan.occasion == "pass" else scan.passes - 1]
@@ -101,21 +101,21 @@ class Lifetimes:
             return now
         return run, 0 if number == 1 else number - (1 if "after" in phases else 0.5)
 
-    def _binders(self, held: Held) -> list[Statement]:
+    def _binders(self, binding: Binding) -> list[Statement]:
         """The lines that ran and may have put a tensor under its name."""
 
-        is_item = held.path[-1].kind in ("index", "key")  # which an `append` or `x[0] = ...` replaces
+        is_item = binding.path[-1].kind in ("index", "key")  # which an `append` or `x[0] = ...` replaces
 
         def binds(line: Statement, key: str) -> bool:
-            is_in_place = isinstance(line.node, ast.AugAssign) and held.version > 0
+            is_in_place = isinstance(line.node, ast.AugAssign) and binding.version > 0
             # A blank value gets a graph only by being written to.
             is_other = isinstance(line.value, ast.Constant) or (
-                line.is_blank_store and held.node is not None and held.version == 0
+                line.is_blank_store and binding.node is not None and binding.version == 0
             )
             replaces = (is_item or rebinds(line, key)) and not is_in_place
-            return replaces and not is_other and bool(origins.closeness(line, held))
+            return replaces and not is_other and bool(origins.closeness(line, binding))
 
-        for key in reversed(held.keys):
+        for key in reversed(binding.keys):
             if lines := [line for line in self._phases.storing(key) if binds(line, key)]:
                 return lines
         return []
@@ -123,11 +123,13 @@ class Lifetimes:
 
 def _is_same(one: Sighting, other: Sighting) -> bool:
     """A collection lives on for as long as it is the same container, or keeps an item."""
-    if not {held.serial for held in one.held}.isdisjoint(held.serial for held in other.held):
+    if not {binding.serial for binding in one.bindings}.isdisjoint(
+        binding.serial for binding in other.bindings
+    ):
         return True
-    containers = [_container(sighting.held[0]) for sighting in (one, other) if sighting.is_collection]
+    containers = [_container(sighting.bindings[0]) for sighting in (one, other) if sighting.is_collection]
     return len(containers) == 2 and containers[0] == containers[1] is not None
 
 
-def _container(held: Held) -> int | None:
-    return next((held.path[depth - 1].object_id for depth in paths.positions(held.path)), None)
+def _container(binding: Binding) -> int | None:
+    return next((binding.path[depth - 1].object_id for depth in paths.positions(binding.path)), None)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.learning import NotLearning
-from autograd_magic.diagnose.sketch import Box, Ends, Sketch
-from autograd_magic.report import Place, Remedy
+from autograd_magic.diagnose.sketch import DraftNode, Ends, Sketch
+from autograd_magic.schema import Place, Remedy
 
 
 class Mend(NamedTuple):
@@ -42,11 +42,13 @@ def show_mended(before: Sketch, after: Sketch, index: int, cause: Cause, mends: 
             before.remedies[ends] = tuple(dict.fromkeys((*before.remedies.get(ends, ()), remedy)))
 
 
-def _is_in(box: Box, lines: Set[Place]) -> bool:
+def _is_in(box: DraftNode, lines: Set[Place]) -> bool:
     return box.place in lines or any(call.place in lines for call in box.calls)
 
 
-def _draw_cuts(before: Sketch, after: Sketch, marked: Sequence[Box], rewritten: Set[Place]) -> list[Ends]:
+def _draw_cuts(
+    before: Sketch, after: Sketch, marked: Sequence[DraftNode], rewritten: Set[Place]
+) -> list[Ends]:
     """Dash the edges of these boxes that no graph passes over any more. Returns those of `before`."""
     # A tensor that is at fault no more has no box of its own, so it has to be drawn in.
     missing = {box: after.maker(box) for box in marked if not after.counterpart(box)}
@@ -73,7 +75,7 @@ def _draw_cuts(before: Sketch, after: Sketch, marked: Sequence[Box], rewritten: 
     return cuts
 
 
-def _repeat_cut(sketch: Sketch, start: Box, end: Box) -> None:
+def _repeat_cut(sketch: Sketch, start: DraftNode, end: DraftNode) -> None:
     """A cut within an iteration is there in the later ones too, which the original did not get to."""
     for lane in sketch.lanes if start.lane == end.lane else ():
         source, target = (sketch.counterpart(replace(box, lane=lane)) for box in (start, end))
@@ -82,8 +84,8 @@ def _repeat_cut(sketch: Sketch, start: Box, end: Box) -> None:
 
 
 def _successors(
-    before: Sketch, after: Sketch, marked: Sequence[Box], faults: Sequence[Ends], cause: Cause
-) -> list[Box]:
+    before: Sketch, after: Sketch, marked: Sequence[DraftNode], faults: Sequence[Ends], cause: Cause
+) -> list[DraftNode]:
     """The boxes of the tensors that were at fault, wherever they are made now; failing those, the nearest."""
     tensors = [box for box in after.boxes.values() if box.kind == "tensor" and box.statement]
     places = {box.place for box in marked}
@@ -91,7 +93,11 @@ def _successors(
     keys = {key for box in marked if box.statement for key in box.statement.stored_keys}
     starved = cause.starved if isinstance(cause, NotLearning) else frozenset()
     return (
-        [box for box in tensors if box.place in places or any(h.pattern in cause.identity for h in box.held)]
+        [
+            box
+            for box in tensors
+            if box.place in places or any(h.pattern in cause.identity for h in box.bindings)
+        ]
         or [box for box in tensors if box.place in makers]
         or [box for box in tensors if box.statement and keys & box.statement.stored_keys]
         or [

@@ -6,37 +6,37 @@ from collections.abc import Iterable, Set
 
 from autograd_magic.diagnose import origins
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import Held, Layer, Scan, Trace
+from autograd_magic.trace.records import Binding, Layer, Scan, Trace
 
 
-def merit(held: Held, others: Iterable[Held], read: Set[str], trace: Trace) -> tuple[bool, ...]:
+def merit(binding: Binding, others: Iterable[Binding], read: Set[str], trace: Trace) -> tuple[bool, ...]:
     """Higher for the name by which the user stored it, and by which the failing code reads it."""
     # `dataset.tensors[0]` is a library's name for what the user made as `features`.
-    is_stored = origins.is_stored_by_user(held, trace)
-    is_own = not origins.is_borrowed(held, others, trace)
-    return is_own, is_stored, held.keys[-1] in read, not read.isdisjoint(held.keys)
+    is_stored = origins.is_stored_by_user(binding, trace)
+    is_own = not origins.is_borrowed(binding, others, trace)
+    return is_own, is_stored, binding.keys[-1] in read, not read.isdisjoint(binding.keys)
 
 
-def lifetime(held: Held) -> tuple[bool, ...]:
+def lifetime(binding: Binding) -> tuple[bool, ...]:
     """Higher for a name that lasts."""
-    return held.scope is None, len(paths.variable_of(held.path)) > 1
+    return binding.scope is None, len(paths.variable_of(binding.path)) > 1
 
 
-def public_part(held: Held, trace: Trace) -> str | None:
+def public_part(binding: Binding, trace: Trace) -> str | None:
     """The object that keeps it, if that is in a private attribute which the user's code never mentions."""
-    for depth, step in enumerate(held.path[1:], 1):
+    for depth, step in enumerate(binding.path[1:], 1):
         is_private = step.kind == "attribute" and step.key and step.key.startswith("_")
         if is_private and not any(step.key in source.text for source in trace.program.sources if step.key):
-            return paths.text_of(held.path[:depth])
+            return paths.text_of(binding.path[:depth])
     return None
 
 
 def of_layer(layer: Layer, scan: Scan) -> str:
     """`model.features[2]`, or `ReLU` if no variable leads to it."""
     ways = (
-        held.path[:end]
-        for held in scan.held
-        for end, step in enumerate(held.path, 1)
+        binding.path[:end]
+        for binding in scan.bindings
+        for end, step in enumerate(binding.path, 1)
         if step.object_id == layer.network
     )
     network = next(ways, None)

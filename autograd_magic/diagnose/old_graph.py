@@ -6,18 +6,18 @@ import ast
 from collections.abc import Sequence
 
 from autograd_magic.diagnose import origins, wording
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Reused
 from autograd_magic.diagnose.frontier import Entry
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Annotation, Finding, Kind
+from autograd_magic.schema import Annotation, Finding, Kind
 
 
 def subject(entry: Entry, singular: str, plural: str) -> str:
     """The tensors' names, and the verb that agrees with them."""
     if entry.owners:
         return f"a value cached in {wording.listed(entry.owners)} {singular}"
-    names, is_plural = wording.subject(entry.held, entry.names)
+    names, is_plural = wording.subject(entry.bindings, entry.names)
     return f"{names} {plural if is_plural else singular}"
 
 
@@ -59,13 +59,13 @@ def _store_label(store: Statement, made_label: str) -> str:
     return made_label.replace("made", "stored") if only_stores and not is_arithmetic else made_label
 
 
-def cause(entry: Entry, kind: Kind, message: str, made_label: str, explanation: Sequence[str]) -> Cause:
+def cause(entry: Entry, kind: Kind, message: str, made_label: str, explanation: Sequence[str]) -> Reused:
     annotations = [Annotation(store.place, _store_label(store, made_label)) for store in entry.stores[:3]]
     earlier, at = entry.earlier, entry.at
     if earlier and earlier.statement is not at.statement and entry.fault.raised == "second-backward":
         annotations.append(Annotation(earlier.statement.place, "frees that graph"))
     annotations.append(Annotation(at.statement.place, _backward_label(entry)))
-    idle = origins.idle_detaches(entry.held, entry.trace, entry.reachable)
+    idle = origins.idle_detaches(entry.bindings, entry.trace, entry.reachable)
     remarks = [
         f"{statement.place} has no effect: `detach()` returns a new tensor, and nothing keeps it."
         for statement in idle
@@ -82,9 +82,9 @@ def cause(entry: Entry, kind: Kind, message: str, made_label: str, explanation: 
         annotations=tuple(annotations),
         explanation=(*explanation, *remarks, *_masking(entry)),
     )
-    return Cause(
+    return Reused(
         finding,
-        tuple(entry.held),
+        tuple(entry.bindings),
         (entry.now, entry.before, entry.trace.start),
         tuple(entry.stores),
         entry.births,

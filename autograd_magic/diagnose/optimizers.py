@@ -10,7 +10,7 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import paths
 from autograd_magic.trace.paths import Path
-from autograd_magic.trace.records import Held, Leaf, Trace
+from autograd_magic.trace.records import Binding, Leaf, Trace
 
 
 def order(statement: Statement, trace: Trace) -> tuple[int, int]:
@@ -55,11 +55,11 @@ def set_up_of(constructor: Statement, trace: Trace) -> list[Statement]:
     return [*_selections(constructor, trace), constructor, *users.values()]
 
 
-def remaking(held: Iterable[Held], constructor: Statement, trace: Trace) -> Statement | None:
+def remaking(bindings: Iterable[Binding], constructor: Statement, trace: Trace) -> Statement | None:
     """The last line after the constructor that replaced these leaves, or what holds them."""
     lines = [
         line
-        for item in held
+        for item in bindings
         for line in origins.all_stores(item, trace)
         if line.targets and not line.function and order(line, trace) > order(constructor, trace)
     ]
@@ -69,8 +69,8 @@ def remaking(held: Iterable[Held], constructor: Statement, trace: Trace) -> Stat
 
 def is_ever_stepped(leaves: Set[Leaf], trace: Trace) -> bool:
     """Does any line, run or not, look like a step of their optimizer?"""
-    held = (held for scan in trace.scans for held in scan.held if held.leaf in leaves)
-    keys = {key for item in held for key in paths.keys_in(learning.optimizer_of(item) or ())}
+    bindings = (binding for scan in trace.scans for binding in scan.bindings if binding.leaf in leaves)
+    keys = {key for item in bindings for key in paths.keys_in(learning.optimizer_of(item) or ())}
     steps = [line for line in trace.program.mentioning("step") if line.calls_to("step")]
     seen = {call for update in trace.updates for call in update.moment.calls}
     return any(leaf.optimized for leaf in leaves) or any(

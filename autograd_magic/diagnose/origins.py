@@ -13,44 +13,46 @@ from autograd_magic.diagnose.cause import Cause
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import Held, Moment, Trace
+from autograd_magic.trace.records import Binding, Moment, Trace
 
 
-def closeness(statement: Statement, held: Held) -> int:
+def closeness(statement: Statement, binding: Binding) -> int:
     """How much of the tensor's name this statement stores to; 0 if none of it."""
-    keys = held.keys
+    keys = binding.keys
     if isinstance(statement.node, ast.Return) and statement.stored_keys.intersection(keys[-1:]):
         return 2 * len(keys)  # the body of a cached function or property
-    return max((_closeness(store, statement, held) for store in statement.stores), default=0)
+    return max((_closeness(store, statement, binding) for store in statement.stores), default=0)
 
 
-def _closeness(store: ast.expr, statement: Statement, held: Held) -> int:
-    stored, keys = syntax.keys_of(store), held.keys
+def _closeness(store: ast.expr, statement: Statement, binding: Binding) -> int:
+    stored, keys = syntax.keys_of(store), binding.keys
     if stored == ["self"] and "self" not in keys:  # a subclass of a container, which fills itself
-        containers = (step for step in held.path if step.form in ("list", "deque", "dict"))
+        containers = (step for step in binding.path if step.form in ("list", "deque", "dict"))
         classes = {kind.__name__ for step in containers for kind in step.object_type.__mro__}
         return 2 * len(keys) + 1 if statement.class_name in classes else 0
     if not stored or stored[-1] not in keys:
         return 0
     position = len(keys) - 1 - keys[::-1].index(stored[-1])
-    depth = [depth for depth, step in enumerate(held.path) if step.key][position]
+    depth = [depth for depth, step in enumerate(binding.path) if step.key][position]
     if len(stored) > 1:
-        classes = {kind.__name__ for kind in held.path[depth - 1].object_type.__mro__}
+        classes = {kind.__name__ for kind in binding.path[depth - 1].object_type.__mro__}
         is_other_class = stored == ["self", stored[-1]] and statement.class_name not in classes
         is_key = isinstance(syntax.without_indices(store), ast.Subscript)
-        is_other_kind = is_key != (held.path[depth].kind == "key") and not held.path[depth - 1].is_network
+        is_other_kind = (
+            is_key != (binding.path[depth].kind == "key") and not binding.path[depth - 1].is_network
+        )
         if position == 0:  # an object's name for a list or dict that a variable holds too
-            return int(held.path[0].form in ("list", "deque", "dict") and store not in statement.targets)
+            return int(binding.path[0].form in ("list", "deque", "dict") and store not in statement.targets)
         return 0 if is_other_class or is_other_kind else 2 * position + 2
     rebinds = isinstance(store, ast.Name) and store in statement.targets
-    if position == 0 and statement.function is held.scope:
+    if position == 0 and statement.function is binding.scope:
         return 2
     if rebinds and position == 0:
-        return 2 if held.scope is None and declares_global(statement.function, stored[0]) else 0
-    if held.path[depth].kind == "hidden" and statement.function:  # a variable of a closure or generator
+        return 2 if binding.scope is None and declares_global(statement.function, stored[0]) else 0
+    if binding.path[depth].kind == "hidden" and statement.function:  # a variable of a closure or generator
         return 2 * position + 2
     # A container reached from a function, or a variable of a module.
-    is_global = held.path[depth - 1].object_type is ModuleType and statement.source.module
+    is_global = binding.path[depth - 1].object_type is ModuleType and statement.source.module
     return 0 if rebinds and not is_global else 1
 
 
@@ -59,11 +61,11 @@ def declares_global(function: Statement | None, name: str) -> bool:
     return any(isinstance(s.node, (ast.Global, ast.Nonlocal)) and name in s.node.names for s in inner)
 
 
-def all_stores(held: Held, trace: Trace) -> list[Statement]:
+def all_stores(binding: Binding, trace: Trace) -> list[Statement]:
     """Every statement that stores to any part of this name, oldest first."""
-    named = {statement for key in (*held.keys, "self") for statement in trace.program.storing(key)}
+    named = {statement for key in (*binding.keys, "self") for statement in trace.program.storing(key)}
     order = {source: position for position, source in enumerate(trace.program.sources)}
-    stores = (statement for statement in named if closeness(statement, held))
+    stores = (statement for statement in named if closeness(statement, binding))
     return sorted(stores, key=lambda statement: (order[statement.source], statement.index))
 
 
@@ -71,7 +73,9 @@ def sibling_stores(cause: Cause, trace: Trace) -> list[Statement]:
     """Its stores, and the others to the same variable in their functions, such as for its first value."""
     scopes = {(store.source, store.function) for store in cause.stores}
     keys = {key for store in cause.stores for key in store.stored_keys}
-    found = (s for held in {h.pattern: h for h in cause.held}.values() for s in all_stores(held, trace))
+    found = (
+        s for binding in {h.pattern: h for h in cause.bindings}.values() for s in all_stores(binding, trace)
+    )
     related = (
         s for s in found if (s.source, s.function) in scopes and keys & s.stored_keys and not is_cut(s)
     )
@@ -89,16 +93,18 @@ def is_cut(statement: Statement) -> bool:
 
 
 def find_store(
-    held: Held, born: Moment | None, trace: Trace, reachable: Collection[Statement]
+    binding: Binding, born: Moment | None, trace: Trace, reachable: Collection[Statement]
 ) -> Statement | None:
     """`born` is where its graph's last node was made, if during the trace."""
     if born:
-        closest = max(reversed(born.calls), key=lambda call: closeness(call, held), default=None)
+        closest = max(reversed(born.calls), key=lambda call: closeness(call, binding), default=None)
         # `agent.update(batch)` may look like a store to `agent`, where a line inside it is the real one.
         least = 1 + any(
-            closeness(s, held) > 2 for s in all_stores(held, trace) if s in trace.executed and not is_cut(s)
+            closeness(s, binding) > 2
+            for s in all_stores(binding, trace)
+            if s in trace.executed and not is_cut(s)
         )
-        if closest and closeness(closest, held) >= least:
+        if closest and closeness(closest, binding) >= least:
             return closest
     made_names = {key for call in born.calls for key in call.stored_keys} if born else set()
 
@@ -108,54 +114,54 @@ def find_store(
         return (
             ran and born is not None,
             bool(made_names & statement.read_keys),
-            closeness(statement, held),
+            closeness(statement, binding),
             ran or can_run(statement, trace, reachable),
             bool(statement.stored_keys & statement.read_keys),
             position,
         )
 
-    stores = [statement for statement in all_stores(held, trace) if not is_cut(statement)]
+    stores = [statement for statement in all_stores(binding, trace) if not is_cut(statement)]
     if born:
         stores = [
-            s for s in stores if s in trace.executed and closeness(s, held) >= _least_closeness(held, s)
+            s for s in stores if s in trace.executed and closeness(s, binding) >= _least_closeness(binding, s)
         ]
-    elif _is_emptied_by_function(held, trace) and len(held.keys) > 1:
+    elif _is_emptied_by_function(binding, trace) and len(binding.keys) > 1:
         # A cache is filled after its owner is made, so the line that binds the owner is not to blame.
-        stores = [s for s in stores if closeness(s, held) > 2 or not s.targets]
+        stores = [s for s in stores if closeness(s, binding) > 2 or not s.targets]
     if stores:
         return max(enumerate(stores), key=plausibility)[1]
     return born.calls[-1] if born and born.calls else None
 
 
-def _least_closeness(held: Held, statement: Statement) -> int:
+def _least_closeness(binding: Binding, statement: Statement) -> int:
     """Binding `model` does not store `model.state`."""
-    only_binds_root = len(held.keys) > 1 and closeness(statement, held) <= 2 and bool(statement.targets)
-    return 3 if only_binds_root and held.path[-1].kind == "attribute" else 1
+    only_binds_root = len(binding.keys) > 1 and closeness(statement, binding) <= 2 and bool(statement.targets)
+    return 3 if only_binds_root and binding.path[-1].kind == "attribute" else 1
 
 
-def is_stored_by_user(held: Held, trace: Trace) -> bool:
+def is_stored_by_user(binding: Binding, trace: Trace) -> bool:
     """Does the user's code assign the variable or attribute that it is in?"""
-    return bool(trace.program.storing(paths.keys_in(paths.variable_of(held.path))[-1]))
+    return bool(trace.program.storing(paths.keys_in(paths.variable_of(binding.path))[-1]))
 
 
-def is_borrowed(held: Held, holders: Iterable[Held], trace: Trace) -> bool:
+def is_borrowed(binding: Binding, holders: Iterable[Binding], trace: Trace) -> bool:
     """Is this name an argument, loop variable or alias for a tensor that one of the holders keeps?"""
     others = {
         key
         for other in holders
-        if (other.scope, other.keys[0]) != (held.scope, held.keys[0])
+        if (other.scope, other.keys[0]) != (binding.scope, binding.keys[0])
         for key in other.keys
     }
-    root = held.keys[0]
+    root = binding.keys[0]
     if not others:
         return False
-    if held.scope and root in held.scope.parameters:
+    if binding.scope and root in binding.scope.parameters:
         return True
     for binder in trace.program.storing(root):
         computes = not isinstance(binder.node, ast.For) and not isinstance(binder.value, syntax.REFERENCES)
         if (
             binder in trace.executed
-            and binder.function is held.scope
+            and binder.function is binding.scope
             and not computes
             and others & binder.read_keys
         ):
@@ -179,11 +185,11 @@ def fills_cache(statement: Statement) -> bool:
 
 def can_be_emptied(cause: Cause, trace: Trace) -> bool:
     """Does a function of the user's give it a blank value? Then it is a cache, whoever fills it."""
-    return any(_is_emptied_by_function(held, trace) for held in cause.held[:1])
+    return any(_is_emptied_by_function(binding, trace) for binding in cause.bindings[:1])
 
 
-def _is_emptied_by_function(held: Held, trace: Trace) -> bool:
-    stores = all_stores(held, trace)
+def _is_emptied_by_function(binding: Binding, trace: Trace) -> bool:
+    stores = all_stores(binding, trace)
     return any(
         store.is_blank_store and store.function and store.function.name != "__init__" for store in stores
     )
@@ -191,7 +197,7 @@ def _is_emptied_by_function(held: Held, trace: Trace) -> bool:
 
 def is_only_added_to(cause: Cause, trace: Trace) -> bool:
     """Is it a sum that no line of the run ever empties?"""
-    stores = [s for held in cause.held[:1] for s in all_stores(held, trace) if s in trace.executed]
+    stores = [s for binding in cause.bindings[:1] for s in all_stores(binding, trace) if s in trace.executed]
     in_loop = {call for at in trace.passes for op in at.operations or () if op.made for call in op.made.calls}
 
     def adds(store: Statement) -> bool:
@@ -201,7 +207,7 @@ def is_only_added_to(cause: Cause, trace: Trace) -> bool:
     return all(map(adds, cause.stores)) and all(adds(store) for store in stores if store in in_loop)
 
 
-def zeroing(held: Iterable[Held], trace: Trace) -> Statement | None:
+def zeroing(bindings: Iterable[Binding], trace: Trace) -> Statement | None:
     """A line that ran, and gives one of these a constant value without making a new history for it."""
 
     def zeroes(line: Statement) -> bool:
@@ -215,7 +221,9 @@ def zeroing(held: Iterable[Held], trace: Trace) -> Statement | None:
         return bool(line.calls_to("zero_", "fill_"))
 
     stores = (
-        store for item in {item.pattern: item for item in held}.values() for store in all_stores(item, trace)
+        store
+        for item in {item.pattern: item for item in bindings}.values()
+        for store in all_stores(item, trace)
     )
     return next((store for store in stores if store in trace.executed and zeroes(store)), None)
 
@@ -246,10 +254,10 @@ def cache_guard(statement: Statement) -> Statement | None:
 
 
 def idle_detaches(
-    held: Iterable[Held], trace: Trace, reachable: Collection[Statement]
+    bindings: Iterable[Binding], trace: Trace, reachable: Collection[Statement]
 ) -> tuple[Statement, ...]:
     """Statements that detach one of these and throw the result away."""
-    keys = {item.keys[-1] for item in held}
+    keys = {item.keys[-1] for item in bindings}
     found = []
     for statement in trace.program.mentioning("detach"):
         value = statement.value

@@ -20,9 +20,9 @@ def names_of(trace: Trace, blamed: Set[str]) -> dict[Leaf, str]:
     What no variable leads to but an optimizer is described in brackets.
     """
     known: dict[Leaf, list[str]] = {}
-    for held in (held for scan in _scans(trace) for held in scan.held):
-        if held.leaf and not learning.optimizer_of(held):
-            known.setdefault(held.leaf, []).append(held.name)
+    for binding in (binding for scan in _scans(trace) for binding in scan.bindings):
+        if binding.leaf and not learning.optimizer_of(binding):
+            known.setdefault(binding.leaf, []).append(binding.name)
     holders = optimizers_of(trace)
     lasting = _lasting(trace, has_optimizer=bool(holders))
     names = {}
@@ -35,16 +35,16 @@ def names_of(trace: Trace, blamed: Set[str]) -> dict[Leaf, str]:
             names[leaf] = f"(only in {min(holders[leaf])})"
         elif leaf.optimized:
             names[leaf] = "(no name)"
-    trainable = {held.leaf for scan in trace.scans for held in scan.held} | learning.reached(trace)
+    trainable = {binding.leaf for scan in trace.scans for binding in scan.bindings} | learning.reached(trace)
     return {leaf: name for leaf, name in names.items() if leaf in trainable}
 
 
 def optimizers_of(trace: Trace) -> dict[Leaf, set[str]]:
     """By name, also those that have yet to step."""
     found: dict[Leaf, dict[int, str]] = {}
-    for held in (held for scan in _scans(trace) for held in scan.held):
-        if held.leaf and (path := learning.optimizer_of(held)):
-            found.setdefault(held.leaf, {}).setdefault(path[-1].object_id, paths.text_of(path))
+    for binding in (binding for scan in _scans(trace) for binding in scan.bindings):
+        if binding.leaf and (path := learning.optimizer_of(binding)):
+            found.setdefault(binding.leaf, {}).setdefault(path[-1].object_id, paths.text_of(path))
     # A scan sees only the ends of a long list of parameters.
     for identity, leaves in {(update.optimizer, update.leaves) for update in trace.updates}:
         name = next((found[leaf][identity] for leaf in leaves if identity in found.get(leaf, ())), None)
@@ -72,7 +72,7 @@ def _scans(trace: Trace) -> list[Scan]:
 
 def _lasting(trace: Trace, has_optimizer: bool) -> set[Leaf]:
     """Those that are neither made anew by each forward pass, nor its inputs."""
-    lasting = {held.leaf for held in trace.start.held if held.leaf}
+    lasting = {binding.leaf for binding in trace.start.bindings if binding.leaf}
     lines: dict[object, list[frozenset[Leaf]]] = {}
     for at in trace.passes:
         if at.leaves and not at.is_grad:

@@ -10,14 +10,14 @@ import dataclasses
 from collections.abc import Sequence
 
 from autograd_magic.diagnose import wording
-from autograd_magic.diagnose.cause import Cause, Watched
+from autograd_magic.diagnose.cause import Cause, Leaking, write_of
 from autograd_magic.diagnose.crossings import ranked
 from autograd_magic.diagnose.graph import Draw, GraphBuilder
 from autograd_magic.diagnose.lanes import Time, in_order
 from autograd_magic.diagnose.mending import Mend, show_mended
 from autograd_magic.diagnose.sketch import Sketch
-from autograd_magic.report import Crossing, Graph, Growth, Lane
-from autograd_magic.trace.records import Trace
+from autograd_magic.schema import Crossing, Graph, Growth, Lane
+from autograd_magic.trace.records import Scan, Trace
 
 
 class Picture:
@@ -25,7 +25,7 @@ class Picture:
         self._causes = [*causes, *hidden]
         self._draw = draw
         lines = [cause.stores[0] for cause in self._causes]
-        lines += [cause.write.moment.calls[-1] for cause in self._causes if cause.write]
+        lines += [write.moment.calls[-1] for write in map(write_of, self._causes) if write]
         self._main = GraphBuilder(trace, dict(enumerate(causes)), {line.place for line in lines}).build(draw)
         self._others: dict[int, GraphBuilder] = {}
         for index, cause in enumerate(hidden, len(causes)):
@@ -48,7 +48,7 @@ class Picture:
                     show_mended(between.sketch, after.sketch, index, mend.cause, [mend])
         scans = tuple(scan for scan in trace.scans if scan.occasion == "pass")
         growth = (
-            _growth(after, cause.growth._replace(scans=scans)) for cause in self._causes if cause.growth
+            _growth(after, cause.costliest, scans) for cause in self._causes if isinstance(cause, Leaking)
         )
         return _graph(after, set(), tuple(filter(None, growth)))
 
@@ -69,9 +69,9 @@ class Picture:
         needed &= {lane for row in rows.values() for lane in row.lanes}
         needed |= {life[0] for row in rows.values() for life in row.lives if life}
         growth = (
-            _growth(self._others.get(index, main), cause.growth)
+            _growth(self._others.get(index, main), cause.costliest, cause.growing)
             for index, cause in enumerate(self._causes)
-            if cause.growth
+            if isinstance(cause, Leaking)
         )
         graph = _graph(main, needed, tuple(filter(None, growth)))
         return graph, ranked([_within(row, {lane.id for lane in graph.lanes}) for row in rows.values()])
@@ -117,15 +117,15 @@ def _within(row: Crossing, lanes: set[str]) -> Crossing:
     return dataclasses.replace(row, lanes=sum(lives, ()), lives=lives, unseen=unseen)
 
 
-def _growth(builder: GraphBuilder, watched: Watched) -> Growth | None:
+def _growth(builder: GraphBuilder, pattern: str, scans: Sequence[Scan]) -> Growth | None:
     """Each count stands at the iteration that last added to it. None if it grows by no loop that trains."""
     points: dict[Time, int] = {}
-    for scan in watched.scans:
-        holding = scan.holdings.get(watched.pattern)
-        nodes = holding.nodes if holding else 0
-        time = builder.lanes.time_of_birth(holding.newest) if holding else builder.lanes.time_of_scan(scan)
+    for scan in scans:
+        tally = scan.tallies.get(pattern)
+        nodes = tally.nodes if tally else 0
+        time = builder.lanes.time_of_birth(tally.newest) if tally else builder.lanes.time_of_scan(scan)
         run, iteration = time or (1, 0)
         if iteration % 1 or points.setdefault((run, iteration), nodes) != nodes:
             return None
     counts = tuple((int(run), int(iteration), nodes) for (run, iteration), nodes in points.items())
-    return Growth(wording.collection_name(watched.pattern), counts) if len(counts) > 1 else None
+    return Growth(wording.collection_name(pattern), counts) if len(counts) > 1 else None

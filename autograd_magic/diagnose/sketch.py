@@ -14,8 +14,8 @@ from autograd_magic.diagnose import origins, wording
 from autograd_magic.diagnose.lanes import in_order
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.report import GraphEdge, GraphNode, Lane, Layout, Place, Remedy
-from autograd_magic.trace.records import Held, Moment, Operation, Turn
+from autograd_magic.schema import GraphEdge, GraphNode, Lane, Place, Remedy, TensorLayout
+from autograd_magic.trace.records import Binding, Moment, Operation, Turn
 
 _MOST_BOXES_PER_LANE = 10
 _LONGEST_LABEL = 22
@@ -27,16 +27,16 @@ FIRST, LAST = (-math.inf, 0.0), (math.inf, 0.0)
 
 
 @dataclass(eq=False)
-class Box:
+class DraftNode:
     id: str
     lane: str
     kind: Kind
     statement: Statement | None
     name: str = ""  # that tells it from others with the same statement, or with none
-    slot: Time = FIRST  # where it stands in its lane, if it has no operations to tell
+    order: Time = FIRST  # where it stands in its lane, if it has no operations to tell
     label: str = ""  # if it is not to be named after its tensors or its statement
     tensors: tuple[str, ...] = ()
-    held: list[Held] = field(default_factory=list)
+    bindings: list[Binding] = field(default_factory=list)
     operations: dict[int, str] = field(default_factory=dict)  # names by birth
     calls: set[Statement] = field(default_factory=set)  # all that were running when it computed
     newest: dict[tuple[Turn, ...], int] = field(default_factory=dict)  # birth, for each time that it ran
@@ -55,7 +55,7 @@ class Box:
     @property
     def time(self) -> Time:
         """When it first finished: after the functions that it calls, and in the order of an inner loop."""
-        return (min(self.newest.values()), math.inf) if self.newest else self.slot
+        return (min(self.newest.values()), math.inf) if self.newest else self.order
 
     def add(self, operation: Operation) -> None:
         made = operation.made or Moment(0, (), ())
@@ -64,26 +64,28 @@ class Box:
         self.newest[made.turns] = max(self.newest.get(made.turns, 0), operation.birth)
 
 
-Ends = tuple[Box, Box]
+Ends = tuple[DraftNode, DraftNode]
 
 
 class Sketch:
     def __init__(self) -> None:
-        self.boxes: dict[tuple[str, Kind, object], Box] = {}
+        self.boxes: dict[tuple[str, Kind, object], DraftNode] = {}
         self.edges: dict[Ends, tuple[EdgeRole, int | None]] = {}
         self.remedies: dict[Ends, tuple[Remedy, ...]] = {}
         self.lanes: dict[str, Lane] = {}
 
-    def box(self, lane: str, statement: Statement | None, kind: Kind = "tensor", name: str = "") -> Box:
+    def box(self, lane: str, statement: Statement | None, kind: Kind = "tensor", name: str = "") -> DraftNode:
         key = lane, kind, name or statement
         if key not in self.boxes:
-            self.boxes[key] = Box(f"n{len(self.boxes)}", lane, kind, statement, name, label=name)
+            self.boxes[key] = DraftNode(f"n{len(self.boxes)}", lane, kind, statement, name, label=name)
         return self.boxes[key]
 
-    def in_lane(self, lane: str) -> list[Box]:
+    def in_lane(self, lane: str) -> list[DraftNode]:
         return sorted((box for box in self.boxes.values() if box.lane == lane), key=lambda box: box.time)
 
-    def connect(self, source: Box, target: Box, role: EdgeRole = "flow", finding: int | None = None) -> None:
+    def connect(
+        self, source: DraftNode, target: DraftNode, role: EdgeRole = "flow", finding: int | None = None
+    ) -> None:
         known = self.edges.get((source, target))
         if source is not target and (known is None or role == "fault" != known[0]):
             self.edges[source, target] = role, finding
@@ -91,49 +93,54 @@ class Sketch:
     def at_fault(self, index: int) -> list[Ends]:
         return [ends for ends, mark in self.edges.items() if mark == ("fault", index)]
 
-    def sources(self, box: Box) -> Iterator[Box]:
+    def sources(self, box: DraftNode) -> Iterator[DraftNode]:
         return (source for source, target in list(self.edges) if target is box)
 
-    def downstream(self, box: Box) -> list[Box]:
+    def downstream(self, box: DraftNode) -> list[DraftNode]:
         """The box, and those that it feeds within its lane, nearest first."""
         found = [box]
         for source in found:
             found += [t for s, t in self.edges if s is source and t.lane == box.lane and t not in found]
         return found
 
-    def counterpart(self, foreign: Box) -> Box | None:
+    def counterpart(self, foreign: DraftNode) -> DraftNode | None:
         """The box that stands here for one of another trace's sketch."""
         key = foreign.lane, foreign.kind, foreign.name, foreign.place
         return next(
             (box for box in self.boxes.values() if (box.lane, box.kind, box.name, box.place) == key), None
         )
 
-    def maker(self, foreign: Box) -> Box | None:
+    def maker(self, foreign: DraftNode) -> DraftNode | None:
         """The box that has the operations of one at fault, which are drawn at the line that stores them."""
         return next((box for box in self.in_lane(foreign.lane) if box.place in foreign.makers), None)
 
-    def adopt(self, foreign: Box, home: Sketch) -> Box:
+    def adopt(self, foreign: DraftNode, home: Sketch) -> DraftNode:
         """Its counterpart; if there is none, a copy, which follows what it follows at home."""
         if box := self.counterpart(foreign):
             return box
         before = itertools.takewhile(lambda box: box is not foreign, home.in_lane(foreign.lane))
         known = [*map(self.counterpart, before), self.maker(foreign)]
-        slot = max((box.time for box in known if box), default=FIRST)
+        order = max((box.time for box in known if box), default=FIRST)
         box = replace(
-            foreign, id=f"n{len(self.boxes)}", slot=slot, newest={}, findings=[], held=foreign.held.copy()
+            foreign,
+            id=f"n{len(self.boxes)}",
+            order=order,
+            newest={},
+            findings=[],
+            bindings=foreign.bindings.copy(),
         )
         self.boxes[box.lane, box.kind, box.id] = box
         self.lanes.setdefault(box.lane, home.lanes[box.lane])
         return box
 
     def finish(self) -> tuple[tuple[GraphNode, ...], tuple[GraphEdge, ...]]:
-        held_by_statement: dict[Statement | None, list[Held]] = {}
+        bindings_by_statement: dict[Statement | None, list[Binding]] = {}
         for box in self.boxes.values():
-            held_by_statement.setdefault(box.statement, []).extend(box.held)
+            bindings_by_statement.setdefault(box.statement, []).extend(box.bindings)
         groups = [
             group for lane in in_order(self.lanes.values()) for group in self._groups(self.in_lane(lane.id))
         ]
-        nodes = tuple(_node(group, held_by_statement[group[-1].statement]) for group in groups)
+        nodes = tuple(_node(group, bindings_by_statement[group[-1].statement]) for group in groups)
         ids = {box: group[-1].id for group in groups for box in group}
         edges = (
             GraphEdge(ids[source], ids[target], *mark, self.remedies.get((source, target), ()))
@@ -141,12 +148,12 @@ class Sketch:
         )
         return nodes, tuple(edge for edge in dict.fromkeys(edges) if edge.source != edge.target)
 
-    def _groups(self, boxes: list[Box]) -> list[list[Box]]:
+    def _groups(self, boxes: list[DraftNode]) -> list[list[DraftNode]]:
         """In a crowded lane, neighbours that play no part in a fault or a cut share a node."""
         marked = {box for ends, (role, _) in self.edges.items() if role != "flow" for box in ends}
         marked.update(box for ends in self.remedies for box in ends)
 
-        def likeness(box: Box) -> object:
+        def likeness(box: DraftNode) -> object:
             return (
                 box if box in marked or box.findings or box.repaired or box.kind == "backward" else box.kind
             )
@@ -158,15 +165,15 @@ class Sketch:
         return [stretch[at : at + size] for stretch in stretches for at in range(0, len(stretch), size)]
 
 
-def _node(group: list[Box], held_in_any_lane: list[Held]) -> GraphNode:
+def _node(group: list[DraftNode], bindings_in_any_lane: list[Binding]) -> GraphNode:
     last = group[-1]
     # A statement has one name in all lanes, though a scan may have met its result in only one.
-    held = _own(last.statement, held_in_any_lane) if last.kind == "tensor" else []
-    label = last.label or _label(last.statement, held)
+    bindings = _own(last.statement, bindings_in_any_lane) if last.kind == "tensor" else []
+    label = last.label or _label(last.statement, bindings)
     names = (
         name
         for box in group
-        for name in box.tensors or wording.tensor_names(held if box is last else box.held)
+        for name in box.tensors or wording.tensor_names(bindings if box is last else box.bindings)
     )
     operations = Counter(name for box in group for name in box.operations.values())
     tensors = tuple(dict.fromkeys(names))
@@ -180,7 +187,11 @@ def _node(group: list[Box], held_in_any_lane: list[Held]) -> GraphNode:
         tuple(operations.most_common()),
         next(iter(last.findings), None),
         tuple(
-            {h.name: Layout(h.name, h.shape, h.dtype, h.device) for h in held if h.name in tensors}.values()
+            {
+                h.name: TensorLayout(h.name, h.shape, h.dtype, h.device)
+                for h in bindings
+                if h.name in tensors
+            }.values()
         ),
         tuple(dict.fromkeys(box.statement.place for box in group if box.statement)),
         tuple(last.findings),
@@ -188,16 +199,16 @@ def _node(group: list[Box], held_in_any_lane: list[Held]) -> GraphNode:
     )
 
 
-def _own(statement: Statement | None, held: list[Held]) -> list[Held]:
+def _own(statement: Statement | None, bindings: list[Binding]) -> list[Binding]:
     """Of the names that its results go by, those that the statement gave them."""
     if statement and statement.stores:
-        held = [item for item in held if statement.stored_keys.intersection(item.keys)]
-    return [item for item in held if item.scope is None] or held
+        bindings = [item for item in bindings if statement.stored_keys.intersection(item.keys)]
+    return [item for item in bindings if item.scope is None] or bindings
 
 
-def _label(statement: Statement | None, held: list[Held]) -> str:
-    if held:
-        return tensors_label(held)
+def _label(statement: Statement | None, bindings: list[Binding]) -> str:
+    if bindings:
+        return tensors_label(bindings)
     if statement is None:
         return "older operations"
     if isinstance(statement.node, ast.Return) and statement.function:
@@ -209,8 +220,8 @@ def _label(statement: Statement | None, held: list[Held]) -> str:
     return f"{called}(…)" if called and len(text) > _LONGEST_LABEL else text
 
 
-def tensors_label(held: Sequence[Held]) -> str:
-    names = list(dict.fromkeys(wording.collection_name(item.pattern) for item in held))
+def tensors_label(bindings: Sequence[Binding]) -> str:
+    names = list(dict.fromkeys(wording.collection_name(item.pattern) for item in bindings))
     return f"{names[0]}, …" if names[1:] and len(", ".join(names)) > _LONGEST_LABEL else ", ".join(names)
 
 

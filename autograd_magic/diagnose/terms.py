@@ -13,8 +13,8 @@ from autograd_magic.diagnose.reach import reach
 from autograd_magic.diagnose.routes import is_sum
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Place
-from autograd_magic.trace.lineage import Break
+from autograd_magic.schema import Place
+from autograd_magic.trace.lineage import Cut
 from autograd_magic.trace.records import Operation, Pass, Trace
 
 
@@ -64,7 +64,7 @@ def whole_loss(at: Pass) -> Term:
     return Term(origins.name_in(line), line.place)
 
 
-def graphless_addend(line: Statement, cut: Break, trace: Trace) -> Term | None:
+def graphless_addend(line: Statement, cut: Cut, trace: Trace) -> Term | None:
     """The addend in this line whose value came through the cut, if only one can have."""
     addends = _addends(line.value)
     if cut.statement is line and (expression := cut.expression):
@@ -75,7 +75,7 @@ def graphless_addend(line: Statement, cut: Break, trace: Trace) -> Term | None:
     return _term(own[0], line) if len(own) == 1 else None
 
 
-def _reached_keys(cut: Break, end: Statement, trace: Trace) -> set[str]:
+def _reached_keys(cut: Cut, end: Statement, trace: Trace) -> set[str]:
     """The names that may hold the cut value by the time that `end` runs."""
     first = [cut.statement, *cut.statement.inner] if cut.statement else []
     keys = {line.function.name for line in first if line.function and line.function is not end.function}

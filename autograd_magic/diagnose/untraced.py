@@ -13,7 +13,7 @@ _CALLED_BY_TORCH = ("forward", "__call__")
 def notes(untraced: Collection[str], trace: Trace) -> list[str]:
     """`untraced` are qualified names. Nothing reports their calls, so those that running code names count."""
     read = {key for statement in trace.executed for key in statement.read_keys} if untraced else set()
-    steps = (step for held in trace.scans[-1].held if held.keys[0] in read for step in held.path)
+    steps = (step for binding in trace.scans[-1].bindings if binding.keys[0] in read for step in binding.path)
     classes = {kind.__name__ for step in steps for kind in step.object_type.__mro__}
 
     def was_called(name: str) -> bool:

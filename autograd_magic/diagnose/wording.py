@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from autograd_magic.phrases import in_prose, outside_optimizer
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import Held, Pass
+from autograd_magic.trace.records import Binding, Pass
 
 MOST_NAMES = 4
 
@@ -63,10 +63,10 @@ def _shared(parts: Iterable[Sequence[str]]) -> list[str]:
     return [same[0] for same in itertools.takewhile(lambda same: len(set(same)) == 1, columns)]
 
 
-def tensor_names(held: Sequence[Held]) -> tuple[str, ...]:
+def tensor_names(bindings: Sequence[Binding]) -> tuple[str, ...]:
     """Each by its own name; a long collection by the collection's."""
     by_pattern: dict[str, dict[str, None]] = {}
-    for item in held:
+    for item in bindings:
         by_pattern.setdefault(item.pattern, {})[item.name] = None
     names: list[str] = []
     for pattern, members in by_pattern.items():
@@ -74,10 +74,10 @@ def tensor_names(held: Sequence[Held]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(sorted(names)))
 
 
-def collection_names(held: Sequence[Held]) -> tuple[str, ...]:
+def collection_names(bindings: Sequence[Binding]) -> tuple[str, ...]:
     """What collects these tensors: `logs['l1']` for its items, and `by_epoch` for its many keys."""
     by_pattern: dict[str, dict[str, None]] = {}
-    for item in held:
+    for item in bindings:
         by_pattern.setdefault(item.pattern, {})[re.sub(r"(\[\d+\])+$", "", item.name)] = None
     groups = (
         names if len(names) <= 2 else [collection_name(pattern)] for pattern, names in by_pattern.items()
@@ -91,11 +91,11 @@ def collection_name(pattern: str) -> str:
     return pattern
 
 
-def subject(held: Sequence[Held], names: Sequence[str]) -> tuple[str, bool]:
+def subject(bindings: Sequence[Binding], names: Sequence[str]) -> tuple[str, bool]:
     """How a sentence names the tensors, and whether that is plural. One variable goes by its own name."""
-    variables = dict.fromkeys(paths.text_of(paths.variable_of(item.path)) for item in held)
+    variables = dict.fromkeys(paths.text_of(paths.variable_of(item.path)) for item in bindings)
     if len(variables) == 1 and len(names) > 1:
-        return listed(["".join(_shared([step.text for step in item.path] for item in held))]), False
+        return listed(["".join(_shared([step.text for step in item.path] for item in bindings))]), False
     return listed(names), len(names) > 1
 
 

@@ -20,7 +20,7 @@ from autograd_magic.hotfix.settings import Switched, settings_in, switched
 from autograd_magic.program.modules import spec_of
 from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source
-from autograd_magic.sandbox.census import Census
+from autograd_magic.sandbox.heap_search import HeapSearch
 from autograd_magic.sandbox.interrupts import interrupts_deferred
 from autograd_magic.sandbox.snapshot import Snapshot
 from autograd_magic.trace.execute import captured_output
@@ -74,7 +74,7 @@ def _install(codes: Mapping[FunctionType, CodeType]) -> None:
 
 
 def _set_up(recipe: Recipe, namespace: dict[str, Any], host: Host) -> tuple[list[Switched], list[str]]:
-    census, names, fates = Census(()), set(namespace), Fates(namespace, host.hidden_names)
+    census, names, fates = HeapSearch(()), set(namespace), Fates(namespace, host.hidden_names)
     settings = settings_in(namespaces_of(recipe.program, namespace), census.modules)
     members = Members(census.modules if recipe.lasting else (), census.optimizers)
     with _all_or_nothing(recipe, namespace, host), host.silenced(), captured_output():

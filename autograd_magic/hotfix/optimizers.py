@@ -12,20 +12,20 @@ _SCHEDULERS = (LRScheduler, ReduceLROnPlateau)
 _MOST_ITEMS = 200  # of a container that may hold an optimizer
 
 
-class Slot(NamedTuple):
+class Seat(NamedTuple):
     owner: Any  # a dict or a list
     key: Any
     value: Any
 
 
-def slots_in(namespace: dict[str, Any]) -> dict[str, Slot]:
+def seats_in(namespace: dict[str, Any]) -> dict[str, Seat]:
     """Each optimizer and scheduler in a variable, or in an item or attribute of one, by its expression."""
     found = {}
     for name, value in list(namespace.items()):
         if _is_wanted(value):
-            found[name] = Slot(namespace, name, value)
+            found[name] = Seat(namespace, name, value)
         elif not str(name).startswith("__"):
-            found.update(_slots_within(name, value))
+            found.update(_seats_within(name, value))
     return found
 
 
@@ -33,7 +33,7 @@ def _is_wanted(value: object) -> bool:
     return issubclass(type(value), (Optimizer, *_SCHEDULERS))
 
 
-def _slots_within(name: str, value: object) -> Iterator[tuple[str, Slot]]:
+def _seats_within(name: str, value: object) -> Iterator[tuple[str, Seat]]:
     """Runs none of the user's code."""
     owner: Any = value
     if type(value) not in (dict, list):
@@ -44,7 +44,7 @@ def _slots_within(name: str, value: object) -> Iterator[tuple[str, Slot]]:
     if type(owner) in (dict, list) and len(owner) <= _MOST_ITEMS:
         for key, item in list(enumerate(owner) if type(owner) is list else owner.items()):
             if _is_wanted(item) and type(key) in (str, int):
-                yield f"{name}[{key!r}]" if owner is value else f"{name}.{key}", Slot(owner, key, item)
+                yield f"{name}[{key!r}]" if owner is value else f"{name}.{key}", Seat(owner, key, item)
 
 
 class Keeper:
@@ -52,12 +52,12 @@ class Keeper:
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._namespace = namespace
-        self._old = {name: slot.value for name, slot in slots_in(namespace).items()}
+        self._old = {name: seat.value for name, seat in seats_in(namespace).items()}
 
     def keep(self) -> None:
         """Each old optimizer takes in its successor's parameters, and gets its place and schedulers back."""
-        slots = slots_in(self._namespace)
-        pairs = [(old, slots[name]) for name, old in self._old.items() if name in slots]
+        seats = seats_in(self._namespace)
+        pairs = [(old, seats[name]) for name, old in self._old.items() if name in seats]
         kept = set()
         for old, (_, _, new) in pairs:
             if isinstance(old, Optimizer) and isinstance(new, Optimizer) and _only_adds(old, new):
@@ -65,9 +65,9 @@ class Keeper:
                     group.update({key: wider[key] for key in ("params", "param_names") if key in wider})
                 old.state.update({key: own for key, own in new.state.items() if key not in old.state})
                 kept.add(id(old))
-        for old, slot in pairs:
+        for old, seat in pairs:
             if id(old if isinstance(old, Optimizer) else getattr(old, "optimizer", None)) in kept:
-                slot.owner[slot.key] = old
+                seat.owner[seat.key] = old
 
 
 class Fates:
@@ -75,23 +75,23 @@ class Fates:
 
     def __init__(self, namespace: dict[str, Any], hidden: Collection[str]) -> None:
         self._namespace, self._hidden = namespace, hidden
-        found = ((name, slot.value) for name, slot in self._slots().items())
+        found = ((name, seat.value) for name, seat in self._seats().items())
         self._old = {name: (own, parameters_of(own)) for name, own in found if getattr(own, "state", None)}
 
-    def _slots(self) -> dict[str, Slot]:
-        return slots_in({name: own for name, own in self._namespace.items() if name not in self._hidden})
+    def _seats(self) -> dict[str, Seat]:
+        return seats_in({name: own for name, own in self._namespace.items() if name not in self._hidden})
 
     def remarks(self, is_behind: Callable[[object], bool]) -> list[str]:
-        now, remarks = self._slots(), {}
+        now, remarks = self._seats(), {}
         for name, (old, held) in self._old.items():
             if name not in now or now[name].value is not old or not old.state:
                 remarks[id(old)] = f"`{name}` starts afresh: its state, such as momentum, was not kept."
             elif parameters_of(old) > held:
                 remarks.setdefault(id(old), f"`{name}` has gained parameters, and has kept its state.")
-        for name, slot in now.items():
-            if is_behind(slot.value):
+        for name, seat in now.items():
+            if is_behind(seat.value):
                 advice = "make it anew before you train with it"
-                remarks[id(slot.value)] = f"`{name}` lacks the parameters that the fix registered: {advice}."
+                remarks[id(seat.value)] = f"`{name}` lacks the parameters that the fix registered: {advice}."
         return list(remarks.values())
 
 

@@ -17,7 +17,7 @@ _DEFINITIONS = (FunctionType, CACHE_TYPE, property, functools.cached_property)
 
 
 @dataclass(frozen=True)
-class Setting:
+class Switch:
     """One value, and how to read and write it. Its owner is held weakly, if it may hold tensors."""
 
     read: Callable[[], object]
@@ -27,7 +27,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Switched:
-    setting: Setting
+    setting: Switch
     new: object
 
     def take_back(self) -> None:
@@ -36,9 +36,9 @@ class Switched:
             self.setting.write(self.setting.value)
 
 
-def settings_in(namespaces: Sequence[dict[str, Any]], modules: Sequence[torch.nn.Module]) -> list[Setting]:
+def settings_in(namespaces: Sequence[dict[str, Any]], modules: Sequence[torch.nn.Module]) -> list[Switch]:
     """Grad mode, the flags of layers and their parameters, and what the user's definitions are bound to."""
-    found = [Setting(torch.is_grad_enabled, torch.set_grad_enabled, torch.is_grad_enabled())]
+    found = [Switch(torch.is_grad_enabled, torch.set_grad_enabled, torch.is_grad_enabled())]
     for module in modules:
         members = vars(module)
         found += [_attribute(module, key, value) for key, value in members.items() if type(value) is bool]
@@ -49,7 +49,7 @@ def settings_in(namespaces: Sequence[dict[str, Any]], modules: Sequence[torch.nn
     return found
 
 
-def switched(settings: Sequence[Setting]) -> list[Switched]:
+def switched(settings: Sequence[Switch]) -> list[Switched]:
     changed = [Switched(own, new) for own in settings if (new := own.read()) is not own.value]
     changed = [own for own in changed if isinstance(own.new, (bool, *_DEFINITIONS))]
     for own in changed:
@@ -58,22 +58,22 @@ def switched(settings: Sequence[Setting]) -> list[Switched]:
     return changed
 
 
-def _definitions(namespace: dict[str, Any]) -> Iterator[Setting]:
+def _definitions(namespace: dict[str, Any]) -> Iterator[Switch]:
     for name, value in list(namespace.items()):
         if issubclass(type(value), _DEFINITIONS):
             read, write = (functools.partial(f, name) for f in (namespace.get, namespace.__setitem__))
-            yield Setting(read, write, value)
+            yield Switch(read, write, value)
         elif issubclass(type(value), type) and vars(value).get("__module__") == namespace.get("__name__"):
             for key, member in vars(value).items():
                 if issubclass(type(member), _DEFINITIONS):
                     yield _attribute(value, key, member)
 
 
-def _attribute(owner: object, name: str, value: object) -> Setting:
+def _attribute(owner: object, name: str, value: object) -> Switch:
     reference = weakref.ref(owner)
 
     def read() -> object:
         owner = reference()
         return vars(owner).get(name) if isinstance(owner, type) else getattr(owner, name, None)
 
-    return Setting(read, lambda value: setattr(reference(), name, value), value)
+    return Switch(read, lambda value: setattr(reference(), name, value), value)

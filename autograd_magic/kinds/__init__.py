@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 from autograd_magic.diagnose import frontier
 from autograd_magic.diagnose.cause import Cause
@@ -35,7 +36,7 @@ _FILES = (
     reused_buffer,
     shared_graph,
 )
-KINDS: dict[str, KindOfFault] = {file.KIND.name: file.KIND for file in _FILES}
+KINDS: dict[str, KindOfFault[Any]] = {file.KIND.name: file.KIND for file in _FILES}
 
 # For a pass that enters an old graph, the first that applies names the cause.
 _RULES: list[tuple[Callable[[Entry], bool], Callable[[Entry], Cause]]] = [
@@ -48,7 +49,7 @@ _RULES: list[tuple[Callable[[Entry], bool], Callable[[Entry], Cause]]] = [
 ]
 
 
-def kind_of(cause: Cause) -> KindOfFault:
+def kind_of(cause: Cause) -> KindOfFault[Any]:
     return KINDS[cause.finding.kind]
 
 
@@ -60,7 +61,7 @@ def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
 def diagnose(trace: Trace) -> list[Cause]:
     """Most important first."""
     return [
-        dataclasses.replace(cause, flow=trace.flow, trace=trace)
+        dataclasses.replace(cause, trace=trace)
         for cause in all_causes(trace)
         if not is_ignored(cause.finding)
     ]
@@ -81,9 +82,9 @@ def notes_on_learning(trace: Trace) -> list[str]:
 def all_causes(trace: Trace) -> list[Cause]:
     """Also those that the user has silenced."""
     if not trace.fault:
-        return graph_leak.find(trace)
+        return [*graph_leak.find(trace)]
     # Leaks are left out: a faulty graph grows as a matter of course, and so does what holds a piece of it.
-    return [cause for cause in _errors(trace) if not follows_from_cut(cause, trace)]
+    return [cause for cause in _errors(trace) if not follows_from_shortcut(cause, trace)]
 
 
 def _errors(trace: Trace) -> list[Cause]:
@@ -103,16 +104,16 @@ def _errors(trace: Trace) -> list[Cause]:
     return [describe(entry) for describe, own in by_rule.items() for entry in frontier.merged(own)]
 
 
-def follows_from_cut(cause: Cause, trace: Trace) -> bool:
+def follows_from_shortcut(cause: Cause, trace: Trace) -> bool:
     """Did a loop stop short of a line that resets this very tensor, between the passes or in a warm-up?"""
     if cause.at is None:
         return False
-    keys = {key for held in cause.held for key in held.keys[-1:]}
+    keys = {key for binding in cause.bindings for key in binding.keys[-1:]}
     since = cause.earlier.index if cause.earlier else cause.at.index
-    before = [cut for cut in trace.cuts if cut.passes <= cause.at.index]
-    between = [cut for cut in before if cut.passes > since or cut.updates is None]
+    before = [shortcut for shortcut in trace.shortcuts if shortcut.passes <= cause.at.index]
+    between = [shortcut for shortcut in before if shortcut.passes > since or shortcut.updates is None]
     unrun = unreached(trace, between) if between else ()
-    passed = (line for cut in before if cut.passes > since for line in cut.passed)
+    passed = (line for shortcut in before if shortcut.passes > since for line in shortcut.passed)
     return any(keys & line.stored_keys for line in passed) or any(
         keys & s.stored_keys or (keys & s.read_keys and s in trace.unrun) or _calls_store(s, keys, trace)
         for s in unrun

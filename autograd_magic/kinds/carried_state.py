@@ -13,11 +13,11 @@ import ast
 from collections.abc import Iterator, Set
 
 from autograd_magic.diagnose import old_graph, origins, routes, wording
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Reused
 from autograd_magic.diagnose.frontier import Entry, beneath, consumers_in
 from autograd_magic.diagnose.reach import above
 from autograd_magic.kinds.kind import Candidates, KindOfFault
-from autograd_magic.repair.remedies import detach, reallocate, retain, stored
+from autograd_magic.repair.remedies import detach, detach_at_store, reallocate, retain
 from autograd_magic.repair.remedies.candidate import constant
 from autograd_magic.trace.operations import is_layer
 from autograd_magic.trace.records import Trace
@@ -27,14 +27,14 @@ _UNTRAINED = "it is only a scale, a baseline or a first guess, and should not be
 
 def applies(entry: Entry) -> bool:
     """Is the value made anew as training goes on?"""
-    if any(_holds_another_graph(entry, held.name, held.node) for held in entry.held):
+    if any(_holds_another_graph(entry, binding.name, binding.node) for binding in entry.bindings):
         return True
     if origins.fills_cache(entry.store):
         return False
     if entry.is_older_than_check:
         # With two passes to compare, an unchanged holder has shown that it is not made anew between them.
         return (
-            bool(entry.held)
+            bool(entry.bindings)
             and entry.earlier is None
             and origins.can_run(entry.store, entry.trace, entry.reachable)
         )
@@ -53,7 +53,7 @@ def _holds_another_graph(entry: Entry, name: str, node: int | None) -> bool:
     return now is not None and now.node != node
 
 
-def describe(entry: Entry) -> Cause:
+def describe(entry: Entry) -> Reused:
     carries = old_graph.subject(entry, "carries", "carry")
     if entry.earlier is None:
         message = f"{carries} the graph of an earlier run into this one"
@@ -62,14 +62,14 @@ def describe(entry: Entry) -> Cause:
         second = wording.iteration(entry.at, beside=entry.earlier)
         message = f"{carries} {first}'s graph into {second if first != second else 'the next'}"
     why = "A result keeps its history until it is detached or made anew; parameters have none."
-    if zeroing := origins.zeroing(entry.held, entry.trace):
+    if zeroing := origins.zeroing(entry.bindings, entry.trace):
         why = f"{zeroing.place} overwrites the values, but keeps their history."
     elif entry.collects_terms:
         why = "A sum or list of loss terms still holds those that have gone backward, until it is emptied."
     return old_graph.cause(entry, "carried-state", message, "made here", [why])
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
     yield detach.as_new_leaf(cause, trace)
     if cause.collects_terms:
         # The terms of a past update have no place in the next one, so there is no choice to offer.
@@ -77,21 +77,21 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
     elif _links_unrelated_batches(cause, trace):
         yield reallocate.reset(cause, trace)
     elif _only_weighs_the_loss(cause):
-        yield stored.as_constant(cause, trace, _UNTRAINED)
+        yield detach_at_store.as_constant(cause, trace, _UNTRAINED)
     if not cause.collects_terms:  # a sum of such losses would count the early terms again and again
         yield retain.after_loop(cause, trace)
     # A line that only puts a tensor aside for next time is the natural place to cut.
     if all(store.calls_to("append") or isinstance(store.payload, ast.Name) for store in cause.stores):
-        yield stored.for_later_iterations(cause, trace, detach.CARRY)
+        yield detach_at_store.for_later_iterations(cause, trace, detach.CARRY)
     yield detach.between_updates(cause, trace)
-    yield stored.for_later_iterations(cause, trace, detach.CARRY)
+    yield detach_at_store.for_later_iterations(cause, trace, detach.CARRY)
     # A store with a bound is there to keep values from one update to the next.
-    if not any(step.bounded for held in cause.held for step in held.path):
+    if not any(step.bounded for binding in cause.bindings for step in binding.path):
         yield reallocate.reset(cause, trace)
-    yield stored.as_constant(cause, trace, _UNTRAINED)
+    yield detach_at_store.as_constant(cause, trace, _UNTRAINED)
 
 
-def _links_unrelated_batches(cause: Cause, trace: Trace) -> bool:
+def _links_unrelated_batches(cause: Reused, trace: Trace) -> bool:
     """Is it a recurrent layer's state, in a loop over shuffled batches?"""
     at = cause.at
     if at is None or not at.moment.turns or at.moment.turns[-1].loop not in trace.flow.shuffled:
@@ -104,10 +104,10 @@ def _links_unrelated_batches(cause: Cause, trace: Trace) -> bool:
     )
 
 
-def _only_weighs_the_loss(cause: Cause) -> bool:
+def _only_weighs_the_loss(cause: Reused) -> bool:
     """Is it a running number that feeds no layer, and through which no term reaches a leaf of its own?"""
     at = cause.at
-    if at is None or not cause.held or any(held.shape for held in cause.held):
+    if at is None or not cause.bindings or any(binding.shape for binding in cause.bindings):
         return False
     if any(is_layer(op.name) for op in above(set(cause.operations), consumers_in(at))):
         return False

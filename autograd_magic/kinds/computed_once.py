@@ -11,11 +11,11 @@ import dataclasses
 from collections.abc import Iterator, Set
 
 from autograd_magic.diagnose import old_graph, origins, wording
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Reused
 from autograd_magic.diagnose.frontier import Entry, beneath, leaves_beneath
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
-from autograd_magic.repair.remedies import detach, reallocate, recompute, stored
+from autograd_magic.repair.remedies import detach, detach_at_store, reallocate, recompute
 from autograd_magic.trace.operations import is_layer
 from autograd_magic.trace.records import Trace
 
@@ -23,10 +23,10 @@ from autograd_magic.trace.records import Trace
 def is_autocast_copy(entry: Entry) -> bool:
     """Autocast keeps its casts of the weights until its block ends. No variable holds them."""
     casts = (op.name.startswith("ToCopy") and op.leaves for op in entry.operations)
-    return not entry.held and all(casts) and entry.fault.raised != "second-backward"
+    return not entry.bindings and all(casts) and entry.fault.raised != "second-backward"
 
 
-def describe_autocast_copy(entry: Entry) -> Cause:
+def describe_autocast_copy(entry: Entry) -> Reused:
     names = wording.leaves(entry.sources)
     why = (
         "Within one `autocast` block each weight is cast once, so the model goes on using its old values. "
@@ -38,7 +38,7 @@ def describe_autocast_copy(entry: Entry) -> Cause:
     return dataclasses.replace(cause, finding=finding, advice="Move the `autocast` block inside the loop.")
 
 
-def describe(entry: Entry) -> Cause:
+def describe(entry: Entry) -> Reused:
     source = wording.leaves(entry.sources) or "a tensor that requires grad"
     is_in_loop = any(birth.turns for birth in entry.births)
     computed = f"{old_graph.subject(entry, 'is', 'are')} computed once from {source}"
@@ -64,24 +64,24 @@ def _how_often(entry: Entry, *, is_in_loop: bool) -> str:
     return "in every iteration" if is_every else "in more than one iteration"
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
     source_is_trained = any(leaf.name in trained for leaf in leaves_beneath(cause.operations))
     yield reallocate.leaf_last(cause, trace)
     if not source_is_trained:
         yield detach.as_new_leaf(cause, trace)
-        yield stored.as_constant(cause, trace, intent="")
+        yield detach_at_store.as_constant(cause, trace, intent="")
     # A model's earlier output is a target; a function of the weights alone is part of the model.
     is_output = any(is_layer(operation.name) for operation in beneath(cause.operations))
     in_constructor = cause.stores[0].function is not None and cause.stores[0].function.name == "__init__"
     is_per_batch = any(moment.turns for moment in cause.births)
     if source_is_trained and (cause.is_target or ((is_per_batch or is_output) and not in_constructor)):
-        yield stored.as_constant(cause, trace)
+        yield detach_at_store.as_constant(cause, trace)
     # A target that followed the parameters would be compared with itself, so that is no choice to offer.
     yield recompute.at_use(cause, trace, "" if cause.is_target else recompute.LIVE)
     if origins.can_be_emptied(cause, trace):
         yield reallocate.reset(cause, trace, recompute.LIVE)
     if source_is_trained:
-        yield stored.as_constant(cause, trace)
+        yield detach_at_store.as_constant(cause, trace)
     yield detach.at_one_use(cause, trace, first=False)
 
 

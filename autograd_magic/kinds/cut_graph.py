@@ -11,8 +11,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence, Set
 
-from autograd_magic.diagnose import breaks, learning, origins, wording
-from autograd_magic.diagnose.breaks import Blockage
+from autograd_magic.diagnose import blockages, learning, origins, wording
+from autograd_magic.diagnose.blockages import Blockage
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.ignores import kinds_in
@@ -21,9 +21,9 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.remedies import reconnect
 from autograd_magic.repair.remedies.reconnect import CutGraph
-from autograd_magic.report import Annotation, Finding
-from autograd_magic.trace.lineage import Break, How
-from autograd_magic.trace.records import Held, Trace
+from autograd_magic.schema import Annotation, Finding
+from autograd_magic.trace.lineage import Cut, How
+from autograd_magic.trace.records import Binding, Trace
 
 # What the line does, and what to do where no edit of ours fits.
 _WORDS: dict[How, tuple[str, str]] = {
@@ -77,7 +77,7 @@ _NO_CURE = "Making the loss require grad stops torch's error, and brings no grap
 
 def find(trace: Trace) -> list[Cause]:
     by_spot: dict[object, list[Blockage]] = {}
-    for blockage in breaks.find(trace):
+    for blockage in blockages.find(trace):
         if blockage.what not in ("constant", "frozen"):
             by_spot.setdefault(blockage.spots[0].key, []).append(blockage)
     found = [_describe(own, trace) for own in by_spot.values()]
@@ -87,7 +87,7 @@ def find(trace: Trace) -> list[Cause]:
 def notes(trace: Trace) -> list[str]:
     """About what cannot be told from a deliberate freeze."""
     frozen: dict[tuple[str, Statement, How], set[str]] = {}
-    for blockage in breaks.find(trace):
+    for blockage in blockages.find(trace):
         for spot in blockage.spots if blockage.what in ("constant", "frozen") else ():
             key = blockage.what, _line_of(spot.first, blockage, trace), spot.first.how
             frozen.setdefault(key, set()).update(learning.names(spot.leaves))
@@ -103,14 +103,14 @@ def notes(trace: Trace) -> list[str]:
     return found
 
 
-def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
-    first = min(blockages, key=lambda blockage: (bool(blockage.rivals), blockage.what == "leaf"))
-    spots = [blockage.spots[0] for blockage in blockages]
+def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
+    first = min(group, key=lambda blockage: (bool(blockage.rivals), blockage.what == "leaf"))
+    spots = [blockage.spots[0] for blockage in group]
     cut, at = first.spots[0].first, first.at
     line = _line_of(cut, first, trace)
     behind = learning.names(leaf for spot in spots for leaf in spot.leaves)
     starved = behind & learning.names((learning.starved if cut.how == "flat" else learning.unreached)(trace))
-    waiting = sorted({own for blockage in blockages for own in blockage.waiting}, key=breaks.position)
+    waiting = sorted({own for blockage in group for own in blockage.waiting}, key=blockages.position)
     name = _name_of(cut, line)
     subject = _SUBJECTS.get(cut.how) or (f"`{name}` loses its graph" if name else "the graph is cut")
     consequence, suffering = f"{learning.described(starved)} cannot learn", "gives it no gradient"
@@ -150,9 +150,9 @@ def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
         (),
         (line,),
         uses=(at.moment,),
-        passes=tuple(dict.fromkeys(blockage.at for blockage in blockages)),
+        passes=tuple(dict.fromkeys(blockage.at for blockage in group)),
         starved=frozenset(starved),
-        doubt=_doubt(blockages, first, line),
+        doubt=_doubt(group, first, line),
         in_words=_WORDS["number" if any(own.how == "number" for own in waiting) else cut.how][1],
         cut=cut,
         term=first.term,
@@ -163,7 +163,7 @@ def _describe(blockages: Sequence[Blockage], trace: Trace) -> Cause:
 def _doubt(blockages: Sequence[Blockage], first: Blockage, line: Statement) -> str:
     if first.rivals:
         return "the term is cut in several places, and one of them may be meant"
-    cuts = first.spots[0].breaks
+    cuts = first.spots[0].cuts
     has_other_uses = (
         any(cut.is_target for cut in cuts) or len({own for cut in cuts for own in cut.callers}) > 1
     )
@@ -176,7 +176,7 @@ def _doubt(blockages: Sequence[Blockage], first: Blockage, line: Statement) -> s
     return ""
 
 
-def _line_of(cut: Break, blockage: Blockage, trace: Trace) -> Statement:
+def _line_of(cut: Cut, blockage: Blockage, trace: Trace) -> Statement:
     """Grad mode that was off from the start was switched off by an earlier cell."""
     if cut.statement:
         return cut.statement
@@ -184,7 +184,7 @@ def _line_of(cut: Break, blockage: Blockage, trace: Trace) -> Statement:
     return next(reversed(list(earlier)), blockage.at.statement)
 
 
-def _name_of(cut: Break, line: Statement) -> str:
+def _name_of(cut: Cut, line: Statement) -> str:
     """What the line calls the value."""
     operand = (
         reconnect.operand_of(cut.expression) if cut.how in ("detach", "number", "leaf", "copy") else None
@@ -203,12 +203,16 @@ def _all_frozen(trace: Trace) -> Iterator[Cause]:
     if failure.run > 1:  # the cell freezes what it has trained
         return
     scan = trace.scans[-1]
-    own = [held for held in scan.held if learning.optimizer_of(held)]
-    identities = {held.identity for held in own}
-    named = [held for held in scan.held if held.identity in identities and not learning.optimizer_of(held)]
-    if not named or any(held.leaf for held in own) or not (line := _freezing(named, trace)):
+    own = [binding for binding in scan.bindings if learning.optimizer_of(binding)]
+    identities = {binding.identity for binding in own}
+    named = [
+        binding
+        for binding in scan.bindings
+        if binding.identity in identities and not learning.optimizer_of(binding)
+    ]
+    if not named or any(binding.leaf for binding in own) or not (line := _freezing(named, trace)):
         return
-    names = sorted({held.identity: held.name for held in reversed(named)}.values())
+    names = sorted({binding.identity: binding.name for binding in reversed(named)}.values())
     finding = Finding(
         kind="cut-graph",
         severity="error",
@@ -228,8 +232,8 @@ def _all_frozen(trace: Trace) -> Iterator[Cause]:
     yield CutGraph(finding, tuple(named), (), (line,), uses=(at.moment,), passes=(at,), in_words=advice)
 
 
-def _freezing(held: Sequence[Held], trace: Trace) -> Statement | None:
-    keys = {key for item in held for key in item.keys}
+def _freezing(bindings: Sequence[Binding], trace: Trace) -> Statement | None:
+    keys = {key for item in bindings for key in item.keys}
 
     def freezes(line: Statement) -> bool:
         if line.calls_to("from_pretrained"):
@@ -243,21 +247,20 @@ def _freezing(held: Sequence[Held], trace: Trace) -> Statement | None:
     return lines[-1] if lines else None
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
-    if isinstance(cause, CutGraph):
-        yield reconnect.candidates(cause, trace)
+def remedies(cause: CutGraph, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield reconnect.candidates(cause, trace)
 
 
-def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
+def draw(picture: GraphBuilder, index: int, cause: CutGraph) -> None:
     """What should learn, the cut, and the term that its value goes into."""
-    if not isinstance(cause, CutGraph) or not (boxes := learning.drawn_beside_pass(picture, index, cause)):
+    if not (boxes := learning.drawn_beside_pass(picture, index, cause)):
         return
     culprit, end = boxes
     terms = (
         box for box in picture.sketch.in_lane(end.lane) if cause.term in box.calls and box is not culprit
     )
     target = next(terms, end)
-    culprit.slot = target.time[0], -1
+    culprit.order = target.time[0], -1
     picture.connect_parameters(cause.cut.leaves if cause.cut else (), culprit)
     picture.sketch.connect(culprit, target, "fault", index)
 

@@ -15,22 +15,22 @@ from collections.abc import Iterator, Set
 from dataclasses import replace
 
 from autograd_magic.diagnose import leaks, wording
-from autograd_magic.diagnose.cause import Cause, Watched
+from autograd_magic.diagnose.cause import Leaking
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.leaks import symptom
 from autograd_magic.diagnose.leaks.leak import Leak
-from autograd_magic.diagnose.sketch import LAST, Box
+from autograd_magic.diagnose.sketch import LAST, DraftNode
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.remedies import detach, release
-from autograd_magic.report import Annotation, Finding, Span
+from autograd_magic.schema import Annotation, Finding, Span
 from autograd_magic.trace.records import Moment, Trace
 
 _MOST_ANNOTATIONS = 3
 _WHY = "Even a small tensor keeps its whole history alive."
 
 
-def find(trace: Trace) -> list[Cause]:
+def find(trace: Trace) -> list[Leaking]:
     failure = trace.failure
     failed = failure.statement if failure and failure.is_numpy_refusal else None
     if failed and (refused := symptom.behind_refusal(trace, failed)):
@@ -38,21 +38,20 @@ def find(trace: Trace) -> list[Cause]:
     return [_describe(group) for group in leaks.find(trace)]
 
 
-def _describe(group: list[Leak]) -> Cause:
+def _describe(group: list[Leak]) -> Leaking:
     first, trace = group[0], group[0].trace
-    held = [item for leak in group for item in leak.held]
-    names = wording.collection_names(held)
+    bindings = [item for leak in group for item in leak.bindings]
+    names = wording.collection_names(bindings)
     subject = f"{wording.listed(names)} {'keep' if len(names) > 1 else 'keeps'}"
     spans: list[Span] = ["iterations"]
     if first.scans[-1].occasion == "start":
         spans = ["cells"]
-        message = (
-            f"{subject} {wording.count(len(held), 'graph')} alive, of which this cell reads only the values"
-        )
+        graphs = wording.count(len(bindings), "graph")
+        message = f"{subject} {graphs} alive, of which this cell reads only the values"
     else:
         spans += ["runs"] if len({scan.moment.run for scan in first.scans} - {0}) > 1 else []
         message = f"{subject} {_which_graphs(first)} alive"
-    births = dict.fromkeys(trace.births[item.node] for item in held if item.node in trace.births)
+    births = dict.fromkeys(trace.births[item.node] for item in bindings if item.node in trace.births)
     stores = tuple(dict.fromkeys(leak.store for leak in group))
     # The holders of a group mostly share their graphs, so the figures are those of the costliest.
     costliest = max(group, key=lambda leak: leak.bytes_each)
@@ -70,12 +69,19 @@ def _describe(group: list[Leak]) -> Cause:
         ),
         explanation=(_WHY, _figures(costliest)),
     )
-    growth = Watched(costliest.pattern, costliest.scans)
-    return Cause(finding, tuple(held), tuple(reversed(trace.scans)), stores, tuple(births), growth=growth)
+    return Leaking(
+        finding,
+        tuple(bindings),
+        tuple(reversed(trace.scans)),
+        stores,
+        tuple(births),
+        costliest=costliest.pattern,
+        growing=costliest.scans,
+    )
 
 
 def _which_graphs(leak: Leak) -> str:
-    if any(step.bounded for step in leak.held[-1].path):
+    if any(step.bounded for step in leak.bindings[-1].path):
         return "the graph of each of its items"
     lines = (leak.store, *(leak.born.calls if leak.born else ()))
     if any(isinstance(outer.node, ast.If) for line in lines for outer in line.enclosing):
@@ -87,25 +93,25 @@ def _which_graphs(leak: Leak) -> str:
 
 
 def _figures(leak: Leak) -> str:
-    least, most = leak.holdings[0].nodes, leak.holding.nodes
+    least, most = leak.tallies[0].nodes, leak.tally.nodes
     growth = f"grew from {least:,} to" if least < most else "holds"
     figures = f"`{wording.collection_name(leak.pattern)}` {growth} {wording.count(most, 'node')}"
     if cost := leak.bytes_each:
         figures += f", at about {round(cost, 2 - len(str(cost))):,} bytes an iteration"
-    if _goes_backward(leak) or not leak.holding.has_layers:
+    if _goes_backward(leak) or not leak.tally.has_layers:
         return f"{figures}."
     return f"{figures}. No backward pass in this cell frees their activations."
 
 
 def _goes_backward(leak: Leak) -> bool:
     """Did a pass run through any graph that it held? A scan at a pass sees the newest still whole."""
-    scans = [scan for scan in leak.trace.scans if leak.pattern in scan.holdings]
+    scans = [scan for scan in leak.trace.scans if leak.pattern in scan.tallies]
     births = {birth for scan in scans for birth in leak.births_in(scan)}
     walked = (operation.birth for at in leak.trace.passes for operation in at.operations or ())
-    return any(scan.holdings[leak.pattern].spent for scan in scans) or not births.isdisjoint(walked)
+    return any(scan.tallies[leak.pattern].spent for scan in scans) or not births.isdisjoint(walked)
 
 
-def _describe_refusal(group: list[Leak], failed: Statement) -> Cause:
+def _describe_refusal(group: list[Leak], failed: Statement) -> Leaking:
     cause = _describe(group)
     names = cause.finding.tensors
     finding = replace(
@@ -134,12 +140,12 @@ def _describe_refusal(group: list[Leak], failed: Statement) -> Cause:
     return replace(cause, finding=finding, advice=advice)
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+def remedies(cause: Leaking, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
     yield detach.as_new_leaf(cause, trace)
     yield release.candidates(cause, trace)
 
 
-def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
+def draw(picture: GraphBuilder, index: int, cause: Leaking) -> None:
     """The holder in each iteration, handing all that it has kept on to the next."""
     store = cause.stores[0]
     keys = store.read_keys - store.stored_keys
@@ -149,7 +155,7 @@ def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
             made = [box for box in picture.sketch.in_lane(iteration.lane) if _is_named(box, keys)]
             holder = picture.sketch.box(iteration.lane, store)
             picture.blame_box(holder, index)
-            holder.slot = LAST
+            holder.order = LAST
             for source in made[-1:]:
                 picture.sketch.connect(source, holder)
             holders.append((iteration.run, holder))
@@ -158,12 +164,14 @@ def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
             picture.sketch.connect(holder, next_holder, "fault", index)
 
 
-def _is_named(box: Box, keys: frozenset[str]) -> bool:
+def _is_named(box: DraftNode, keys: frozenset[str]) -> bool:
     stored = box.statement.stored_keys if box.statement else frozenset()
-    return box.kind == "tensor" and not keys.isdisjoint(stored.union(*(held.keys for held in box.held)))
+    return box.kind == "tensor" and not keys.isdisjoint(
+        stored.union(*(binding.keys for binding in box.bindings))
+    )
 
 
-def _collects_in_loop(cause: Cause, backward: Moment) -> bool:
+def _collects_in_loop(cause: Leaking, backward: Moment) -> bool:
     """Does the leak grow in every turn of the loop that this backward pass is in?"""
     if not backward.turns:
         return False

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.repair.remedies.candidate import Candidate
-from autograd_magic.report import Kind
+from autograd_magic.schema import Kind
 from autograd_magic.trace.records import Trace
 
+Own = TypeVar("Own", bound=Cause)  # the class of a kind's causes
 Candidates = Iterable[Candidate]  # of one remedy, made as they are asked for
 
 
 @dataclass(frozen=True)
-class KindOfFault:
+class KindOfFault(Generic[Own]):
     name: Kind
     remedies: Callable[
-        [Cause, Trace, Set[str]], Iterator[Candidates]
+        [Own, Trace, Set[str]], Iterator[Candidates]
     ]  # likeliest first; takes the trained leaves
     in_words: str  # the remedies, for when no edit is verified; `{}` is the tensor
     goes_first: bool = False  # its repair may make a value new that other findings take for old
     asks_what_is_trained: bool = False  # which takes a run that gets past the fault
-    draw: Callable[[GraphBuilder, int, Cause], None] | None = None  # beyond the edges into an old graph
+    draw: Callable[[GraphBuilder, int, Own], None] | None = None  # beyond the edges into an old graph

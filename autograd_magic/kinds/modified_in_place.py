@@ -13,23 +13,23 @@ import dataclasses
 from collections.abc import Iterator, Sequence, Set
 
 from autograd_magic.diagnose import naming, origins, wording
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Overwritten
 from autograd_magic.diagnose.frontier import beneath, consumers_in, leaves_beneath
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.reach import above
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.remedies import detach, out_of_place, reorder, stored
-from autograd_magic.report import Annotation, Finding, Span
-from autograd_magic.trace.records import BackwardFault, Held, Operation, Scan, Trace, ViewFault, Write
+from autograd_magic.repair.remedies import detach, detach_at_store, out_of_place, reorder
+from autograd_magic.schema import Annotation, Finding, Span
+from autograd_magic.trace.records import BackwardFault, Binding, Operation, Scan, Trace, ViewFault, Write
 
 _UNNAMED = "a saved tensor"
 _BY_USER = "Backward keeps no copy of what it needs, and a write to any part of a tensor counts."
 _BY_OPTIMIZER = "`step()` overwrites the weights that this loss was computed with."
 
 
-def from_backward(trace: Trace, fault: BackwardFault) -> Cause:
+def from_backward(trace: Trace, fault: BackwardFault) -> Overwritten:
     at = fault.at
     operations = [op for op in at.operations or () if op.modified_storage is not None]
     operations.sort(key=lambda operation: (operation.write is None, -operation.birth))
@@ -39,10 +39,10 @@ def from_backward(trace: Trace, fault: BackwardFault) -> Cause:
     ]
     scan = at.scan or trace.start
     storages = {op.modified_storage for op in operations if op.write == write or op.write is None}
-    held = _written([item for item in scan.held if item.storage in storages], write)
+    bindings = _written([item for item in scan.bindings if item.storage in storages], write)
     readers = tuple(dict.fromkeys(op.made for op in operations if op.made and op.made.calls))
     saver = readers[0].calls[-1] if readers else at.statement
-    names = _names(held, write, saver, scan)
+    names = _names(bindings, write, saver, scan)
 
     annotations = [Annotation(saver.place, "saves it for backward")] if readers else []
     if write:
@@ -56,7 +56,7 @@ def from_backward(trace: Trace, fault: BackwardFault) -> Cause:
             "No error is raised, as this write bypasses torch's check. The gradients are wrong."
         )
     spans: tuple[Span, ...] = ("cells",) if operations and not readers else ()
-    subject, is_plural = wording.subject(held if names == wording.tensor_names(held) else (), names)
+    subject, is_plural = wording.subject(bindings if names == wording.tensor_names(bindings) else (), names)
     if write and write.layer and names == (naming.of_layer(write.layer, scan),):
         subject = f"the input of {subject}"
     actor = "by an optimizer" if write and write.by_optimizer else "in place"
@@ -74,9 +74,9 @@ def from_backward(trace: Trace, fault: BackwardFault) -> Cause:
         annotations=tuple(annotations),
         explanation=tuple(explanation),
     )
-    return Cause(
+    return Overwritten(
         finding,
-        tuple(held),
+        tuple(bindings),
         (scan,),
         (saver,),
         readers,
@@ -84,17 +84,16 @@ def from_backward(trace: Trace, fault: BackwardFault) -> Cause:
         tuple(operations),
         at,
         write=write,
-        needs_writes=True,
     )
 
 
-def from_forward(trace: Trace, fault: ViewFault) -> Cause:
+def from_forward(trace: Trace, fault: ViewFault) -> Overwritten:
     statement = fault.moment.calls[-1]
     writer = fault.write.moment.calls[-1] if fault.write else statement
     scan = trace.scans[-1]
-    held = _written([item for item in scan.held if item.keys[-1] in writer.stored_keys], fault.write)
-    names = _names(held, fault.write, statement, scan)
-    view = _view_maker(trace, scan, held, statement) or statement
+    bindings = _written([item for item in scan.bindings if item.keys[-1] in writer.stored_keys], fault.write)
+    names = _names(bindings, fault.write, statement, scan)
+    view = _view_maker(trace, scan, bindings, statement) or statement
     labels = {view: "takes a view of it", writer: "changes it in place"}
     labels.setdefault(statement, "uses the view, whose history is now wrong")
     finding = Finding(
@@ -111,39 +110,39 @@ def from_forward(trace: Trace, fault: ViewFault) -> Cause:
             "Indexing, unpacking and `split` give views, and autograd cannot follow this write through one.",
         ),
     )
-    return Cause(
-        finding, tuple(held), (scan,), (view,), uses=(fault.moment,), write=fault.write, needs_writes=True
-    )
+    return Overwritten(finding, tuple(bindings), (scan,), (view,), uses=(fault.moment,), write=fault.write)
 
 
 def _last_step(trace: Trace, fault: BackwardFault, operations: Sequence[Operation]) -> Write | None:
     """With no log of writes, the step that holds a weight which one of these read."""
     scan = fault.at.scan or trace.start
     storages = {operation.modified_storage for operation in operations}
-    leaves = {held.leaf for held in scan.held if held.storage in storages}
+    leaves = {binding.leaf for binding in scan.bindings if binding.storage in storages}
     steps = [update for update in trace.updates if update.passes <= fault.at.index and update.leaves & leaves]
     return Write(steps[-1].moment, True) if steps else None
 
 
-def _written(held: list[Held], write: Write | None) -> list[Held]:
+def _written(bindings: list[Binding], write: Write | None) -> list[Binding]:
     """Prefer the name that the write itself uses."""
     if write and write.by_optimizer:
-        held = [item for item in held if item.leaf] or held
-    held = sorted(held, key=lambda item: "param_groups" in item.keys)
+        bindings = [item for item in bindings if item.leaf] or bindings
+    bindings = sorted(bindings, key=lambda item: "param_groups" in item.keys)
     stored = write.moment.calls[-1].stored_keys if write else frozenset()
-    held = [item for item in held if item.keys[-1] in stored] or held
-    return list({item.identity: item for item in reversed(held)}.values())[::-1][: wording.MOST_NAMES]
+    bindings = [item for item in bindings if item.keys[-1] in stored] or bindings
+    return list({item.identity: item for item in reversed(bindings)}.values())[::-1][: wording.MOST_NAMES]
 
 
-def _names(held: Sequence[Held], write: Write | None, fallback: Statement, scan: Scan) -> tuple[str, ...]:
+def _names(
+    bindings: Sequence[Binding], write: Write | None, fallback: Statement, scan: Scan
+) -> tuple[str, ...]:
     writer = write.moment.calls[-1] if write and not write.by_optimizer else None
-    if held:
+    if bindings:
         # The function that wrote it may have returned, and its name for it gone.
         stored = {key for store in (writer.stores if writer else ()) for key in syntax.keys_of(store)}
-        is_renamed = not any(item.leaf or item.keys[-1] in stored for item in held)
+        is_renamed = not any(item.leaf or item.keys[-1] in stored for item in bindings)
         if writer and writer.writes_in_place and is_renamed:
             return (origins.name_in(writer).removesuffix(".data"),)
-        return wording.tensor_names(held)
+        return wording.tensor_names(bindings)
     if write is None and fallback.calls_to("backward", "grad"):
         return (_UNNAMED,)
     statement = write.moment.calls[-1] if write else fallback
@@ -156,9 +155,9 @@ def _names(held: Sequence[Held], write: Write | None, fallback: Statement, scan:
     return (ast.unparse(syntax.without_indices(written[0])) if written else origins.name_in(statement),)
 
 
-def _view_maker(trace: Trace, scan: Scan, held: Sequence[Held], user: Statement) -> Statement | None:
-    storages = {item.storage for item in held}
-    views = (item for item in scan.held if item.storage in storages and item.keys[-1] in user.read_keys)
+def _view_maker(trace: Trace, scan: Scan, bindings: Sequence[Binding], user: Statement) -> Statement | None:
+    storages = {item.storage for item in bindings}
+    views = (item for item in scan.bindings if item.storage in storages and item.keys[-1] in user.read_keys)
     makers = (store for view in views for store in origins.all_stores(view, trace) if store in trace.executed)
     return next((store for store in makers if _binds_view(store)), None)
 
@@ -168,7 +167,7 @@ def _binds_view(statement: Statement) -> bool:
     return binds and all(syntax.without_indices(target) is target for target in statement.targets)
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+def remedies(cause: Overwritten, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
     for shared in cause.shared[:2]:
         yield detach.at_one_use(shared, trace, first=False)
     by_optimizer = cause.write is not None and cause.write.by_optimizer
@@ -176,15 +175,15 @@ def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidat
         yield (
             edit
             for target in _targets(cause, trace, trained)
-            for edit in stored.as_constant(target, trace, "")
+            for edit in detach_at_store.as_constant(target, trace, "")
         )
-    if by_optimizer or any(held.leaf for held in cause.held):
+    if by_optimizer or any(binding.leaf for binding in cause.bindings):
         yield reorder.candidates(cause, trace)
     if not by_optimizer:
         yield out_of_place.candidates(cause, trace)
 
 
-def _targets(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Cause]:
+def _targets(cause: Overwritten, trace: Trace, trained: Set[str]) -> Iterator[Overwritten]:
     """A named result that only another optimizer's weights went into, and that holds all that was spoiled."""
     stepped = {
         leaf for u in trace.updates if cause.write and u.moment == cause.write.moment for leaf in u.leaves
@@ -196,18 +195,18 @@ def _targets(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Cause]:
             continue
         if all(leaf in stepped or leaf.name not in trained for leaf in leaves_beneath([top])):
             finding = dataclasses.replace(cause.finding, tensors=(origins.name_in(maker),))
-            yield dataclasses.replace(cause, finding=finding, held=(), stores=(maker,), operations=(top,))
+            yield dataclasses.replace(cause, finding=finding, bindings=(), stores=(maker,), operations=(top,))
             return
 
 
-def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
+def draw(picture: GraphBuilder, index: int, cause: Overwritten) -> None:
     """The write, and the pass that needs what it overwrote."""
     if cause.write and cause.at in picture.passes and cause.at:
         end, writer = picture.backward(cause.at), cause.write.moment.calls[-1]
         box = picture.sketch.box(end.lane, writer)
         picture.blame_box(box, index)
         box.label = writer.heading if cause.write.by_optimizer else box.label
-        box.slot = cause.at.clock, cause.at.index - 0.5
+        box.order = cause.at.clock, cause.at.index - 0.5
         picture.sketch.connect(box, end, "fault", index)
 
 

@@ -20,9 +20,9 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.remedies import register, wipes
 from autograd_magic.repair.remedies.register import NotUpdated, Way
-from autograd_magic.report import Annotation, Finding
+from autograd_magic.schema import Annotation, Finding
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import Held, Leaf, Pass, Scan, Trace
+from autograd_magic.trace.records import Binding, Leaf, Pass, Scan, Trace
 
 _ADVICE: dict[Way, str] = {
     "wiped": "Call `zero_grad()`, then each `backward()`, then `step()`.",
@@ -73,7 +73,7 @@ def _cause(
         message=message,
         annotations=tuple(Annotation(line.place, label) for line, label in labels.items()),
     )
-    details = {"held": (), "scans": (), "stores": tuple(labels)[:1], **details}
+    details = {"bindings": (), "scans": (), "stores": tuple(labels)[:1], **details}
     uses = tuple(at.moment for at in passes)
     return NotUpdated(finding, uses=uses, way=way, in_words=_ADVICE[way], **details)
 
@@ -81,7 +81,12 @@ def _cause(
 def _unread(leaves: set[Leaf], trace: Trace) -> set[Leaf]:
     """Less those whose gradients the user's code may be reading, as it does of an attacked input."""
     read = {syntax.key_of(owner) for line in trace.executed for owner in line.gradients_read}
-    keys = {held.leaf: held.keys[-1] for scan in trace.scans for held in scan.held if held.leaf in leaves}
+    keys = {
+        binding.leaf: binding.keys[-1]
+        for scan in trace.scans
+        for binding in scan.bindings
+        if binding.leaf in leaves
+    }
     return {leaf for leaf in leaves if leaf not in keys or keys[leaf] not in read}
 
 
@@ -91,10 +96,10 @@ def _wiped(at: Pass, trace: Trace) -> Iterator[Cause]:
     if not (at.fate and twin and twin.fate and learning.is_wasted(at)) or any(fate.stepped for fate in fates):
         return
     # What a pass spills into a model that another pass trains, as into a critic, is meant to be wiped.
-    held = learning.in_optimizers(trace.scans) | {leaf for leaf in at.fate.given if leaf.optimized}
-    meant = {leaf for leaf in at.leaves or () if leaf.is_parameter or leaf in held}
+    bindings = learning.in_optimizers(trace.scans) | {leaf for leaf in at.fate.given if leaf.optimized}
+    meant = {leaf for leaf in at.leaves or () if leaf.is_parameter or leaf in bindings}
     unfed = {leaf for leaf in meant & at.fate.given if not leaf.fed}
-    leaves = (unfed or meant) & at.fate.wiped.keys() & held
+    leaves = (unfed or meant) & at.fate.wiped.keys() & bindings
     wiper = next((line for leaf, line in twin.fate.wiped.items() if leaf.name in names(leaves)), None)
     steps = [u for u in trace.updates if u.moment.calls and u.moment.turns[:1] == at.moment.turns[:1]]
     steps = [step for step in steps if step.moment.same_iteration(at.moment)]
@@ -138,12 +143,18 @@ def _stale(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
     followed = (at for at in trace.passes if at.fate and at.nodes and at.moment.run == 1)
     for at, scan in ((at, at.scan) for at in followed if at.scan and at.scan.complete):
         named = [
-            held for held in _first_names(scan) if held.leaf in orphans and held.leaf in (at.leaves or ())
+            binding
+            for binding in _first_names(scan)
+            if binding.leaf in orphans and binding.leaf in (at.leaves or ())
         ]
         for step in routes.updates_after(at, trace) if named else ():
-            own = [h for h in scan.held if h.leaf in step.leaves and learning.optimizer_of(h)]
-            owned = {held.leaf for held in scan.held if not learning.optimizer_of(held)}
-            dropped = [held for held in own if held.leaf not in owned and held.leaf not in (at.leaves or ())]
+            own = [h for h in scan.bindings if h.leaf in step.leaves and learning.optimizer_of(h)]
+            owned = {binding.leaf for binding in scan.bindings if not learning.optimizer_of(binding)}
+            dropped = [
+                binding
+                for binding in own
+                if binding.leaf not in owned and binding.leaf not in (at.leaves or ())
+            ]
             trains_nothing = not learning.learning_from(at) and not any(leaf.fed for leaf in step.leaves)
             if own and step.moment.calls and (dropped or trains_nothing):
                 optimizer = learning.optimizer_of(own[0]) or ()
@@ -151,26 +162,40 @@ def _stale(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
 
 
 def _describe_stale(
-    named: list[Held], dropped: list[Held], optimizer: paths.Path, at: Pass, step: Statement, trace: Trace
+    named: list[Binding],
+    dropped: list[Binding],
+    optimizer: paths.Path,
+    at: Pass,
+    step: Statement,
+    trace: Trace,
 ) -> Iterator[Cause]:
     maker, name = optimizers.constructor_of(optimizer, trace), paths.text_of(optimizer)
     read = optimizers.keys_given(maker, trace) if maker else set()
-    meant = [held for held in named if held.keys[0] in read]
+    meant = [binding for binding in named if binding.keys[0] in read]
     details: dict[str, Any] = {"passes": (at,), "optimizer": optimizer, "dropped": tuple(dropped)}
     lines = {
-        held: line for held in meant or named for line in _rebinding(held, trace) if line in trace.executed
+        binding: line
+        for binding in meant or named
+        for line in _rebinding(binding, trace)
+        if line in trace.executed
     }
     if dropped and lines:
-        tensors = [held.name for held in lines]
+        tensors = [binding.name for binding in lines]
         message = f"{wording.listed(tensors)} is bound to a new tensor, while `{name}` keeps the old one"
         labels = dict.fromkeys(lines.values(), "makes a new tensor") | {step: "updates the old one"}
         yield _cause(
-            "rebound", tensors, message, labels, held=tuple(lines), stores=tuple(lines.values()), **details
+            "rebound",
+            tensors,
+            message,
+            labels,
+            bindings=tuple(lines),
+            stores=tuple(lines.values()),
+            **details,
         )
         return
     if not meant and learning.learning_from(at):
         return
-    leaves = names(held.leaf for held in meant or named if held.leaf)
+    leaves = names(binding.leaf for binding in meant or named if binding.leaf)
     remade = optimizers.remaking(meant, maker, trace) if maker and dropped else None
     labels = {remade: "makes new parameters"} if remade else {}
     labels |= {maker: "was given the old ones" if remade else "was given others"} if maker else {}
@@ -187,20 +212,24 @@ def _describe_stale(
     )
 
 
-def _first_names(scan: Scan) -> list[Held]:
-    return [held for held in scan.held if held.leaf and (held.leaf.name == held.name or held.scope)]
+def _first_names(scan: Scan) -> list[Binding]:
+    return [
+        binding
+        for binding in scan.bindings
+        if binding.leaf and (binding.leaf.name == binding.name or binding.scope)
+    ]
 
 
-def _rebinding(held: Held, trace: Trace) -> list[Statement]:
+def _rebinding(binding: Binding, trace: Trace) -> list[Statement]:
     """Lines that give its name a new tensor, made of the old one."""
     reachable = trace.program.reachable_functions(trace.entered)
     return [
         line
-        for line in trace.program.storing(held.keys[-1])
+        for line in trace.program.storing(binding.keys[-1])
         if isinstance(line.node, ast.Assign)
-        and list(map(syntax.key_of, line.targets)) == held.keys[-1:]
+        and list(map(syntax.key_of, line.targets)) == binding.keys[-1:]
         and syntax.is_dotted_name(line.targets[0])
-        and held.keys[-1] in line.read_keys
+        and binding.keys[-1] in line.read_keys
         and origins.can_run(line, trace, reachable)
         and (line.function or line.enclosing or line.gradients_read)
     ]
@@ -208,10 +237,12 @@ def _rebinding(held: Held, trace: Trace) -> list[Statement]:
 
 def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
     """What a model holds, but does not list among the parameters that its optimizer was given."""
-    found: dict[tuple[Way, Statement], tuple[Pass, list[Held]]] = {}
+    found: dict[tuple[Way, Statement], tuple[Pass, list[Binding]]] = {}
     for at in learning.first_passes(trace):
-        held = at.scan.held if at.scan else ()
-        trained = {step.object_id for item in held if item.leaf and item.leaf.optimized for step in item.path}
+        bindings = at.scan.bindings if at.scan else ()
+        trained = {
+            step.object_id for item in bindings if item.leaf and item.leaf.optimized for step in item.path
+        }
         hidden = {
             operation.birth
             for operation in at.operations or ()
@@ -220,7 +251,7 @@ def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
             and (behind := routes.reached_by([operation])) <= orphans
             and not names(behind)
         }
-        for item in (item for item in held if item.leaf in orphans or item.node in hidden):
+        for item in (item for item in bindings if item.leaf in orphans or item.node in hidden):
             way, depth = register.hiding(item)
             owners = {step.object_id for step in item.path[:depth] if step.is_network}
             line = register.assignment(item.path[: depth + 1], trace) if owners & trained else None
@@ -237,13 +268,13 @@ def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
             at.statement: "gives it gradients that go unused",
         }
         starved = frozenset(item.name for item in own)
-        yield _cause(way, tensors, message, labels, held=tuple(own), passes=(at,), starved=starved)
+        yield _cause(way, tensors, message, labels, bindings=tuple(own), passes=(at,), starved=starved)
 
 
-def _is_meant_to_learn(way: Way, held: Held, line: Statement, trace: Trace) -> bool:
+def _is_meant_to_learn(way: Way, binding: Binding, line: Statement, trace: Trace) -> bool:
     if way == "container":  # a list of one is the usual way to hide a finished model from `parameters()`
         return not (isinstance(line.value, (ast.List, ast.Tuple)) and len(line.value.elts) == 1)
-    is_input = any(at.is_grad for at in trace.passes) or held.leaf in learning.passing(trace)
+    is_input = any(at.is_grad for at in trace.passes) or binding.leaf in learning.passing(trace)
     return not is_input and any(map(syntax.makes_leaf, line.calls))
 
 
@@ -282,19 +313,26 @@ def _behind_error(trace: Trace) -> Iterator[Cause]:
         return
     passes = tuple(trace.passes[-1:]) if failure.symptom != "non-leaf" else ()
     read = {syntax.key_of(owner) for owner in failed.gradients_read}
-    were_leaves = {(held.scope, held.name) for earlier in trace.scans for held in earlier.held if held.leaf}
-    lines = {
-        held: line
-        for held in scan.held
-        if failure.symptom != "non-leaf" and not held.leaf and (held.node is None or read)
-        if held.path[-1].kind in ("name", "attribute")
-        for line in _rebinding(held, trace)
-        if not any(map(syntax.makes_leaf, line.calls))
-        if held.keys[-1] in map(syntax.key_of, line.gradients_read)
-        or ((held.scope, held.name) in were_leaves and isinstance(line.value, ast.BinOp))
+    were_leaves = {
+        (binding.scope, binding.name)
+        for earlier in trace.scans
+        for binding in earlier.bindings
+        if binding.leaf
     }
-    if lines and (failure.symptom == "no-graph" or not read.isdisjoint(held.keys[-1] for held in lines)):
-        tensors = [held.name for held in lines]
+    lines = {
+        binding: line
+        for binding in scan.bindings
+        if failure.symptom != "non-leaf" and not binding.leaf and (binding.node is None or read)
+        if binding.path[-1].kind in ("name", "attribute")
+        for line in _rebinding(binding, trace)
+        if not any(map(syntax.makes_leaf, line.calls))
+        if binding.keys[-1] in map(syntax.key_of, line.gradients_read)
+        or ((binding.scope, binding.name) in were_leaves and isinstance(line.value, ast.BinOp))
+    }
+    if lines and (
+        failure.symptom == "no-graph" or not read.isdisjoint(binding.keys[-1] for binding in lines)
+    ):
+        tensors = [binding.name for binding in lines]
         message = (
             f"the update binds {wording.listed(tensors)} to a result, which is no leaf and gets no `.grad`"
         )
@@ -305,33 +343,38 @@ def _behind_error(trace: Trace) -> Iterator[Cause]:
             tensors,
             message,
             labels,
-            held=tuple(lines),
+            bindings=tuple(lines),
             stores=tuple(lines.values()),
             passes=passes,
         )
     wanted = failed.read_keys if failure.symptom == "non-leaf" else read
-    nodes = {held.node for held in scan.held if held.node is not None and not wanted.isdisjoint(held.keys)}
-    for held in (held for held in scan.held if held.node in nodes and held.node is not None):
-        stores = [line for line in origins.all_stores(held, trace) if isinstance(line.node, ast.Assign)]
+    nodes = {
+        binding.node
+        for binding in scan.bindings
+        if binding.node is not None and not wanted.isdisjoint(binding.keys)
+    }
+    for binding in (
+        binding for binding in scan.bindings if binding.node in nodes and binding.node is not None
+    ):
+        stores = [line for line in origins.all_stores(binding, trace) if isinstance(line.node, ast.Assign)]
         line = next(reversed([line for line in stores if line in trace.executed] or stores), None)
         is_own = line and (any(map(syntax.makes_leaf, line.calls)) or line.stored_keys & line.read_keys)
-        if line and is_own and list(map(syntax.key_of, line.targets)) == held.keys[-1:]:
-            message = f"`{held.name}` is computed from a leaf, and is none itself, so it gets no `.grad`"
+        if line and is_own and list(map(syntax.key_of, line.targets)) == binding.keys[-1:]:
+            message = f"`{binding.name}` is computed from a leaf, and is none itself, so it gets no `.grad`"
             labels = {line: "stores a result, and lets the leaf go"}
             labels.setdefault(failed, "needs a leaf, and fails")
-            yield _cause("non-leaf", [held.name], message, labels, held=(held,), passes=passes)
+            yield _cause("non-leaf", [binding.name], message, labels, bindings=(binding,), passes=passes)
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
-    if isinstance(cause, NotUpdated):
-        yield wipes.candidates(cause, trace) if cause.way == "wiped" else register.candidates(cause, trace)
+def remedies(cause: NotUpdated, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield wipes.candidates(cause, trace) if cause.way == "wiped" else register.candidates(cause, trace)
 
 
-def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
+def draw(picture: GraphBuilder, index: int, cause: NotUpdated) -> None:
     """The pass, and where its gradients come to nothing."""
-    if isinstance(cause, NotUpdated) and (boxes := learning.drawn_beside_pass(picture, index, cause)):
+    if boxes := learning.drawn_beside_pass(picture, index, cause):
         culprit, end = boxes
-        culprit.slot = end.time[0], end.time[1] + 0.5
+        culprit.order = end.time[0], end.time[1] + 0.5
         picture.sketch.connect(end, culprit, "fault", index)
 
 

@@ -11,22 +11,22 @@ import ast
 from collections.abc import Iterator, Set
 
 from autograd_magic.diagnose import old_graph, origins
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Reused
 from autograd_magic.diagnose.frontier import Entry
 from autograd_magic.kinds import carried_state
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.remedies import detach, reallocate, stored
+from autograd_magic.repair.remedies import detach, detach_at_store, reallocate
 from autograd_magic.trace.records import Trace
 
 
 def applies(entry: Entry) -> bool:
     """Is it the same tensor from one iteration to the next, with a new graph each time?"""
-    same = [(held, entry.now.by_name.get(held.name)) for held in entry.held]
-    persists = any(now and now.identity == held.identity and now.version > 0 for held, now in same)
+    same = [(binding, entry.now.by_name.get(binding.name)) for binding in entry.bindings]
+    persists = any(now and now.identity == binding.identity and now.version > 0 for binding, now in same)
     is_sliced = any(operation.name == "CopySlices" for operation in entry.operations)
-    stores = (store for held in entry.held[:1] for store in origins.all_stores(held, entry.trace))
+    stores = (store for binding in entry.bindings[:1] for store in origins.all_stores(binding, entry.trace))
     is_written = any(_writes_in_place(store) for store in stores if store in entry.trace.executed)
     return (
         persists
@@ -44,7 +44,7 @@ def _writes_in_place(statement: Statement) -> bool:
     return statement.writes_in_place and not is_running
 
 
-def describe(entry: Entry) -> Cause:
+def describe(entry: Entry) -> Reused:
     step = "run" if "runs" in entry.spans else "iteration"
     message = (
         f"{old_graph.subject(entry, 'is', 'are')} written in place, which "
@@ -54,14 +54,14 @@ def describe(entry: Entry) -> Cause:
     return old_graph.cause(entry, "reused-buffer", message, "written here", [why])
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
-    yield stored.for_later_iterations(cause, trace)
+def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield detach_at_store.for_later_iterations(cause, trace)
     if origins.is_only_added_to(cause, trace):
         yield reallocate.reset(cause, trace)
     cuts = detach.between_updates(cause, trace)
     yield (edit for cut in cuts for edit in (reallocate.fresh_buffer(cause, trace, cut), cut) if edit)
     yield reallocate.reset(cause, trace)
-    yield stored.as_constant(cause, trace, "no gradient should flow through it at all")
+    yield detach_at_store.as_constant(cause, trace, "no gradient should flow through it at all")
 
 
 KIND = KindOfFault(

@@ -13,11 +13,11 @@ import dataclasses
 from collections.abc import Iterator, Set
 
 from autograd_magic.diagnose import old_graph
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Reused
 from autograd_magic.diagnose.frontier import Entry, beneath, roots_of
 from autograd_magic.diagnose.updates import may_update
 from autograd_magic.kinds.kind import Candidates, KindOfFault
-from autograd_magic.repair.remedies import detach, retain, stored
+from autograd_magic.repair.remedies import detach, detach_at_store, retain
 from autograd_magic.repair.remedies.candidate import constant
 from autograd_magic.trace.records import Trace
 
@@ -48,7 +48,7 @@ def is_looped_over(entry: Entry) -> bool:
     return bool(serves_one_update) or not any(operation.leaves for operation in own)
 
 
-def describe(entry: Entry) -> Cause:
+def describe(entry: Entry) -> Reused:
     message = f"{old_graph.subject(entry, 'has', 'have')} one graph, and two backward passes need it"
     why = "Backward frees a graph as it goes."
     if entry.at.is_grad or (entry.earlier and entry.earlier.is_grad):
@@ -56,8 +56,8 @@ def describe(entry: Entry) -> Cause:
     return old_graph.cause(entry, "shared-graph", message, "made here", [why])
 
 
-def remedies(cause: Cause, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
-    for_all = (cut for cut in stored.as_constant(cause, trace, "") if cut.meaning == constant(cause))
+def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    for_all = (cut for cut in detach_at_store.as_constant(cause, trace, "") if cut.meaning == constant(cause))
     yield (dataclasses.replace(cut, is_obvious=False) for cut in for_all)
     yield detach.at_one_use(cause, trace, first=True)
     yield detach.at_one_use(cause, trace, first=False)

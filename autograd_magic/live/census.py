@@ -11,16 +11,23 @@ from types import FrameType, TracebackType
 from typing import Any, TypeVar
 
 from autograd_magic.diagnose import wording
+from autograd_magic.live.bindings import (
+    IsHidden,
+    LiveBinding,
+    Stores,
+    Variables,
+    find_bindings,
+    users_variables,
+)
 from autograd_magic.live.clock import CellClock
 from autograd_magic.live.heap import gradient_of, sweep
-from autograd_magic.live.holders import Holder, IsHidden, Stores, Variables, find_holders, users_variables
+from autograd_magic.live_records import Census, Keeper, Row
 from autograd_magic.program.program import Program
-from autograd_magic.report import Origin
-from autograd_magic.sightings import Census, Keeper, Row
+from autograd_magic.schema import Origin
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
 from autograd_magic.trace import scanner
-from autograd_magic.trace.holders import TensorFinder
+from autograd_magic.trace.finder import TensorFinder
 from autograd_magic.trace.scanner import MOST_NODES
 
 MOST_ROWS = 100
@@ -30,7 +37,7 @@ _BLOCKS_A_SECOND = 30_000_000  # of Python's memory, which a sweep of the heap g
 _MOST_FRAMES = 50
 
 T = TypeVar("T")
-Groups = dict[tuple[Keeper, str], list[Holder]]
+Groups = dict[tuple[Keeper, str], list[LiveBinding]]
 
 
 class _Budget:
@@ -59,12 +66,12 @@ def take_census(
     searching = _Budget(seconds / 3)
     frames = list(dict.fromkeys(frame for start in tracebacks for frame, _ in traceback.walk_tb(start)))
     groups: Groups = {}
-    gradients: dict[int, Holder] = {}
+    gradients: dict[int, LiveBinding] = {}
     with graph.unobserved():
         for keeper, variables in _roots(namespace, is_hidden, frames):
-            for holder in searching.limit(find_holders(finder, variables)):
+            for holder in searching.limit(find_bindings(finder, variables)):
                 if holder.node is not None:
-                    groups.setdefault((keeper, holder.held.pattern), []).append(holder)
+                    groups.setdefault((keeper, holder.binding.pattern), []).append(holder)
                 if (gradient := _gradient_of(holder)) and gradient.node is not None:
                     gradients.setdefault(id(gradient.tensor), gradient)  # a model's name comes first
         for gradient in gradients.values():
@@ -74,11 +81,11 @@ def take_census(
         listed, is_whole = _nodes_of(groups, seconds / 6)
         in_libraries = [frame for frame in frames if frame.f_globals is not namespace]
         for variables in _locals_of(in_libraries) if is_whole else ():
-            found = [h for h in searching.limit(find_holders(finder, variables)) if h.node is not None]
+            found = [h for h in searching.limit(find_bindings(finder, variables)) if h.node is not None]
             for holder in sorted(found, key=lambda holder: -holder.birth):
                 if holder.node not in listed:
                     listed.update(searching.limit(scanner.reachable([holder.node])))
-                    groups.setdefault(("traceback", holder.held.pattern), []).append(holder)
+                    groups.setdefault(("traceback", holder.binding.pattern), []).append(holder)
         is_whole = is_whole and not searching.ran_out and len(listed) < MOST_NODES
         heap = sweep(int(seconds * _BLOCKS_A_SECOND)) if is_whole else None
         strays = [node for node in heap.nodes if node not in listed] if heap else []
@@ -122,9 +129,11 @@ def _locals_of(frames: Iterable[FrameType]) -> Iterator[Variables]:
         yield [(f"{frame.f_code.co_name}: {name}", value) for name, value in frame.f_locals.items()]
 
 
-def _gradient_of(holder: Holder) -> Holder | None:
+def _gradient_of(holder: LiveBinding) -> LiveBinding | None:
     gradient = gradient_of(holder.tensor)
-    return None if gradient is None else Holder(holder.path, None, gradient, scanner.grad_fn_of(gradient))
+    return (
+        None if gradient is None else LiveBinding(holder.path, None, gradient, scanner.grad_fn_of(gradient))
+    )
 
 
 def _tops(groups: Groups) -> list[Node]:
@@ -138,7 +147,7 @@ def _nodes_of(groups: Groups, seconds: float) -> tuple[set[Node], bool]:
     return nodes, not budget.ran_out and len(nodes) < MOST_NODES
 
 
-def _rows(groups: Groups, origin_of: Callable[[Holder], Origin | None], seconds: float) -> list[Row]:
+def _rows(groups: Groups, origin_of: Callable[[LiveBinding], Origin | None], seconds: float) -> list[Row]:
     newest_first = sorted(groups.items(), key=lambda item: -item[1][-1].birth)[:MOST_ROWS]
     deadline, rows = perf_counter() + seconds, []
     for index, ((keeper, _), holders) in enumerate(newest_first):
@@ -150,11 +159,11 @@ def _rows(groups: Groups, origin_of: Callable[[Holder], Origin | None], seconds:
     return rows
 
 
-def _name(keeper: Keeper, holders: Sequence[Holder]) -> str:
-    held = holders[0].held
+def _name(keeper: Keeper, holders: Sequence[LiveBinding]) -> str:
+    binding = holders[0].binding
     if keeper == "gradient":
-        return f"{held.name}.grad" if len(holders) == 1 else f"{held.path[0].text}: .grad"
-    return held.name if len(holders) == 1 else wording.collection_name(held.pattern)
+        return f"{binding.name}.grad" if len(holders) == 1 else f"{binding.path[0].text}: .grad"
+    return binding.name if len(holders) == 1 else wording.collection_name(binding.pattern)
 
 
 def _row(name: str, keeper: Keeper, made_in: Origin | None, nodes: list[Node], seconds: float) -> Row:
@@ -171,10 +180,10 @@ def _weigh(tops: list[Node], seconds: float) -> tuple[int, int, bool]:
 
 def _origins(
     clock: CellClock, program: Callable[[], Program], deadline: float
-) -> Callable[[Holder], Origin | None]:
+) -> Callable[[LiveBinding], Origin | None]:
     stores: list[Stores] = []
 
-    def origin_of(holder: Holder) -> Origin | None:
+    def origin_of(holder: LiveBinding) -> Origin | None:
         if holder.birth >= clock.first or perf_counter() > deadline:
             return clock.cell_of(holder.birth)
         # Older than the extension. A store in a function does not say which cell called it.

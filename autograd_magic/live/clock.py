@@ -7,7 +7,7 @@ import sys
 from collections import deque
 from typing import NamedTuple
 
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 MOST_CELLS = 10_000
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from autograd_magic.live.holders import Holder
+from autograd_magic.live.bindings import LiveBinding
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
 
@@ -34,7 +34,7 @@ class _Seen:
     growths: int
 
 
-class Growth:
+class GrowthWatch:
     """Building a graph step by step over several cells is no fault. So growth counts only in a cell
     that also goes backward, or in one that is run again."""
 
@@ -46,11 +46,11 @@ class Growth:
         self._seen = dict(list(self._seen.items())[-_MOST_FOLLOWED:])
         self._nodes_left = _MOST_NODES
 
-    def keeps_growing(self, holders: Sequence[Holder], cell: str, *, trained: bool) -> bool:
+    def keeps_growing(self, holders: Sequence[LiveBinding], cell: str, *, trained: bool) -> bool:
         """`holders` share a pattern, and are in order of birth."""
         newest, oldest = holders[-1], holders[0].birth
         assert newest.node is not None
-        pattern, items = newest.held.pattern, sum(step.size for step in newest.path)
+        pattern, items = newest.binding.pattern, sum(step.size for step in newest.path)
         before, growths = self._seen.get(pattern), 0
         if before and before.newest == newest.birth:
             return False
@@ -66,7 +66,7 @@ class Growth:
         )
         return growths >= _GROWTHS
 
-    def _builds_on(self, holder: Holder, before: _Seen) -> bool:
+    def _builds_on(self, holder: LiveBinding, before: _Seen) -> bool:
         """Mostly the old graph is gone, and this takes no walk."""
         if before.witness() is None:
             return False

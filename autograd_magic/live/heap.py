@@ -32,8 +32,8 @@ def sweep(most_blocks: int) -> Heap | None:
         return None
     is_everything = any(tensor is sample for tensor in tensors) and gc.get_freeze_count() <= _ALWAYS_FROZEN
     gradients = [gradient for tensor in tensors if (gradient := gradient_of(tensor)) is not None]
-    held = (*tensors, *gradients, *map(graph.base_of, tensors))
-    nodes = [node for node in dict.fromkeys(map(grad_fn_of, held)) if node is not None]
+    bindings = (*tensors, *gradients, *map(graph.base_of, tensors))
+    nodes = [node for node in dict.fromkeys(map(grad_fn_of, bindings)) if node is not None]
     # Whoever holds a graph, even in C++, the graph holds its leaves.
     may_be_in_graph = any(tensor.requires_grad and is_held_natively(tensor) for tensor in tensors)
     return Heap(nodes, is_everything and not nodes and not may_be_in_graph)

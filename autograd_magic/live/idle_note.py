@@ -9,15 +9,15 @@ from typing import Any
 from torch.optim import Optimizer
 
 from autograd_magic.diagnose import wording
-from autograd_magic.live.holders import IsHidden
+from autograd_magic.live.bindings import IsHidden
 from autograd_magic.live.idle import Stepper
-from autograd_magic.live.scene import Scene
+from autograd_magic.live.kernel_state import KernelState
 from autograd_magic.live.variables import assignments, is_optimizers, optimizers_in
+from autograd_magic.live_records import Note
 from autograd_magic.program import syntax
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Annotation
-from autograd_magic.sightings import Note
+from autograd_magic.schema import Annotation
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.steps import parameters_of
 
@@ -34,26 +34,26 @@ def describe(
 ) -> list[Note]:
     """One note for each line that steps."""
     with graph.unobserved():
-        scene = Scene(None, program, namespace, is_hidden)
+        kernel = KernelState(None, program, namespace, is_hidden)
         by_site = {stepper.site: stepper for stepper in idle}
-        return [_note(scene, stepper, went_backward) for stepper in list(by_site.values())[:_MOST_NOTES]]
+        return [_note(kernel, stepper, went_backward) for stepper in list(by_site.values())[:_MOST_NOTES]]
 
 
-def _note(scene: Scene, stepper: Stepper, went_backward: bool) -> Note:
-    optimizer, step = stepper.optimizer(), scene.innermost(stepper.site)
-    variable = next((name for name, found in optimizers_in(scene.variables) if found is optimizer), None)
+def _note(kernel: KernelState, stepper: Stepper, went_backward: bool) -> Note:
+    optimizer, step = stepper.optimizer(), kernel.innermost(stepper.site)
+    variable = next((name for name, found in optimizers_in(kernel.variables) if found is optimizer), None)
     name = variable or _name_at(step)
-    lines = _made(scene, variable, "made here") if variable else []
+    lines = _made(kernel, variable, "made here") if variable else []
     if stepper.is_frozen:
         advice = "Every parameter of it is frozen: none requires grad."
     elif not went_backward:
         advice = "No backward pass ran in this cell."
-    elif optimizer and (others := _fed_instead(scene, optimizer)):
+    elif optimizer and (others := _fed_instead(kernel, optimizer)):
         advice = (
             f"The gradients are in {wording.listed(others)}, and it holds other tensors: "
             "an optimizer keeps the ones that it was made with."
         )
-        lines += _made(scene, others[0], f"`{others[0]}` is assigned here")
+        lines += _made(kernel, others[0], f"`{others[0]}` is assigned here")
     else:
         advice = "Those steps changed nothing."
     subject = f"`{name}`" if name else f"An optimizer (`{stepper.kind}`)"
@@ -69,17 +69,17 @@ def _name_at(step: Statement | None) -> str | None:
     return ast.unparse(receiver) if receiver else None
 
 
-def _made(scene: Scene, name: str, label: str) -> list[Annotation]:
-    stores = assignments(scene, name)
+def _made(kernel: KernelState, name: str, label: str) -> list[Annotation]:
+    stores = assignments(kernel, name)
     return [Annotation(stores[0].place, label)] if len(stores) == 1 else []
 
 
-def _fed_instead(scene: Scene, optimizer: Optimizer) -> list[str]:
+def _fed_instead(kernel: KernelState, optimizer: Optimizer) -> list[str]:
     """The variables with gradients that no optimizer holds, if this one's tensors belong to no variable."""
-    named = [holder for holder in scene.holders if not is_optimizers(holder)]
+    named = [holder for holder in kernel.holders if not is_optimizers(holder)]
     own = set(map(id, parameters_of(optimizer)))
     if any(id(holder.tensor) in own for holder in named):
         return []
-    held = {id(tensor) for _, other in optimizers_in(scene.variables) for tensor in parameters_of(other)}
-    leaves = (holder for holder in named if holder.tensor.is_leaf and id(holder.tensor) not in held)
+    bindings = {id(tensor) for _, other in optimizers_in(kernel.variables) for tensor in parameters_of(other)}
+    leaves = (holder for holder in named if holder.tensor.is_leaf and id(holder.tensor) not in bindings)
     return list(dict.fromkeys(holder.path[0].text for holder in leaves if holder.tensor.grad is not None))

@@ -9,13 +9,13 @@ from typing import Literal, NamedTuple
 
 from autograd_magic.diagnose import origins, wording
 from autograd_magic.diagnose.ignores import kinds_in
-from autograd_magic.diagnose.leaks.receivers import Name, goes_backward, receivers
-from autograd_magic.live.holders import Holder, Stores
+from autograd_magic.diagnose.leaks.receivers import ScopedName, goes_backward, receivers
+from autograd_magic.live.bindings import LiveBinding, Stores
+from autograd_magic.live_records import Note
 from autograd_magic.program import syntax
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Annotation
-from autograd_magic.sightings import Note
+from autograd_magic.schema import Annotation
 
 # Graphs that no pass can use any more; that no pass has reached; that have grown in three cells;
 # or that have so grown, and can still go backward.
@@ -26,12 +26,12 @@ _MOST_CELLS = 5  # earlier ones, searched for a backward call
 
 
 class Pile(NamedTuple):
-    holder: Holder  # of its newest tensor
+    holder: LiveBinding  # of its newest tensor
     sign: Sign
     is_collection: bool
 
 
-class Leak(NamedTuple):
+class LiveLeak(NamedTuple):
     name: str
     sign: Sign
     store: Statement | None
@@ -42,17 +42,17 @@ class Leak(NamedTuple):
         return self.name, self.store.place.text if self.store else ""
 
 
-def leaks_among(piles: Sequence[Pile], program: Program, *, has_optimizer: bool) -> list[Leak]:
+def leaks_among(piles: Sequence[Pile], program: Program, *, has_optimizer: bool) -> list[LiveLeak]:
     """`has_optimizer` says whether one has stepped in the cell."""
     stores = Stores(program)
-    leaks: dict[str, Leak] = {}
+    leaks: dict[str, LiveLeak] = {}
     for pile in piles:
-        held = pile.holder.held
-        lines = [s for s in origins.all_stores(held, stores.trace) if _is_current(s, program)]
-        adding = [s for s in lines if _adds(s, held.keys) and not origins.is_cut(s)]
-        store = max(adding, key=lambda s: (origins.closeness(s, held), _repeats(s)), default=None)
-        leak = Leak(
-            wording.collection_name(held.pattern), pile.sign, store or stores.of(pile.holder), bool(store)
+        binding = pile.holder.binding
+        lines = [s for s in origins.all_stores(binding, stores.trace) if _is_current(s, program)]
+        adding = [s for s in lines if _adds(s, binding.keys) and not origins.is_cut(s)]
+        store = max(adding, key=lambda s: (origins.closeness(s, binding), _repeats(s)), default=None)
+        leak = LiveLeak(
+            wording.collection_name(binding.pattern), pile.sign, store or stores.of(pile.holder), bool(store)
         )
         if not _is_excused(pile, leak.store, stores, has_optimizer=has_optimizer):
             leaks.setdefault(leak.name, leak)
@@ -80,8 +80,8 @@ def _repeats(line: Statement) -> bool:
 def _is_excused(pile: Pile, store: Statement | None, stores: Stores, *, has_optimizer: bool) -> bool:
     if pile.sign == "growing":
         return False
-    held, program = pile.holder.held, stores.trace.program
-    names = Name(held.keys[0]), Name(held.keys[-1])
+    binding, program = pile.holder.binding, stores.trace.program
+    names = ScopedName(binding.keys[0]), ScopedName(binding.keys[-1])
     if pile.sign == "gathering":
         return _is_sent_backward(names, program)
     if pile.is_collection and (_is_bounded(pile.holder) or _lists_models(pile.holder)):
@@ -91,13 +91,13 @@ def _is_excused(pile: Pile, store: Statement | None, stores: Stores, *, has_opti
             return True
         return pile.is_collection and any(_shrinking_lines(pile.holder, stores))
     # It may be on its way to a pass in the next cell, unless the training loop keeps starting it afresh.
-    starts = (s for s in origins.all_stores(held, stores.trace) if not _adds(s, held.keys))
+    starts = (s for s in origins.all_stores(binding, stores.trace) if not _adds(s, binding.keys))
     running = (s for s in starts if origins.can_run(s, stores.trace, stores.reachable))
     is_dropped = any(_is_in_training_loop(line, program) for line in running)
     return not is_dropped or any(map(goes_backward, receivers(names, program, with_graph=False)))
 
 
-def _is_sent_backward(names: Sequence[Name], program: Program) -> bool:
+def _is_sent_backward(names: Sequence[ScopedName], program: Program) -> bool:
     """By a line that frees its graph, in any cell: an earlier one may well be run again."""
     cells = [s for s in program.context if not s.module and "backward" in s.text and names[0].key in s.text]
     for cell in (program.cell, *cells[-_MOST_CELLS:]):
@@ -108,27 +108,27 @@ def _is_sent_backward(names: Sequence[Name], program: Program) -> bool:
     return False
 
 
-def _is_bounded(holder: Holder) -> bool:
+def _is_bounded(holder: LiveBinding) -> bool:
     return any(step.bounded for step in holder.path)
 
 
-def _lists_models(holder: Holder) -> bool:
+def _lists_models(holder: LiveBinding) -> bool:
     """Each keeps its last result, as any model may."""
     return any(
         step.is_network and parent.form != "object" for parent, step in itertools.pairwise(holder.path)
     )
 
 
-def _shrinking_lines(holder: Holder, stores: Stores) -> Iterator[Statement]:
+def _shrinking_lines(holder: LiveBinding, stores: Stores) -> Iterator[Statement]:
     """Those that may empty or trim a collection, or overwrite its items in a ring."""
-    keys = set(holder.held.keys)
+    keys = set(holder.binding.keys)
     for line in stores.trace.program.mentioning(*keys):
         if not origins.can_run(line, stores.trace, stores.reachable) or not _repeats(line):
             continue
         calls = line.calls_to(*_SHRINKING)
         parts = [part for call in calls for part in (syntax.receiver(call), *call.args[:1]) if part]
         parts += line.node.targets if isinstance(line.node, ast.Delete) else []
-        if origins.closeness(line, holder.held) > 1 and not isinstance(line.node, ast.AugAssign):
+        if origins.closeness(line, holder.binding) > 1 and not isinstance(line.node, ast.AugAssign):
             parts += filter(_replaces_items, line.targets)
         if any(syntax.key_of(part) in keys for part in parts):
             yield line
@@ -162,7 +162,7 @@ def _with_callees(lines: Sequence[Statement], program: Program) -> Iterator[Stat
     return itertools.chain(lines, *(function.inner for function in functions))
 
 
-def describe(leaks: Sequence[Leak]) -> Note:
+def describe(leaks: Sequence[LiveLeak]) -> Note:
     names = tuple(leak.name for leak in leaks)
     subject, keeps = wording.listed(names), "keeps" if len(names) == 1 else "keep"
     signs = {leak.sign for leak in leaks}

@@ -9,16 +9,16 @@ from time import perf_counter
 from typing import Any
 
 from autograd_magic.live import leak_note
-from autograd_magic.live.growth import Growth
-from autograd_magic.live.holders import Holder, IsHidden, find_holders
+from autograd_magic.live.bindings import IsHidden, LiveBinding, find_bindings
+from autograd_magic.live.growth import GrowthWatch
 from autograd_magic.live.leak_note import Pile, Sign
 from autograd_magic.live.passes import PassLog
 from autograd_magic.live.piles import Training, has_whole_pile, is_dead
+from autograd_magic.live_records import Note
 from autograd_magic.program.program import Program
 from autograd_magic.program.syntax import is_dunder
-from autograd_magic.sightings import Note
 from autograd_magic.torch_api import graph
-from autograd_magic.trace.holders import TensorFinder
+from autograd_magic.trace.finder import TensorFinder
 
 _MOST_ITEMS, _MOST_OBJECTS = 16, 2000
 _MOST_VARIABLES = 300  # besides those that the cell names
@@ -30,7 +30,7 @@ class LeakWatch:
     def __init__(self, passes: PassLog, steps: Collection[int]) -> None:
         self._passes = passes
         self._steps = steps
-        self._growth = Growth()
+        self._growth = GrowthWatch()
         self._since = graph.clock()
         self._judged: set[tuple[str, Sign, int]] = set()  # a pattern, and the hash of the cell's text
         self._noted: set[tuple[str, str]] = set()  # a name, and the line that stores it
@@ -65,7 +65,7 @@ class LeakWatch:
                     is_usable = not any(is_dead(own.node) for own in (holders[0], holders[-1]))
                     signs.append("gathering" if is_usable else "growing")
                 for sign in signs:
-                    if (key := (holders[-1].held.pattern, sign, hash(cell))) not in self._judged:
+                    if (key := (holders[-1].binding.pattern, sign, hash(cell))) not in self._judged:
                         self._judged.add(key)
                         piles.append(Pile(holders[-1], sign, is_collection=len(holders) > 1))
         return piles
@@ -80,20 +80,20 @@ class LeakWatch:
 
 def _groups(
     namespace: Mapping[str, Any], is_hidden: IsHidden, cell: str, deadline: float
-) -> list[list[Holder]]:
+) -> list[list[LiveBinding]]:
     """The holders of each pattern, by birth. What the cell names comes first, then the newest variables."""
     named = dict.fromkeys(name for name in re.findall(r"[^\W\d]\w*", cell) if name in namespace)
     # Most names that start with an underscore are the shell's history.
     public = (name for name in reversed(list(namespace)) if type(name) is str and name[:1] != "_")
     others = [name for name in itertools.islice(public, _MOST_VARIABLES) if name not in named]
     finder = TensorFinder(namespace, _MOST_ITEMS, _MOST_OBJECTS)
-    groups: dict[str, list[Holder]] = {}
+    groups: dict[str, list[LiveBinding]] = {}
     for names in (named, others):
         visible = (name for name in names if not is_hidden(name) and not is_dunder(name))
-        found = find_holders(finder, [(name, namespace.get(name)) for name in visible])
+        found = find_bindings(finder, [(name, namespace.get(name)) for name in visible])
         for number, holder in enumerate(found):
             if number >= _SURE_TENSORS and perf_counter() > deadline:
                 break
             if holder.node is not None:
-                groups.setdefault(holder.held.pattern, []).append(holder)
+                groups.setdefault(holder.binding.pattern, []).append(holder)
     return [sorted(holders, key=lambda holder: holder.birth) for holders in groups.values()]

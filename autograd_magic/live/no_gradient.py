@@ -15,14 +15,14 @@ from typing import Any
 import torch
 
 from autograd_magic.diagnose import wording
-from autograd_magic.live.holders import IsHidden
-from autograd_magic.live.scene import Scene
+from autograd_magic.live.bindings import IsHidden
+from autograd_magic.live.kernel_state import KernelState
 from autograd_magic.live.variables import Variable, optimizers_in, value_of, variable_for
+from autograd_magic.live_records import Note
 from autograd_magic.program import syntax
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
-from autograd_magic.report import Annotation
-from autograd_magic.sightings import Note
+from autograd_magic.schema import Annotation
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.refusals import Reason, refusal_in
 from autograd_magic.torch_api.steps import parameters_of
@@ -46,36 +46,38 @@ def examine(
     error: BaseException, program: Program, namespace: Mapping[str, Any], is_hidden: IsHidden
 ) -> Note | None:
     with graph.unobserved():
-        scene = Scene(error, program, namespace, is_hidden)
+        kernel = KernelState(error, program, namespace, is_hidden)
         refusal = refusal_in(error)
         if refusal is None:
-            return _about_empty_grad(scene, error)
-        variable = variable_for(scene, refusal.tensor)
+            return _about_empty_grad(kernel, error)
+        variable = variable_for(kernel, refusal.tensor)
         match refusal.reason:
             case Reason.NO_GRAPH:
-                clue = _grad_mode_off(scene) or _made_without_grad(refusal.tensor, variable)
+                clue = _grad_mode_off(kernel) or _made_without_grad(refusal.tensor, variable)
                 message = f"{_called(variable, 'What this line differentiates')} has no graph"
-                clue = clue or _frozen(scene) or _constants(scene)
-                return _note(scene, variable, message, "needs its graph", clue)
+                clue = clue or _frozen(kernel) or _constants(kernel)
+                return _note(kernel, variable, message, "needs its graph", clue)
             case Reason.UNUSED_INPUT:
                 message = f"No gradient reaches {_called(variable, 'one of the inputs')} from this output"
-                return _note(scene, variable, message, _ASKS)
+                return _note(kernel, variable, message, _ASKS)
             case Reason.CONSTANT_INPUT:
                 message = f"{_called(variable, 'One of the inputs')} does not require grad"
-                return _note(scene, variable, message, _ASKS)
+                return _note(kernel, variable, message, _ASKS)
             case Reason.NON_LEAF:
                 message = f"{_called(variable, 'One of these tensors')} is not a leaf"
                 clue = f"{_result_of(refusal.tensor)} An optimizer can only update a leaf.", []
-                return _note(scene, variable, message, "gives it to an optimizer", clue)
+                return _note(kernel, variable, message, "gives it to an optimizer", clue)
 
 
 def _called(variable: Variable | None, otherwise: str) -> str:
     return f"`{variable.name}`" if variable else otherwise
 
 
-def _note(scene: Scene, variable: Variable | None, message: str, use: str, clue: Clue | None = None) -> Note:
+def _note(
+    kernel: KernelState, variable: Variable | None, message: str, use: str, clue: Clue | None = None
+) -> Note:
     advice, lines = clue or ("", [])
-    failing = [Annotation(call.place, use) for call in scene.calls[-1:]]
+    failing = [Annotation(call.place, use) for call in kernel.calls[-1:]]
     annotations = (*lines, *_assigned(variable, "assigned"), *failing)
     return Note("error", (variable.name,) if variable else (), message, annotations, advice, is_lead=True)
 
@@ -90,12 +92,12 @@ def _result_of(tensor: torch.Tensor | None) -> str:
     return f"It is the result of an operation{f' (`{type(node).__name__}`)' if node else ''}."
 
 
-def _grad_mode_off(scene: Scene) -> Clue | None:
+def _grad_mode_off(kernel: KernelState) -> Clue | None:
     if torch.is_grad_enabled():
         return None
     lines = [
         Annotation(statement.place, "turns grad mode off")
-        for statement in scene.program.mentioning("set_grad_enabled")
+        for statement in kernel.program.mentioning("set_grad_enabled")
         if isinstance(statement.node, ast.Expr)
         and any(_is_only(call, False) for call in statement.calls_to("set_grad_enabled"))
     ]
@@ -123,12 +125,12 @@ def _made_without_grad(tensor: torch.Tensor | None, variable: Variable | None) -
     return None
 
 
-def _frozen(scene: Scene) -> Clue | None:
+def _frozen(kernel: KernelState) -> Clue | None:
     """One frozen optimizer beside one that is not may be meant, and explains nothing."""
-    running = [*scene.program.cell.statements, *(s for f in scene.stores.reachable for s in f.inner)]
+    running = [*kernel.program.cell.statements, *(s for f in kernel.stores.reachable for s in f.inner)]
     read = {key for statement in running for key in statement.read_keys}
     names: dict[int, str] = {}
-    for name, optimizer in optimizers_in(scene.variables):
+    for name, optimizer in optimizers_in(kernel.variables):
         if name.rpartition(".")[2] in read:
             if any(tensor.requires_grad for tensor in parameters_of(optimizer)):
                 return None
@@ -137,14 +139,14 @@ def _frozen(scene: Scene) -> Clue | None:
     return (frozen, []) if names else None
 
 
-def _constants(scene: Scene) -> Clue | None:
+def _constants(kernel: KernelState) -> Clue | None:
     """An update written by hand reads `.grad`, which tells what is meant to learn."""
-    if not scene.calls:
+    if not kernel.calls:
         return None
-    at, frame = scene.calls[-1], scene.frames[-1]
+    at, frame = kernel.calls[-1], kernel.frames[-1]
     lines = (statement for statement in at.source.statements if statement.function is at.function)
     tensors = _tensors(value_of(owner, frame) for line in lines for owner in line.gradients_read)
-    variables = [variable for tensor in tensors if (variable := variable_for(scene, tensor))]
+    variables = [variable for tensor in tensors if (variable := variable_for(kernel, tensor))]
     if not variables or any(tensor.requires_grad for tensor in tensors):
         return None
     names = wording.listed(variable.name for variable in variables)
@@ -157,20 +159,20 @@ def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
     return list({id(value): value for value in values if issubclass(type(value), torch.Tensor)}.values())
 
 
-def _about_empty_grad(scene: Scene, error: BaseException) -> Note | None:
+def _about_empty_grad(kernel: KernelState, error: BaseException) -> Note | None:
     """Any None can raise these errors, so the failing line has to use a `.grad` that is None."""
-    if not scene.calls:
+    if not kernel.calls:
         return None
     *_, (raised_in, _) = traceback.walk_tb(error.__traceback__)
-    for owner in _used_unchecked(scene.calls[-1], error, in_callee=raised_in is not scene.frames[-1]):
-        for tensor in _tensors([value_of(owner, scene.frames[-1])]):
+    for owner in _used_unchecked(kernel.calls[-1], error, in_callee=raised_in is not kernel.frames[-1]):
+        for tensor in _tensors([value_of(owner, kernel.frames[-1])]):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # torch has warned of a non-leaf's `.grad` already
                 if tensor.grad is not None:
                     continue
-            variable = variable_for(scene, tensor) or Variable(ast.unparse(owner), ())
+            variable = variable_for(kernel, tensor) or Variable(ast.unparse(owner), ())
             message = f"`{variable.name}.grad` is None"
-            return _note(scene, variable, message, "uses that gradient", (_why_empty(tensor), []))
+            return _note(kernel, variable, message, "uses that gradient", (_why_empty(tensor), []))
     return None
 
 

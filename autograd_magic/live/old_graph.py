@@ -10,9 +10,9 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from autograd_magic.diagnose import naming, reach
-from autograd_magic.live.holders import Holder
+from autograd_magic.live.bindings import LiveBinding
+from autograd_magic.live.kernel_state import KernelState
 from autograd_magic.live.passes import LoggedPass, PassLog
-from autograd_magic.live.scene import Scene
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
@@ -26,7 +26,7 @@ _MOST_EDGES = 200
 
 @dataclass(frozen=True)
 class Suspect:
-    holder: Holder
+    holder: LiveBinding
     store: Statement | None
     birth: int  # of the old node
     replaced: bool  # the variable holds a newer tensor by now
@@ -41,7 +41,13 @@ class OldGraph:
 
 
 def find_old_graph(
-    scene: Scene, found: Walk, broken: Collection[Node], log: PassLog, watched_since: int, *, freed: bool
+    kernel: KernelState,
+    found: Walk,
+    broken: Collection[Node],
+    log: PassLog,
+    watched_since: int,
+    *,
+    freed: bool,
 ) -> OldGraph | None:
     """`broken` are the nodes whose saved tensors are gone or changed. None if they are the pass's own."""
     at = log.recent[-1]
@@ -58,7 +64,7 @@ def find_old_graph(
     culprits = {n for n in broken if (graph.birth(n) in used if used else graph.birth(n) < clock)}
     consumers = reach.consumers_of(found.nodes, lambda node: (child for child, _ in graph.edges(node)))
     leading = reach.above(culprits, consumers)
-    left_over = _left_by_last_iteration(scene, leading)
+    left_over = _left_by_last_iteration(kernel, leading)
     boundaries: list[Callable[[Node], bool]] = [lambda node: graph.birth(node) < clock or node in left_over]
     if used:
         is_all_old = within or any(map(boundaries[0], found.roots))
@@ -67,7 +73,9 @@ def find_old_graph(
     period = at.clock - earlier.clock if earlier and not within else None
     for is_old in boundaries:
         edges = _frontier(found, is_old, leading)[:_MOST_EDGES]
-        suspects = [s for edge in edges if (s := _still_held(scene, edge) or _replaced(scene, edge, period))]
+        suspects = [
+            s for edge in edges if (s := _still_held(kernel, edge) or _replaced(kernel, edge, period))
+        ]
         if suspects:
             return OldGraph(earlier, within, tuple(suspects))
     ways_in = _frontier(found, lambda node: graph.birth(node) in used, leading) if used else []
@@ -109,15 +117,17 @@ def _frontier(found: Walk, is_old: Callable[[Node], bool], leading: set[Node]) -
     )
 
 
-def _left_by_last_iteration(scene: Scene, nodes: set[Node]) -> set[Node]:
+def _left_by_last_iteration(kernel: KernelState, nodes: set[Node]) -> set[Node]:
     """Stored further down the loop or function than the failing line: after the earlier pass, yet not new."""
 
     def is_further_down(store: Statement | None) -> bool:
-        return store is not None and any(_comes_after(store, call) for call in scene.calls)
+        return store is not None and any(_comes_after(store, call) for call in kernel.calls)
 
-    by_pattern = {h.held.pattern: h for h in scene.holders if h.node in nodes}
-    late = {pattern for pattern, holder in by_pattern.items() if is_further_down(scene.stores.of(holder))}
-    return {holder.node for holder in scene.holders if holder.node in nodes and holder.held.pattern in late}
+    by_pattern = {h.binding.pattern: h for h in kernel.holders if h.node in nodes}
+    late = {pattern for pattern, holder in by_pattern.items() if is_further_down(kernel.stores.of(holder))}
+    return {
+        holder.node for holder in kernel.holders if holder.node in nodes and holder.binding.pattern in late
+    }
 
 
 def _comes_after(store: Statement, call: Statement) -> bool:
@@ -131,30 +141,30 @@ def _comes_after(store: Statement, call: Statement) -> bool:
     return store in lines and store.index > call.index
 
 
-def _still_held(scene: Scene, edge: Edge) -> Suspect | None:
+def _still_held(kernel: KernelState, edge: Edge) -> Suspect | None:
     node, output = edge
-    holders = [h for h in scene.holders if h.node is node and h.tensor.output_nr == output]
-    suspects = [Suspect(holder, scene.stores.of(holder), holder.birth, False) for holder in holders[:8]]
-    return max(suspects, key=lambda suspect: _merit(scene, suspect), default=None)
+    holders = [h for h in kernel.holders if h.node is node and h.tensor.output_nr == output]
+    suspects = [Suspect(holder, kernel.stores.of(holder), holder.birth, False) for holder in holders[:8]]
+    return max(suspects, key=lambda suspect: _merit(kernel, suspect), default=None)
 
 
-def _replaced(scene: Scene, edge: Edge, period: int | None) -> Suspect | None:
+def _replaced(kernel: KernelState, edge: Edge, period: int | None) -> Suspect | None:
     node, output = edge
     due = graph.birth(node) + (period or 0)
-    alike = (h for h in scene.holders if type(h.node) is type(node) and h.tensor.output_nr == output)
+    alike = (h for h in kernel.holders if type(h.node) is type(node) and h.tensor.output_nr == output)
     newer = sorted((h for h in alike if h.birth > graph.birth(node)), key=lambda h: abs(h.birth - due))
-    suspects = list(_carried(scene, newer[:8], node, due))
+    suspects = list(_carried(kernel, newer[:8], node, due))
     if not suspects:
         return None
     nearest = [suspect for suspect in suspects if suspect.holder.node is suspects[0].holder.node]
     # With two candidates and no exact match, either name might be the wrong one.
     is_sure = nearest[0].holder.birth == due or len({_variable(s.holder) for s in suspects}) == 1
-    return max(nearest, key=lambda suspect: _merit(scene, suspect)) if is_sure else None
+    return max(nearest, key=lambda suspect: _merit(kernel, suspect)) if is_sure else None
 
 
-def _carried(scene: Scene, holders: list[Holder], old: Node, due: int) -> Iterator[Suspect]:
+def _carried(kernel: KernelState, holders: list[LiveBinding], old: Node, due: int) -> Iterator[Suspect]:
     for holder in holders:
-        store = scene.stores.of(holder)
+        store = kernel.stores.of(holder)
         if store and not _is_read_before(holder, store):
             continue
         builds_on_old = (node is old for node in reachable([holder.node], graph.birth(old)))
@@ -164,30 +174,30 @@ def _carried(scene: Scene, holders: list[Holder], old: Node, due: int) -> Iterat
             yield Suspect(holder, store, graph.birth(old), True)
 
 
-def _is_read_before(holder: Holder, store: Statement) -> bool:
+def _is_read_before(holder: LiveBinding, store: Statement) -> bool:
     """Can the code read the variable's last value before it stores the next?"""
     if len(paths.variable_of(holder.path)) > 1:
         return True
-    name = holder.held.keys[0]
+    name = holder.binding.keys[0]
     scope = store.function.inner if store.function else store.source.statements
     return any(name in other.read_keys for other in scope if other.index <= store.index)
 
 
-def _variable(holder: Holder) -> str:
+def _variable(holder: LiveBinding) -> str:
     return paths.text_of(paths.variable_of(holder.path))
 
 
-def _merit(scene: Scene, suspect: Suspect) -> tuple[bool, ...]:
+def _merit(kernel: KernelState, suspect: Suspect) -> tuple[bool, ...]:
     """With no trace to tell which line read it, any that may run counts."""
     holder, store = suspect.holder, suspect.store
-    running = [*scene.program.cell.statements, *(s for f in scene.stores.reachable for s in f.inner)]
+    running = [*kernel.program.cell.statements, *(s for f in kernel.stores.reachable for s in f.inner)]
     read = {key for statement in running for key in statement.read_keys}
-    others = [other.held for other in scene.holders if other.tensor is holder.tensor]
-    feeds_itself = store is not None and holder.held.keys[-1] in store.read_keys
+    others = [other.binding for other in kernel.holders if other.tensor is holder.tensor]
+    feeds_itself = store is not None and holder.binding.keys[-1] in store.read_keys
     is_carried = store is not None and _is_read_before(holder, store)
     return (
-        *naming.merit(holder.held, others, read, scene.stores.trace),
+        *naming.merit(holder.binding, others, read, kernel.stores.trace),
         is_carried,
-        *naming.lifetime(holder.held),
+        *naming.lifetime(holder.binding),
         feeds_itself,
     )

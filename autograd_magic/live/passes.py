@@ -111,7 +111,7 @@ class PassLog:
             if self._site_by_caller.setdefault(caller, site) != site:
                 self._site_by_caller[caller] = None
             elif iteration >= _STEADY_AFTER and sys._getframe(CALLER_DEPTH - 1).f_code is BACKWARD_METHOD:
-                self._tap.shortcuts[caller] = (self.run, site), count, clocks
+                self._tap.bypasses[caller] = (self.run, site), count, clocks
         except Exception:  # the user's pass must go on; a diagnosis will say less
             self._tap.entries.clear()
 

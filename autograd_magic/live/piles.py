@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from autograd_magic.diagnose.leaks.leak import LEAST_GRAPHS
-from autograd_magic.live.holders import Holder
+from autograd_magic.live.bindings import LiveBinding
 from autograd_magic.live.passes import PassLog
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
@@ -46,7 +46,7 @@ class Training:
         """Enough for anything to pile up?"""
         return sum(map(len, self._log.clocks.values())) >= _LEAST_UPDATES
 
-    def has_dead_pile(self, holders: Sequence[Holder]) -> bool:
+    def has_dead_pile(self, holders: Sequence[LiveBinding]) -> bool:
         """Do they keep the graphs of many updates, which no pass has summed up and none ever can?
 
         `holders` share a pattern, and are in order of birth.
@@ -112,7 +112,7 @@ def is_dead(top: Node) -> bool:
     return any(state.freed or state.modified is not None for state in map(graph.saved, nearest))
 
 
-def has_whole_pile(holders: Sequence[Holder]) -> bool:
+def has_whole_pile(holders: Sequence[LiveBinding]) -> bool:
     """Do they list or add up many runs of one model, which no pass has reached?"""
     tops = list(dict.fromkeys(holder.node for holder in holders))
     is_sum = holders[-1].tensor.numel() == 1 and _is_long_sum(tops[-1])

@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autograd_magic.diagnose import wording
+from autograd_magic.live.bindings import IsHidden, LiveBinding
 from autograd_magic.live.clock import CellClock
-from autograd_magic.live.holders import Holder, IsHidden
+from autograd_magic.live.kernel_state import KernelState
 from autograd_magic.live.old_graph import OldGraph, Suspect, find_old_graph
 from autograd_magic.live.passes import PassLog, executed
-from autograd_magic.live.scene import Scene
 from autograd_magic.live.writes import only_write
+from autograd_magic.live_records import Note
 from autograd_magic.program import syntax
 from autograd_magic.program.program import Program
-from autograd_magic.report import Annotation
-from autograd_magic.sightings import Note
+from autograd_magic.schema import Annotation
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import GraphError, Node
 from autograd_magic.torch_api.passes import failed_call
@@ -50,20 +50,20 @@ def examine(
     if kind is None:
         return None
     with graph.unobserved():
-        scene = Scene(error, program, namespace, is_hidden)
+        kernel = KernelState(error, program, namespace, is_hidden)
         call = failed_call(error)
         note = None
         if kind is GraphError.VIEW_MODIFIED and call is None:
-            note = _about_view(scene, error)
+            note = _about_view(kernel, error)
         elif call and log.recent and log.recent[-1].run == log.run:
             found = executed(call)
             freed = kind is GraphError.SECOND_BACKWARD
             broken = _broken(found.nodes, freed=freed)
-            if old := find_old_graph(scene, found, broken, log, watched_since, freed=freed):
-                note = _about_old_graph(scene, old, clock, log, freed=freed)
+            if old := find_old_graph(kernel, found, broken, log, watched_since, freed=freed):
+                note = _about_old_graph(kernel, old, clock, log, freed=freed)
             elif not freed:
-                note = _about_write(scene, broken, found.nodes)
-    return note or Note("error", (), _UNNAMED[kind], tuple(_at_failure(scene, "fails here")))
+                note = _about_write(kernel, broken, found.nodes)
+    return note or Note("error", (), _UNNAMED[kind], tuple(_at_failure(kernel, "fails here")))
 
 
 def _broken(nodes: Sequence[Node], *, freed: bool) -> list[Node]:
@@ -77,22 +77,22 @@ def _broken(nodes: Sequence[Node], *, freed: bool) -> list[Node]:
     return [node for node, state in states if state.modified is not None]
 
 
-def _at_failure(scene: Scene, label: str) -> list[Annotation]:
-    return [Annotation(call.place, label) for call in scene.calls[-1:]]
+def _at_failure(kernel: KernelState, label: str) -> list[Annotation]:
+    return [Annotation(call.place, label) for call in kernel.calls[-1:]]
 
 
-def _subject(holders: Sequence[Holder], singular: str, plural: str) -> tuple[tuple[str, ...], str]:
-    held = [holder.held for holder in holders]
-    names = wording.tensor_names(held)
-    subject, is_plural = wording.subject(held, names)
+def _subject(holders: Sequence[LiveBinding], singular: str, plural: str) -> tuple[tuple[str, ...], str]:
+    bindings = [holder.binding for holder in holders]
+    names = wording.tensor_names(bindings)
+    subject, is_plural = wording.subject(bindings, names)
     return names, f"{subject} {plural if is_plural else singular}"
 
 
 def _about_old_graph(
-    scene: Scene, old: OldGraph, clock: CellClock, log: PassLog, *, freed: bool
+    kernel: KernelState, old: OldGraph, clock: CellClock, log: PassLog, *, freed: bool
 ) -> Note | None:
     if not old.suspects:
-        return _about_earlier_root(scene, old) if old.within_iteration else None
+        return _about_earlier_root(kernel, old) if old.within_iteration else None
     holders = [suspect.holder for suspect in old.suspects]
     earlier, at = old.earlier, log.recent[-1]
     if old.within_iteration:
@@ -108,20 +108,20 @@ def _about_old_graph(
         message = f"{subject} a graph that {fate}"
 
     by_store = {suspect.store: suspect for suspect in old.suspects}
-    annotations = [Annotation(s.place, _made(suspect, scene, clock)) for s, suspect in by_store.items() if s]
+    annotations = [Annotation(s.place, _made(suspect, kernel, clock)) for s, suspect in by_store.items() if s]
     annotations = annotations[:_MOST_STORES]
     if not annotations and (cell := clock.cell_of(old.suspects[0].birth)) and cell.cell:
         message += f" (made in {cell.title})"
-    first = scene.innermost(earlier.site) if earlier and freed else None
-    if first and scene.calls and first is not scene.calls[-1]:
+    first = kernel.innermost(earlier.site) if earlier and freed else None
+    if first and kernel.calls and first is not kernel.calls[-1]:
         annotations.append(Annotation(first.place, "frees that graph"))
-    annotations += _at_failure(scene, "needs that graph again" if freed else "runs into that graph")
+    annotations += _at_failure(kernel, "needs that graph again" if freed else "runs into that graph")
     return Note("error", names, message, tuple(annotations))
 
 
-def _about_earlier_root(scene: Scene, old: OldGraph) -> Note | None:
+def _about_earlier_root(kernel: KernelState, old: OldGraph) -> Note | None:
     """Its function may have returned, but the earlier pass's line still says what it differentiated."""
-    first = scene.innermost(old.earlier.site) if old.earlier else None
+    first = kernel.innermost(old.earlier.site) if old.earlier else None
     calls = first.calls_to("backward", "grad") if first else []
     if first is None or len(calls) != 1 or old.depth is None:
         return None
@@ -133,72 +133,74 @@ def _about_earlier_root(scene: Scene, old: OldGraph) -> Note | None:
     if root is None or not syntax.is_dotted_name(root) or old.depth != methods:
         return None
     name = ast.unparse(root)
-    lines = (Annotation(first.place, "frees that graph"), *_at_failure(scene, "needs that graph again"))
+    lines = (Annotation(first.place, "frees that graph"), *_at_failure(kernel, "needs that graph again"))
     return Note("error", (name,), f"`{name}` has one graph, and two backward passes need it", lines)
 
 
-def _made(suspect: Suspect, scene: Scene, clock: CellClock) -> str:
+def _made(suspect: Suspect, kernel: KernelState, clock: CellClock) -> str:
     """The line may be in a function, which another cell called."""
     assert suspect.store
     verb = "written" if type(suspect.holder.node).__name__ == "CopySlices" else "made"
     cell = clock.cell_of(suspect.birth)
-    obvious = None, suspect.store.source.origin.cell, scene.program.cell.origin.cell
+    obvious = None, suspect.store.source.origin.cell, kernel.program.cell.origin.cell
     is_elsewhere = cell and cell.cell not in obvious
     return f"{verb} here, when {cell.title} ran" if cell and is_elsewhere else f"{verb} here"
 
 
-def _about_write(scene: Scene, broken: Sequence[Node], nodes: Sequence[Node]) -> Note | None:
+def _about_write(kernel: KernelState, broken: Sequence[Node], nodes: Sequence[Node]) -> Note | None:
     # The engine takes the newest node first, so that is the one that raised.
     changed = graph.saved(broken[-1]).modified if broken else None
     if changed is None:
         return None
     storage = graph.storage_id(changed)
-    sharing = (holder for holder in scene.holders if graph.storage_id(holder.tensor) == storage)
+    sharing = (holder for holder in kernel.holders if graph.storage_id(holder.tensor) == storage)
     # Some other slice of the same memory may be neither what was saved nor what was written.
     holders = [h for h in sharing if not graph.is_view(h.tensor) or h.tensor.is_set_to(changed)][:1]
     if not holders:
-        write = only_write(scene, broken[-1], changed, nodes)
+        write = only_write(kernel, broken[-1], changed, nodes)
         if write is None:
             return None
         lines = (
             Annotation(write.line.place, "changes it in place"),
-            *_at_failure(scene, "needs the old value"),
+            *_at_failure(kernel, "needs the old value"),
         )
         advice = "No variable holds it now, but this is the only such write in your code."
         return Note("error", (write.name,), f"`{write.name}` was {_CHANGED}", lines, advice)
     names, subject = _subject(holders, "was", "were")
     message = f"{subject} {_CHANGED}"
-    store = scene.stores.of(holders[0]) if holders[0].node else None
+    store = kernel.stores.of(holders[0]) if holders[0].node else None
     stored = [Annotation(store.place, "stored here")] if store else []
-    return Note("error", names, message, (*stored, *_at_failure(scene, "needs the old value")))
+    return Note("error", names, message, (*stored, *_at_failure(kernel, "needs the old value")))
 
 
-def _about_view(scene: Scene, error: BaseException) -> Note | None:
-    if not scene.calls:
+def _about_view(kernel: KernelState, error: BaseException) -> Note | None:
+    if not kernel.calls:
         return None
     if not graph.writes_to_view(error):
-        return _about_outdated_view(scene)
-    statement = scene.calls[-1]
+        return _about_outdated_view(kernel)
+    statement = kernel.calls[-1]
     holders = [
         holder
-        for holder in scene.holders
-        if holder.scope is statement.function and holder.held.keys[-1] in statement.stored_keys
+        for holder in kernel.holders
+        if holder.scope is statement.function and holder.binding.keys[-1] in statement.stored_keys
     ]
     if len(holders) != 1:
         return None
     names, subject = _subject(holders, "is", "are")
     message = f"{subject} written in place, through a view that autograd cannot follow"
-    return Note("error", names, message, tuple(_at_failure(scene, "changes it in place")))
+    return Note("error", names, message, tuple(_at_failure(kernel, "changes it in place")))
 
 
-def _about_outdated_view(scene: Scene) -> Note | None:
-    statement = scene.calls[-1]
+def _about_outdated_view(kernel: KernelState) -> Note | None:
+    statement = kernel.calls[-1]
     read = (
-        h for h in scene.holders if h.scope is statement.function and h.held.keys[-1] in statement.read_keys
+        h
+        for h in kernel.holders
+        if h.scope is statement.function and h.binding.keys[-1] in statement.read_keys
     )
     holders = [h for h in read if is_outdated_view(h.tensor)]
     if not holders:
         return None
     names, subject = _subject(holders, "is a view", "are views")
     message = f"{subject} of a tensor that has since been changed in place"
-    return Note("error", names, message, tuple(_at_failure(scene, "uses the view")))
+    return Note("error", names, message, tuple(_at_failure(kernel, "uses the view")))

@@ -11,12 +11,12 @@ import torch
 from torch.optim import Optimizer
 
 from autograd_magic.diagnose import origins
-from autograd_magic.live.holders import Holder
-from autograd_magic.live.scene import Scene
+from autograd_magic.live.bindings import LiveBinding
+from autograd_magic.live.kernel_state import KernelState
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
-from autograd_magic.trace.holders import dict_of
+from autograd_magic.trace.finder import dict_of
 
 _MOST_STORES = 3
 
@@ -26,42 +26,42 @@ class Variable(NamedTuple):
     stores: tuple[Statement, ...]  # the last to run was one of these, as far as the text shows
 
 
-def variable_for(scene: Scene, tensor: torch.Tensor | None) -> Variable | None:
+def variable_for(kernel: KernelState, tensor: torch.Tensor | None) -> Variable | None:
     """A model's name for its own tensor comes first, then the name that the failing line uses."""
-    read = scene.calls[-1].read_keys if scene.calls else frozenset()
+    read = kernel.calls[-1].read_keys if kernel.calls else frozenset()
 
-    def merit(holder: Holder) -> tuple[bool, ...]:
+    def merit(holder: LiveBinding) -> tuple[bool, ...]:
         is_member = any(step.is_network for step in holder.path)
-        return is_member, bool(_stores(scene, holder)), holder.held.keys[-1] in read
+        return is_member, bool(_stores(kernel, holder)), holder.binding.keys[-1] in read
 
-    holders = [holder for holder in scene.holders if holder.tensor is tensor and not is_optimizers(holder)]
+    holders = [holder for holder in kernel.holders if holder.tensor is tensor and not is_optimizers(holder)]
     best = max(holders[:8], key=merit, default=None)
-    return Variable(best.held.name, _stores(scene, best)) if best else None
+    return Variable(best.binding.name, _stores(kernel, best)) if best else None
 
 
-def is_optimizers(holder: Holder) -> bool:
+def is_optimizers(holder: LiveBinding) -> bool:
     """Was it reached through an optimizer?"""
     return any(issubclass(step.object_type, Optimizer) for step in holder.path)
 
 
-def _stores(scene: Scene, holder: Holder) -> tuple[Statement, ...]:
+def _stores(kernel: KernelState, holder: LiveBinding) -> tuple[Statement, ...]:
     if len(holder.path) > 1:
-        found = [s for s in origins.all_stores(holder.held, scene.stores.trace) if s.targets]
-        found = [s for s in found if origins.closeness(s, holder.held) > 2]
+        found = [s for s in origins.all_stores(holder.binding, kernel.stores.trace) if s.targets]
+        found = [s for s in found if origins.closeness(s, holder.binding) > 2]
         return tuple(found) if len(found) == 1 else ()
-    found = assignments(scene, holder.held.name, holder.scope)
+    found = assignments(kernel, holder.binding.name, holder.scope)
     if len(found) > 1 and not (holder.tensor.is_leaf and holder.tensor.requires_grad):
         found = [s for s in found if not (isinstance(s.value, ast.Call) and syntax.makes_leaf(s.value))]
     return tuple(found) if len(found) <= _MOST_STORES else ()
 
 
-def assignments(scene: Scene, name: str, scope: Statement | None = None) -> list[Statement]:
+def assignments(kernel: KernelState, name: str, scope: Statement | None = None) -> list[Statement]:
     """Those whose value the variable may have at the running line of its scope, or else after the cell."""
-    at = next((call for call in reversed(scene.calls) if call.function is scope), None)
+    at = next((call for call in reversed(kernel.calls) if call.function is scope), None)
     around = set(at.enclosing if at else ())
     stores = [
         statement
-        for statement in scene.program.storing(name)
+        for statement in kernel.program.storing(name)
         if statement.function is scope
         and any(isinstance(target, ast.Name) and target.id == name for target in statement.targets)
     ]

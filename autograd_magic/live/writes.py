@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from autograd_magic.live.scene import Scene
+from autograd_magic.live.kernel_state import KernelState
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
@@ -28,21 +28,23 @@ _GIVE_NUMBERS = ("item", "len", "size", "float", "int")
 _ANY = None  # for an operation that is not known
 
 
-class Write(NamedTuple):
+class LiveWrite(NamedTuple):
     name: str
     line: Statement
 
 
-def only_write(scene: Scene, broken: Node, changed: torch.Tensor, nodes: Sequence[Node]) -> Write | None:
+def only_write(
+    kernel: KernelState, broken: Node, changed: torch.Tensor, nodes: Sequence[Node]
+) -> LiveWrite | None:
     """`broken` saved `changed`, and `nodes` are those of the failed pass."""
-    if _may_be_librarys(scene):
+    if _may_be_librarys(kernel):
         return None
     operation = _operation(broken, changed, nodes)
     writes = [
-        Write(ast.unparse(syntax.without_indices(target)), line)
-        for source in scene.program.sources
+        LiveWrite(ast.unparse(syntax.without_indices(target)), line)
+        for source in kernel.program.sources
         for line in source.statements
-        if (line.function or source is scene.program.cell) and not _is_counting(line)
+        if (line.function or source is kernel.program.cell) and not _is_counting(line)
         for target, how in _writes_in(line)
         if _ANY in (operation, how) or how == operation
     ]
@@ -51,17 +53,17 @@ def only_write(scene: Scene, broken: Node, changed: torch.Tensor, nodes: Sequenc
     name, line = writes[0]
     # What outlasts its function would have been found by its memory.
     function = line.function
-    is_running = any(call.function is function for call in scene.calls)
-    if function is None or function not in scene.stores.reachable or is_running:
+    is_running = any(call.function is function for call in kernel.calls)
+    if function is None or function not in kernel.stores.reachable or is_running:
         return None
     return writes[0] if name in (*function.parameters, *function.assigned_names) else None
 
 
-def _may_be_librarys(scene: Scene) -> bool:
-    own = {(source.module or "__main__").partition(".")[0] for source in scene.program.sources}
-    kinds = {step.object_type for holder in scene.holders for step in holder.path if step.is_network}
+def _may_be_librarys(kernel: KernelState) -> bool:
+    own = {(source.module or "__main__").partition(".")[0] for source in kernel.program.sources}
+    kinds = {step.object_type for holder in kernel.holders for step in holder.path if step.is_network}
     packages = {base.__module__.partition(".")[0] for kind in kinds for base in kind.__mro__}
-    calls = (call for source in scene.program.sources for line in source.statements for call in line.calls)
+    calls = (call for source in kernel.program.sources for line in source.statements for call in line.calls)
     return any(map(_asks_for_write, calls)) or not packages <= own | {"torch", "builtins", "abc", "typing"}
 
 

@@ -10,9 +10,9 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 
-from autograd_magic.notebook.applying import Applier, Fix, Refusal
+from autograd_magic.notebook.applying import Applier, CannotApply, Fix
 from autograd_magic.notebook.edited_history import EditedHistory
-from autograd_magic.report import Edit
+from autograd_magic.schema import Edit
 from autograd_magic.views import wording
 from autograd_magic.views.diff import hunks
 
@@ -66,7 +66,7 @@ class ApplyMagics(Magics):
             self._applier.note_cell(running)
         try:
             remarks = self._applier.apply(fix, even_unverified=even_unverified)
-        except Refusal as refusal:
+        except CannotApply as refusal:
             is_in_use = any(other.checked_at is fix.checked_at for other in self._applier.applied)
             offer = [] if is_in_use else self._from_the_top()
             raise UsageError(_paragraphs(f"Nothing was applied. {refusal}", *offer)) from None
@@ -90,7 +90,7 @@ class ApplyMagics(Magics):
         fix = self._applier.applied[-1]
         try:
             remarks = self._applier.undo(fix)
-        except Refusal as refusal:
+        except CannotApply as refusal:
             raise UsageError(_paragraphs(f"Nothing was undone. {refusal}")) from None
         by_hand = f"If you have made its edit to {wording.titles(fix.edits)}, take that back too."
         print(_paragraphs(f"Undone. Your weights are as they were just now. {by_hand}", *remarks))

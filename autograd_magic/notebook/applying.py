@@ -15,13 +15,14 @@ from autograd_magic.notebook import staleness
 from autograd_magic.notebook.cells import Cells
 from autograd_magic.notebook.edited_history import EditedHistory
 from autograd_magic.notebook.history import source_of
-from autograd_magic.notebook.staleness import Moment
+from autograd_magic.notebook.staleness import Progress
 from autograd_magic.program.effects import Effects, effects_of
 from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.program import Program
 from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source
-from autograd_magic.report import Edit, Origin, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import Edit, Origin
 from autograd_magic.views import wording
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _MOST_STATEMENTS = 3
 _CHANGES_NOTHING = re.compile(r"\s*(#|%autograd_|%load_ext\b|$)")
 
 
-class Refusal(Exception):
+class CannotApply(Exception):
     """Nothing was changed. The message is a sentence or two for the user, with code between backticks."""
 
 
@@ -45,7 +46,7 @@ class Fix:
     verified: bool
     when: str  # for an alternative, the intent that it serves
     recipe: Recipe = field(repr=False)
-    checked_at: Moment = field(repr=False)  # one object for the fixes of one report
+    checked_at: Progress = field(repr=False)  # one object for the fixes of one report
     can_rehearse: bool = field(repr=False)  # its dry run put everything back
 
 
@@ -89,10 +90,10 @@ class Applier:
         from autograd_magic.hotfix.change import put_into_effect
 
         if not fix.verified and not even_unverified:
-            raise Refusal("This fix could not be verified.")
+            raise CannotApply("This fix could not be verified.")
         recipe = fix.recipe.repeated if fix in self._undone else fix.recipe
         if reason := _busy() or self.obstacle(fix) or self._rehearsed(fix, recipe):
-            raise Refusal(reason)
+            raise CannotApply(reason)
         host = self._history.host(fix.recipe.program.cell)
         try:
             self._applied[fix] = put_into_effect(recipe, self._shell.user_ns, host, self._name_cell)
@@ -104,12 +105,12 @@ class Applier:
                 self._history.revise(source.original, source.text)
             self._changed()
             return [*_remarks(recipe), *self._applied[fix].remarks]
-        raise Refusal(failure)  # not in the handler: the error's frames hold tensors
+        raise CannotApply(failure)  # not in the handler: the error's frames hold tensors
 
     def undo(self, fix: Fix) -> list[str]:
         """Take its code back, and keep all that was learnt since; or raise `Refusal`. Returns remarks."""
         if reason := _busy() or self.undo_obstacle(fix):
-            raise Refusal(reason)
+            raise CannotApply(reason)
         host = self._history.host(fix.recipe.program.cell)
         self._applied[fix].take_back(self._shell.user_ns, host, self._name_cell)
         del self._applied[fix]
@@ -155,7 +156,7 @@ class Applier:
         repair = report.repair
         ways = [(repair.edits, repair.verified, "")] if repair else []
         ways += [(other.edits, True, other.when) for other in (repair.alternatives if repair else ())]
-        now = Moment(self._history.count, len(self._history.revisions), self._runs)
+        now = Progress(self._history.count, len(self._history.revisions), self._runs)
         self._report = report
         self.latest = tuple(
             Fix(*way, recipe, now, not report.not_restored) for way, recipe in zip(ways, recipes, strict=True)

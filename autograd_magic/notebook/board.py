@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autograd_magic.notebook import cards
-from autograd_magic.notebook.applying import Applier, Fix, Refusal
+from autograd_magic.notebook.applying import Applier, CannotApply, Fix
 from autograd_magic.notebook.cards import Card
 from autograd_magic.notebook.edited_history import EditedHistory
 from autograd_magic.program.modules import read_module
 from autograd_magic.program.source import Source
-from autograd_magic.report import Edit
+from autograd_magic.schema import Edit
 
 MOST_CARDS = 50
 
 
 @dataclass(eq=False)
-class _Entry:
+class _Posting:
     key: str
     card: Card
     fixes: Sequence[Fix]  # in the card's order
@@ -34,13 +34,13 @@ class Board:
     def __init__(self, history: EditedHistory, applier: Applier) -> None:
         self._history = history
         self._applier = applier
-        self._entries: dict[str, _Entry] = {}  # the latest for each cell
-        self._undoable: dict[Fix, _Entry] = {}  # oldest first
+        self._entries: dict[str, _Posting] = {}  # the latest for each cell
+        self._undoable: dict[Fix, _Posting] = {}  # oldest first
         self._known: tuple[Fix, ...] = applier.applied
         applier.on_change.append(self._follow_applier)
 
     def add(self, card: Card, cell: Source, fixes: Sequence[Fix] = ()) -> None:
-        entry = _Entry(_key(cell), card, fixes, self._history.count, frozenset(self._applier.applied))
+        entry = _Posting(_key(cell), card, fixes, self._history.count, frozenset(self._applier.applied))
         entry.obstacles = self._obstacles(fixes)
         self._entries.pop(cell.text.strip(), None)  # from before its id was known
         self._entries.pop(entry.key, None)
@@ -67,7 +67,7 @@ class Board:
                 # A file has a banner of its own, which goes when the fix is copied in.
                 files = [edit.title for edit in fix.edits if edit.file]
                 entry.remarks = [text for text in remarks if not any(file in text for file in files)]
-        except Refusal as refusal:
+        except CannotApply as refusal:
             entry.obstacles[fix] = str(refusal)
         return fix in self._applier.applied
 
@@ -124,20 +124,20 @@ class Board:
             entry = self._undoable.pop(fix)
             self._entries[entry.key] = entry
 
-    def _find(self, card_id: str, index: int) -> tuple[_Entry, Fix]:
+    def _find(self, card_id: str, index: int) -> tuple[_Posting, Fix]:
         for entry in (*self._entries.values(), *self._undoable.values()):
             if entry.card["id"] == card_id and 0 <= index < len(entry.fixes):
                 return entry, entry.fixes[index]
-        raise Refusal("The kernel no longer has this report. Check the cell again.")
+        raise CannotApply("The kernel no longer has this report. Check the cell again.")
 
     def _obstacles(self, fixes: Sequence[Fix]) -> dict[Fix, str]:
         waiting = (fix for fix in fixes if fix not in self._applier.applied)
         return {fix: reason for fix in waiting if (reason := self._applier.obstacle(fix))}
 
-    def _is_applied(self, entry: _Entry) -> bool:
+    def _is_applied(self, entry: _Posting) -> bool:
         return any(fix in self._applier.applied for fix in entry.fixes)
 
-    def _card(self, entry: _Entry) -> Card:
+    def _card(self, entry: _Posting) -> Card:
         fixes = [
             {**shown, "obstacle": entry.obstacles.get(fix, "")}
             for shown, fix in zip(entry.card["fixes"], entry.fixes, strict=False)
@@ -145,7 +145,7 @@ class Board:
         now = {"ran": entry.ran, "stale": self._staleness(entry), "isApplied": self._is_applied(entry)}
         return {**entry.card, "fixes": fixes, **now}
 
-    def _staleness(self, entry: _Entry) -> str:
+    def _staleness(self, entry: _Posting) -> str:
         if entry.has_failed:
             return "The cell has failed since the check."
         texts = {cell["text"].rstrip() for cell in entry.card["cells"]}

@@ -7,10 +7,11 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+from autograd_magic.live_records import Note
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
-from autograd_magic.report import RELOAD, Annotation, Edit, Origin, Repair, Report
-from autograd_magic.sightings import Note
+from autograd_magic.report import Report
+from autograd_magic.schema import RELOAD, Annotation, Edit, Origin, Repair
 from autograd_magic.views import wording
 from autograd_magic.views.diff import hunks
 from autograd_magic.views.learning import what_learns

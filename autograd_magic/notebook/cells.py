@@ -11,7 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from autograd_magic.live.clock import CellClock
 from autograd_magic.notebook.history import History, source_of
 from autograd_magic.program.source import Source
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 
 class Cells:

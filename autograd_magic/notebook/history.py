@@ -15,7 +15,7 @@ from autograd_magic.host import Host
 from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.source import Source
 from autograd_magic.program.training import Calls, only_looks
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

@@ -10,7 +10,7 @@ from autograd_magic.notebook.cells import Cells
 from autograd_magic.notebook.history import History
 from autograd_magic.notebook.tensors import census_of
 from autograd_magic.notebook.watch import Watch
-from autograd_magic.views.sightings import show_census
+from autograd_magic.views.live import show_census
 
 _CENSUS_SECONDS = 3.0
 

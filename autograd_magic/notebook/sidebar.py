@@ -11,8 +11,9 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 
 from autograd_magic.api import check_cell
+from autograd_magic.live_records import Note
 from autograd_magic.notebook import cards
-from autograd_magic.notebook.applying import Applier, Refusal
+from autograd_magic.notebook.applying import Applier, CannotApply
 from autograd_magic.notebook.board import Board
 from autograd_magic.notebook.cells import Cells
 from autograd_magic.notebook.edited_history import EditedHistory
@@ -22,10 +23,10 @@ from autograd_magic.notebook.watch import Watch
 from autograd_magic.options import Options
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
-from autograd_magic.report import Origin, Report
-from autograd_magic.sightings import Note
+from autograd_magic.report import Report
+from autograd_magic.schema import Origin
 from autograd_magic.views import hosts, wording
-from autograd_magic.views.sightings import census_table
+from autograd_magic.views.live import census_table
 
 TARGET = "autograd_magic"
 PROTOCOL = 2
@@ -143,7 +144,7 @@ class Sidebar:
     def _reporting(self, failure: str) -> Iterator[None]:
         try:
             yield
-        except Refusal as refusal:
+        except CannotApply as refusal:
             self._send("problem", text=f"{failure}: {refusal}")
         finally:
             self._send_state()

@@ -15,7 +15,7 @@ AGAIN = "Check the cell again."
 
 
 @dataclass(frozen=True, eq=False)
-class Moment:
+class Progress:
     """How much had happened in a shell."""
 
     cells: int
@@ -23,7 +23,7 @@ class Moment:
     runs: int
 
 
-def obstacle(recipe: Recipe, checked_at: Moment, history: EditedHistory) -> str | None:
+def obstacle(recipe: Recipe, checked_at: Progress, history: EditedHistory) -> str | None:
     """Running a cell again as it was, or with the fix pasted in, is no obstacle."""
     numbers = range(checked_at.cells + 1, history.count + 1)
     since = [cell for cell in map(history.cell, numbers) if cell]

@@ -9,11 +9,11 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from autograd_magic import preflight
 from autograd_magic.live.clock import CellClock
+from autograd_magic.live_records import Census
 from autograd_magic.notebook.history import History
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
-from autograd_magic.report import Origin
-from autograd_magic.sightings import Census
+from autograd_magic.schema import Origin
 
 
 def census_of(shell: InteractiveShell, history: History, clock: CellClock, seconds: float) -> Census | str:

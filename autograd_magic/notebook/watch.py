@@ -13,13 +13,13 @@ from IPython.core.interactiveshell import InteractiveShell
 from autograd_magic import preflight
 from autograd_magic.diagnose.ignores import kinds_in
 from autograd_magic.live import clock
+from autograd_magic.live_records import Note
 from autograd_magic.notebook.cells import Cells
 from autograd_magic.notebook.edited_history import EditedHistory
 from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
-from autograd_magic.sightings import Note
-from autograd_magic.views.sightings import show_note
+from autograd_magic.views.live import show_note
 
 if TYPE_CHECKING:
     from autograd_magic.live.idle import StepWatch

@@ -15,7 +15,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from autograd_magic.program.source import Source
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 MOST_MODULES = 200
 _IMPORT = re.compile(r"\b(?:import|from) .*")

@@ -15,7 +15,7 @@ from functools import cached_property
 from autograd_magic.program import syntax
 from autograd_magic.program.gates import Gate, gates_in
 from autograd_magic.program.ipython_syntax import split_lines, to_python
-from autograd_magic.report import Origin, Place
+from autograd_magic.schema import Origin, Place
 
 _DEFINITION = re.compile(r"\bdef(?=[\s\\]+([^\s\\(\[]+))")
 _serials = itertools.count()

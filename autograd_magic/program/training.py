@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Source, Statement
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 _TRAINING_CALLS = frozenset({"backward", "grad", "fit", "fit_one_cycle", "fine_tune", "learn", "train"})
 # Training under one of these cannot be followed, and the check is to say so.

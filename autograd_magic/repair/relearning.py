@@ -12,7 +12,7 @@ from autograd_magic.kinds import diagnose, kind_of
 from autograd_magic.repair import search, write_up
 from autograd_magic.repair.edit.apply import apply
 from autograd_magic.repair.remedies.candidate import Candidate
-from autograd_magic.trace.backward import Focus
+from autograd_magic.trace.request import TO_FAULT, Focus
 from autograd_magic.trials import Outcome, Trials
 from autograd_magic.verify import learning, routes
 from autograd_magic.verify.judge import Attempt, Step, does_not_run
@@ -92,7 +92,7 @@ class _Search:
             return Failed("it does not parse")
         step = Step(cause, candidate, (parent.trace.program, program))
         attempt = dataclasses.replace(parent, steps=(*parent.steps, step))
-        trace = self._trials.trace(program, attempt.set_up, Focus(stop_at_fault=True, readings=True))
+        trace = self._trials.trace(program, attempt.set_up, TO_FAULT, Focus(readings=True))
         before = self._trials.closer_look(parent.trace, parent.set_up)
         verdict = learning.same_values(cause, before, trace)
         if isinstance(verdict, Failed):

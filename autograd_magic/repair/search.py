@@ -9,18 +9,18 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Cause, Overwritten
 from autograd_magic.kinds import kind_of
 from autograd_magic.meanings import Meaning
-from autograd_magic.repair import leftovers, write_up
+from autograd_magic.repair import failed_run, write_up
 from autograd_magic.repair.edit.apply import undone
 from autograd_magic.repair.remedies import retain
+from autograd_magic.repair.remedies.assignables import healing
 from autograd_magic.repair.remedies.candidate import Candidate, subject
 from autograd_magic.repair.remedies.reallocate import starting_over
-from autograd_magic.repair.remedies.slots import healing
-from autograd_magic.report import Alternative, Remedy, Repair
-from autograd_magic.trace.backward import Focus
+from autograd_magic.schema import Alternative, Remedy, Repair
 from autograd_magic.trace.records import Trace
+from autograd_magic.trace.request import Course
 from autograd_magic.trials import Outcome, Trials
 from autograd_magic.verify.comparison import computes_the_same
 from autograd_magic.verify.judge import Attempt, Judge, Step
@@ -113,7 +113,9 @@ class _Search:
             return
         attempt = self._with_flow(attempt)
         cause = min(attempt.outcome.causes, key=lambda cause: not kind_of(cause).goes_first)
-        if any(step.cause.finding == cause.finding for step in attempt.steps if cause.needs_writes):
+        if any(
+            step.cause.finding == cause.finding for step in attempt.steps if isinstance(cause, Overwritten)
+        ):
             return
         postponed = []
         for candidate in self._candidates(attempt, cause):
@@ -138,7 +140,7 @@ class _Search:
     def _with_flow(self, attempt: Attempt) -> Attempt:
         key = attempt.trace, tuple(attempt.meanings)
         if key not in self._followed:
-            outcome = leftovers.as_if_new(attempt.outcome, attempt.set_up, self._trials)
+            outcome = failed_run.as_if_new(attempt.outcome, attempt.set_up, self._trials)
             preparations = attempt.preparations + outcome.preparations
             gentler = {**attempt.gentler, **_keeping_values(attempt.outcome, outcome.preparations)}
             self._followed[key] = dataclasses.replace(
@@ -231,11 +233,11 @@ class _Search:
         """What happened when torch's own advice was followed."""
         if not self._start.trace.needed_freed_graph or "retain" in write_up.remedies_of(best):
             return []
-        focus = Focus(retain_all=True, enough_passes=_RETAINED_PASSES, stop_at_fault=True)
+        course = Course(retain_all=True, enough_passes=_RETAINED_PASSES, stop_at_fault=True)
         preparations = (
-            best.preparations if leftovers.is_older(self._start.outcome) else self._start.preparations
+            best.preparations if failed_run.is_older(self._start.outcome) else self._start.preparations
         )
-        return write_up.about_retaining(self._trials.trace(self._start.trace.program, preparations, focus))
+        return write_up.about_retaining(self._trials.trace(self._start.trace.program, preparations, course))
 
     def _hidden(self, best: Attempt) -> list[Cause]:
         known = list(self._start.outcome.causes)
@@ -254,7 +256,9 @@ def in_words(cause: Cause) -> str:
 def _keeping_values(outcome: Outcome, clearing: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """A trial may empty what leaks, to see its first value stored. The user's history is only detached."""
     leaks = (
-        cause for cause in outcome.causes if clearing and not cause.operations and not cause.needs_writes
+        cause
+        for cause in outcome.causes
+        if clearing and not cause.operations and not isinstance(cause, Overwritten)
     )
     return {
         code: () if index else healing(cause, outcome.trace)

@@ -8,10 +8,10 @@ from autograd_magic.diagnose import learning, wording
 from autograd_magic.program.effects import effects_of
 from autograd_magic.program.program import Program
 from autograd_magic.repair.edit.apply import undone
+from autograd_magic.repair.remedies.assignables import existing_assignables
 from autograd_magic.repair.remedies.candidate import subject
-from autograd_magic.repair.remedies.slots import existing_slots
 from autograd_magic.repair.rerun import cells_to_rerun
-from autograd_magic.report import NOT_RUN_AGAIN, OVERWRITES, RELOAD, Edit, Remedy, Repair
+from autograd_magic.schema import NOT_RUN_AGAIN, OVERWRITES, RELOAD, Edit, Remedy, Repair
 from autograd_magic.trace.records import BackwardFault, Trace
 from autograd_magic.verify import routes
 from autograd_magic.verify.judge import Attempt, Step
@@ -26,10 +26,10 @@ def repair_of(attempt: Attempt, original: Trace, trained: Set[str]) -> Repair:
     edits = edits_of(trace.program)
     edited = [source.original for source in trace.program.sources if source.text != source.original.text]
     spent = {
-        slot.path[0].text
+        assignable.path[0].text
         for step in attempt.steps
         if not step.candidate.heals
-        for slot in existing_slots(step.cause, original)
+        for assignable in existing_assignables(step.cause, original)
     }
     essential = _essential(attempt)
     marked = (
@@ -57,7 +57,7 @@ def repair_of(attempt: Attempt, original: Trace, trained: Set[str]) -> Repair:
 def is_verified(attempt: Attempt) -> bool:
     """It matched its reference, has no finding left, and got through the cell as far as our cuts let it."""
     trace = attempt.trace
-    gets_through = trace.failure is None or trace.failure.run > 1 or bool(trace.cuts)
+    gets_through = trace.failure is None or trace.failure.run > 1 or bool(trace.shortcuts)
     return isinstance(attempt.verdict, Passed) and not attempt.outcome.causes and gets_through
 
 

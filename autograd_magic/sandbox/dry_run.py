@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from autograd_magic.report import NotRestored
 from autograd_magic.sandbox.effects import SideEffectGuard
 from autograd_magic.sandbox.files import FileSandbox
 from autograd_magic.sandbox.interrupts import interrupts_deferred
@@ -17,6 +16,7 @@ from autograd_magic.sandbox.snapshot import Snapshot
 from autograd_magic.sandbox.streams import muted, protected
 from autograd_magic.sandbox.threads import TrialThreads
 from autograd_magic.sandbox.workers import Workers
+from autograd_magic.schema import NotRestored
 
 
 class DryRun:

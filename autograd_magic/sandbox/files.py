@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from autograd_magic.sandbox.interrupts import Scope
-from autograd_magic.sandbox.listing import Entry, Listing
+from autograd_magic.sandbox.listing import Listing, OverlayDirEntry
 from autograd_magic.sandbox.overlay import Overlay
 from autograd_magic.sandbox.patching import Patch, Patcher
 from autograd_magic.sandbox.threads import Applies, confined, everywhere
@@ -252,7 +252,7 @@ class FileSandbox(Scope):
         if (folder := self._changed_folder(path)) is None:
             return original(path)
         shown = "" if isinstance(path, int) else os.fspath(path or os.curdir)
-        return Listing([Entry(shown, folder, name) for name in self._overlay.names(folder)])
+        return Listing([OverlayDirEntry(shown, folder, name) for name in self._overlay.names(folder)])
 
     def _chdir(self, original: Function, /, path: Any) -> None:
         folder = self._resolve(self._folder(path) if isinstance(path, int) else path)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from autograd_magic.sandbox import objects
-from autograd_magic.sandbox.record import CannotRestore, Identities, Name, Record, Watch
+from autograd_magic.sandbox.record import CannotRestore, Identities, Name, ReadOnlyRecord, Record
 from autograd_magic.torch_api import loaders
 
 ADVANCED = "it was advanced, and cannot be rewound: make it again"
@@ -65,7 +65,7 @@ class IndexRecord(Record):
                 raise CannotRestore(ADVANCED)
 
 
-class IteratorWatch(Watch):
+class IteratorWatch(ReadOnlyRecord):
     """A generator, a `DataLoader`'s iterator or the like, with every iterator that it draws on."""
 
     def __init__(self, name: Name, iterator: object) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from autograd_magic.sandbox.record import Identities, Name, RandomState, Record, Watch
+from autograd_magic.sandbox.record import Identities, Name, RandomState, ReadOnlyRecord, Record
 
 _SHELLS = ("ipykernel.", "IPython.", "tornado.", "autograd_magic.")
 
@@ -74,38 +74,40 @@ def figure_watch(name: Name, figure: Any) -> Record:
     def contents() -> Identities:
         return Identities(artist for axes in figure.axes for artist in axes.get_children())
 
-    return Watch(name, contents, "the dry run drew on it")
+    return ReadOnlyRecord(name, contents, "the dry run drew on it")
 
 
 def _axes(name: Name, axes: Any) -> Record:
-    return Watch(name, lambda: Identities(axes.get_children()), "the dry run drew on it")
+    return ReadOnlyRecord(name, lambda: Identities(axes.get_children()), "the dry run drew on it")
 
 
 def _line(name: Name, line: Any) -> Record:
-    return Watch(name, lambda: Identities(line.get_data()), "the dry run gave it new data")
+    return ReadOnlyRecord(name, lambda: Identities(line.get_data()), "the dry run gave it new data")
 
 
 def _widget(name: Name, widget: Any) -> Record:
     values = vars(widget).get("_trait_values", {})
-    return Watch(name, lambda: Identities([values.get("value")]), "the dry run changed its value")
+    return ReadOnlyRecord(name, lambda: Identities([values.get("value")]), "the dry run changed its value")
 
 
 def _progress_bar(name: Name, bar: Any) -> Record:
-    return Watch(name, lambda: (vars(bar).get("n"), vars(bar).get("disable")), "the dry run advanced it")
+    return ReadOnlyRecord(
+        name, lambda: (vars(bar).get("n"), vars(bar).get("disable")), "the dry run advanced it"
+    )
 
 
 def _queue(name: Name, queue: Any) -> Record:
     def items() -> Identities:
         return Identities(tuple(vars(queue).get("queue", ())))
 
-    return Watch(name, items, "its items changed, and other threads may have seen them")
+    return ReadOnlyRecord(name, items, "its items changed, and other threads may have seen them")
 
 
 def _async_queue(name: Name, queue: Any) -> Record:
     def items() -> tuple[Identities, object]:
         return Identities(vars(queue).get("_queue", ())), vars(queue).get("_unfinished_tasks")
 
-    return Watch(name, items, "its items changed, and other tasks may have seen them")
+    return ReadOnlyRecord(name, items, "its items changed, and other tasks may have seen them")
 
 
 def task_watches() -> Iterator[Record]:
@@ -121,7 +123,7 @@ def task_watches() -> Iterator[Record]:
         if frame and not str(frame.f_globals.get("__name__")).startswith(_SHELLS):
             name = Name.of(f"task {task.get_name()!r} ({frame.f_code.co_name})")
             reason = "it ran while the cell awaited, and its changes were undone with the cell's"
-            yield Watch(name, partial(progress, task), reason)
+            yield ReadOnlyRecord(name, partial(progress, task), reason)
 
 
 def _database(name: Name, connection: Any) -> Record:
@@ -140,11 +142,13 @@ def _database(name: Name, connection: Any) -> Record:
             found += [cursor().execute(f"PRAGMA {what}_version").fetchall() for what in ("schema", "user")]
         return found
 
-    return Watch(name, changes, "the dry run wrote to this database, or closed it")
+    return ReadOnlyRecord(name, changes, "the dry run wrote to this database, or closed it")
 
 
 def _thread(name: Name, thread: Any) -> Record:
-    return Watch(name, lambda: thread.ident, "the dry run started it, and a thread can only be started once")
+    return ReadOnlyRecord(
+        name, lambda: thread.ident, "the dry run started it, and a thread can only be started once"
+    )
 
 
 def native_recorders(kind: type) -> Iterator[Callable[[Name, Any], Record]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 
-class Entry:
+class OverlayDirEntry:
     """An `os.DirEntry` that asks the redirected `os` functions."""
 
     def __init__(self, folder_as_given: Any, folder: str, name: str) -> None:
@@ -40,11 +40,11 @@ class Entry:
         return False
 
 
-class Listing(Iterator[Entry]):
-    def __init__(self, entries: Iterable[Entry]) -> None:
+class Listing(Iterator[OverlayDirEntry]):
+    def __init__(self, entries: Iterable[OverlayDirEntry]) -> None:
         self._entries = iter(entries)
 
-    def __next__(self) -> Entry:
+    def __next__(self) -> OverlayDirEntry:
         return next(self._entries)
 
     def __enter__(self) -> Listing:

@@ -8,10 +8,10 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from autograd_magic.sandbox.record import Name
-from autograd_magic.sandbox.scan import Scanner, Visit
+from autograd_magic.sandbox.recorder import Recorder, Visit
 
 
-class _Surveyor(Scanner):
+class _Surveyor(Recorder):
     """Reads no native state, which leads nowhere. To ask another thread's database is to wait for it."""
 
     def _native_plan(self, kind: type) -> list[Visit]:

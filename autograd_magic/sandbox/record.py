@@ -118,7 +118,7 @@ class RandomState(Setting):
         self._put(self._saved)
 
 
-class Watch(Record):
+class ReadOnlyRecord(Record):
     """State that can be read but not written. All that can be done is to say that it changed."""
 
     def __init__(self, name: Name, read: Callable[[], object], reason: str) -> None:

@@ -18,7 +18,7 @@ from types import FrameType
 import torch
 
 from autograd_magic.sandbox.boundaries import is_infrastructure_module
-from autograd_magic.sandbox.census import MODELS, Census
+from autograd_magic.sandbox.heap_search import MODELS, HeapSearch
 from autograd_magic.sandbox.logs import handlers
 from autograd_magic.sandbox.memory import storage_keys
 from autograd_magic.sandbox.reach import Reach
@@ -35,7 +35,9 @@ class Shared:
     _held: list[object] = field(default_factory=list)  # so that no id is reused
 
 
-def shared_with_threads(own_modules: Collection[str], roots: Collection[object], census: Census) -> Shared:
+def shared_with_threads(
+    own_modules: Collection[str], roots: Collection[object], heap_search: HeapSearch
+) -> Shared:
     """A model is the exception: it is rolled back, unless the thread trains it. `roots` are not entered."""
     shared = Shared()
     threads = {thread.ident: thread for thread in threading.enumerate()}
@@ -50,7 +52,7 @@ def shared_with_threads(own_modules: Collection[str], roots: Collection[object],
             reach, _ = _reach(thread, frames, Reach(own_modules, roots))
         found, keys = dict(reach.found), set(reach.memory_keys)
         if not trains and (keys or reach.has(MODELS)):
-            parts = [part for _, part in census.training_state()]
+            parts = [part for _, part in heap_search.training_state()]
             own_keys = {key for p in parts if issubclass(type(p), torch.Tensor) for key in storage_keys(p)}
             if [found.pop(id(part)) for part in parts if id(part) in found] or keys & own_keys:
                 shared.readers.append(title)

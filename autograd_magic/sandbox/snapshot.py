@@ -12,8 +12,7 @@ from typing import Any
 
 import torch
 
-from autograd_magic.report import NotRestored
-from autograd_magic.sandbox.census import Census, unnamed
+from autograd_magic.sandbox.heap_search import HeapSearch, unnamed
 from autograd_magic.sandbox.interrupts import interrupts_deferred
 from autograd_magic.sandbox.iterators import IteratorWatch, resumptions_noticed
 from autograd_magic.sandbox.memory import Memory
@@ -21,10 +20,11 @@ from autograd_magic.sandbox.patching import Patch, Patcher
 from autograd_magic.sandbox.process import process_records, switch_records
 from autograd_magic.sandbox.reach import Reach
 from autograd_magic.sandbox.record import CannotRestore, CannotSave, LeftAlone, Name, Record
-from autograd_magic.sandbox.scan import Scanner
+from autograd_magic.sandbox.recorder import Recorder
 from autograd_magic.sandbox.sharing import Shared, shared_with_threads
 from autograd_magic.sandbox.threads import Applies, confined, everywhere
 from autograd_magic.sandbox.unsaved import reducers_set_aside, steps_checked, uses_checked
+from autograd_magic.schema import NotRestored
 from autograd_magic.torch_api import state
 
 
@@ -75,9 +75,9 @@ class Snapshot:
     def __enter__(self) -> Snapshot:
         switches = list(switch_records())
         with state.plain_torch(), _collector_paused():
-            census = Census([self._namespace, *map(vars, self._modules)])
-            scanner, shared = self._scan(census)
-            blocks = scanner.memory.save(shared.memory, census.has_closed_mapping)
+            heap_search = HeapSearch([self._namespace, *map(vars, self._modules)])
+            scanner, shared = self._scan(heap_search)
+            blocks = scanner.memory.save(shared.memory, heap_search.has_closed_mapping)
             records = [*scanner.records, *blocks, *process_records()]
         for name, stream in scanner.streams:
             if thread := shared.objects.get(id(stream)):
@@ -89,23 +89,26 @@ class Snapshot:
         self._watches = [record for record in records if isinstance(record, IteratorWatch)]
         self._memory, self._skipped, self._unsaved = scanner.memory, scanner.skipped, scanner.unsaved
         self._shared, self.model_readers = shared, shared.readers
-        self.function_holders, self.functions = scanner.function_holders, census.functions
-        self._distributed = {id(model): model for model in census.distributed}
+        self.function_holders, self.functions = scanner.function_holders, heap_search.functions
+        self._distributed = {id(model): model for model in heap_search.distributed}
         return self
 
-    def _scan(self, census: Census) -> tuple[Scanner, Shared]:
+    def _scan(self, heap_search: HeapSearch) -> tuple[Recorder, Shared]:
         namespaces = [self._namespace, *map(vars, self._modules)]
-        shared = shared_with_threads(self.own_modules, namespaces, census)
-        scanner = Scanner(
-            self.own_modules, namespaces, shared=shared.objects, frees_gradients=not census.has_device_graph
+        shared = shared_with_threads(self.own_modules, namespaces, heap_search)
+        scanner = Recorder(
+            self.own_modules,
+            namespaces,
+            shared=shared.objects,
+            frees_gradients=not heap_search.has_device_graph,
         )
         for title, namespace in zip(["", *(m.__name__ for m in self._modules)], namespaces, strict=True):
             hidden = () if title else self._hidden
             scanner.add_namespace(Name.of(title), namespace, hidden, shared.variables.get(id(namespace), {}))
         scanner.run()
         scanner.skipped += self._channels_in_reach(scanner.channels, namespaces)
-        connections = [(unnamed(c), c) for c in census.connections if id(c) not in shared.objects]
-        scanner.add_strays(itertools.chain(census.training_state(), connections))
+        connections = [(unnamed(c), c) for c in heap_search.connections if id(c) not in shared.objects]
+        scanner.add_strays(itertools.chain(heap_search.training_state(), connections))
         return scanner, shared
 
     def _channels_in_reach(

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from autograd_magic.sandbox.iterators import native_state
-from autograd_magic.sandbox.record import Name, Record, Watch
+from autograd_magic.sandbox.record import Name, ReadOnlyRecord, Record
 
 _CHUNK = 1 << 20
 
@@ -56,7 +56,7 @@ def stream_records(name: Name, stream: Any) -> Iterator[Record]:
     if _position(stream) is not None and stream.seekable():
         yield PositionRecord(name, stream)
     else:  # a pipe, or a text file that `next` has been called on
-        yield Watch(name, lambda: native_state(stream), "it was read from, and cannot be rewound")
+        yield ReadOnlyRecord(name, lambda: native_state(stream), "it was read from, and cannot be rewound")
 
 
 def _position(stream: Any) -> int | None:

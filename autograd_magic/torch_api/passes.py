@@ -55,7 +55,7 @@ class Tap:
     listener: Listener
     entries: deque[Entry]
     # What to enter as the caller's site, a count of its passes, and their clocks.
-    shortcuts: dict[Caller, tuple[Any, Iterator[int], deque[int]]] = field(default_factory=dict)
+    bypasses: dict[Caller, tuple[Any, Iterator[int], deque[int]]] = field(default_factory=dict)
     _attached: tuple[Any, Any] | None = None  # the engine, and what stands in for it
 
     def attach(self) -> None:
@@ -63,17 +63,17 @@ class Tap:
             return
         autograd: Any = torch.autograd
         engine, listener = autograd._engine_run_backward, self.listener
-        shortcuts, append, getframe = self.shortcuts, self.entries.append, sys._getframe
+        bypasses, append, getframe = self.bypasses, self.entries.append, sys._getframe
 
         def watched_backward(*arguments: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
             try:
-                shortcut = shortcuts[getframe(CALLER_DEPTH - 1).f_lasti, getframe(CALLER_DEPTH).f_lasti]
+                bypass = bypasses[getframe(CALLER_DEPTH - 1).f_lasti, getframe(CALLER_DEPTH).f_lasti]
             except (KeyError, ValueError):
-                shortcut = None
-            if shortcut:
-                shortcut[2].append(now := clock())
-                append((shortcut[0], next(shortcut[1]), now, arguments[2], arguments[3], None))
+                bypass = None
+            if bypass:
+                bypass[2].append(now := clock())
+                append((bypass[0], next(bypass[1]), now, arguments[2], arguments[3], None))
             else:
                 listener(arguments, keywords)
             return engine(*arguments, **keywords)
@@ -94,7 +94,7 @@ class Tap:
         if self._attached and self.is_outermost:
             autograd._engine_run_backward = self._attached[0]
         self._attached = None
-        self.shortcuts.clear()
+        self.bypasses.clear()
 
 
 def keep_from_compiler(function: Callable[..., Any], *, callees_too: bool) -> None:

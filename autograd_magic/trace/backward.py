@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError, Node
-from autograd_magic.trace.guide import Guide
 from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.loop import Stop
 from autograd_magic.trace.readings import Readings
 from autograd_magic.trace.records import BackwardFault, Moment, Operation, Pass, Scan, Trace, Write
+from autograd_magic.trace.request import Course, Focus
 from autograd_magic.trace.routine import Routine
 from autograd_magic.trace.timeline import Timeline
 from autograd_magic.trace.walk import Mark, Walk, stale_nodes, walk
 from autograd_magic.trace.writes import WriteLog
 
 _DETAILED_ITERATIONS = 4  # at each line; later ones only at powers of two
-_DETAILED_LOOP_ENTRIES = 4
+_DETAILED_LOOP_EXECUTIONS = 4
 _DRAWN_ITERATIONS = 3
 _MOST_DRAWN_NODES = 5000
 _MOST_PASSES_TO_AN_UPDATE = 256
@@ -31,29 +30,13 @@ class StopTrace(Stop):
     """The trace has shown what it was run for."""
 
 
-@dataclass(frozen=True)
-class Focus:
-    """What one trace is for, beyond the usual."""
-
-    retain_all: bool = False  # as if every pass had `retain_graph=True`
-    enough_passes: int | None = None  # stop there, or soon after the first update
-    stop_at_fault: bool = False
-    readings: bool = False  # take them, to compare it with another
-    flow: bool = False
-    lineage: bool = False  # which needs the flow
-    guide: Guide | None = None
-    every_pass: bool = False  # walk even the routine ones
-    log_writes: bool = False
-    thorough_passes: frozenset[int] = frozenset()  # look in every container there; -1 is the start
-    for_real: bool = False  # no dry run will undo it: earlier graphs are freed, and imports stay
-
-
 class BackwardWatch:
     def __init__(
         self,
         trace: Trace,
         timeline: Timeline,
         leaves: Leaves,
+        course: Course,
         focus: Focus,
         scan: Callable[[bool], Scan],
         writes: WriteLog | None,
@@ -67,6 +50,7 @@ class BackwardWatch:
         self._trace = trace
         self._timeline = timeline
         self._leaves = leaves
+        self._course = course
         self._focus = focus
         self._scan = scan  # takes whether to be thorough
         self._writes = writes
@@ -80,9 +64,9 @@ class BackwardWatch:
         # Births from another thread's clock cannot tell old nodes from new.
         self._protects_all = any(node >= graph.clock() for node in start.by_node)
         # A pass that is not walked could free a graph from an earlier cell.
-        nothing_to_free = start.complete and all(holding.spent for holding in start.holdings.values())
+        nothing_to_free = start.complete and all(tally.spent for tally in start.tallies.values())
         self._may_skip = nothing_to_free and not (
-            self._focus.every_pass or self._focus.retain_all or self._readings
+            self._focus.every_pass or self._course.retain_all or self._readings
         )
 
     def look_for_update(self) -> None:
@@ -92,7 +76,7 @@ class BackwardWatch:
     def run_pass(self, call: EngineCall, *, observe: bool) -> Any:
         """`observe` asks for the leaves to be read even if this pass is not recorded in detail."""
         trace = self._trace
-        enough = self._focus.enough_passes
+        enough = self._course.enough_passes
         if enough and len(trace.passes) >= (
             enough if self.updates or trace.updates else _MOST_PASSES_TO_AN_UPDATE
         ):
@@ -117,7 +101,7 @@ class BackwardWatch:
 
     def _run_walked(self, call: EngineCall, record: Pass, *, is_detailed: bool, observe: bool) -> Any:
         trace = self._trace
-        retain = call.retain_graph or self._focus.retain_all
+        retain = call.retain_graph or self._course.retain_all
         with graph.unobserved():
             found = walk(call, Mark(self._token, record.index, not retain))
             record.nodes = len(found.nodes)
@@ -131,7 +115,7 @@ class BackwardWatch:
                 self._describe(record, found)
             overwritten = self._writes.overwritten(found.nodes) if self._writes else {}
             # An earlier cell's graph must outlast the check, so its freeing is only booked.
-            if not retain and not self._focus.for_real and self._reaches_earlier_graph(record, found):
+            if not retain and not self._course.for_real and self._reaches_earlier_graph(record, found):
                 self._kept.add(record.index)
                 retain = True
         if self._readings:
@@ -145,14 +129,14 @@ class BackwardWatch:
             raise
         if stale or overwritten:
             self._record_fault(record, found, stale, None, overwritten)
-            if self._focus.stop_at_fault:
+            if self._course.stop_at_fault:
                 raise StopTrace
         if self._readings and call.accumulates:
             self._readings.note_gradients(found.leaves)
         elif self._readings:
             self._readings.note_derivatives(result)
-        if self._focus.guide and record.outer is None:
-            self._focus.guide.after_pass(record, found.leaves)
+        if self._course.guide and record.outer is None:
+            self._course.guide.after_pass(record, found.leaves)
         return result
 
     def _begin(self, call: EngineCall) -> Pass:
@@ -184,11 +168,13 @@ class BackwardWatch:
             or record.index in self._focus.thorough_passes
         ):
             return True
-        cuts = self._trace.cuts
-        if cuts and cuts[-1].skipped and record.index < cuts[-1].passes + _DETAILED_ITERATIONS:
+        shortcuts = self._trace.shortcuts
+        if shortcuts and shortcuts[-1].skipped and record.index < shortcuts[-1].passes + _DETAILED_ITERATIONS:
             return True
         turns = record.moment.turns
-        starts_epoch = bool(turns) and turns[-1].iteration == 1 and turns[-1].entry <= _DETAILED_LOOP_ENTRIES
+        starts_epoch = (
+            bool(turns) and turns[-1].iteration == 1 and turns[-1].execution <= _DETAILED_LOOP_EXECUTIONS
+        )
         return starts_epoch and record.moment != self._trace.passes[-2].moment
 
     def _observe(self, record: Pass, found: Walk, *, everything: bool) -> None:

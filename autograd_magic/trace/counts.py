@@ -22,7 +22,7 @@ _KEPT_SAMPLES = 3
 _MOST_MEMBERS = 64
 
 
-class Sample(NamedTuple):
+class Operands(NamedTuple):
     """The operands of a gate, or a counter's total, when an iteration first came to it."""
 
     position: int
@@ -98,7 +98,7 @@ class Counts:
             if (samples := loop.samples.get(subject)) is None:
                 samples = loop.samples[subject] = deque(maxlen=_KEPT_SAMPLES)
             if not samples or samples[-1].position != position:
-                samples.append(Sample(position, value, period, bound))
+                samples.append(Operands(position, value, period, bound))
             elif samples[-1].value == value or subject in loop.moving:
                 break
             else:

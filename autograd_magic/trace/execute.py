@@ -92,7 +92,7 @@ def ends_script(error: BaseException, source: Source) -> bool:
     return isinstance(error, SystemExit) and error.code in (0, None) and source.origin.file is not None
 
 
-class Output(io.TextIOBase):
+class CapturedOutput(io.TextIOBase):
     """Keeps the start of what is written to it. What older threads write goes on to `real`."""
 
     encoding = "utf-8"
@@ -142,7 +142,7 @@ class Output(io.TextIOBase):
 class _Bytes(io.RawIOBase):
     """`sys.stdout.buffer`."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: CapturedOutput) -> None:
         self._output = output
 
     def writable(self) -> bool:
@@ -158,6 +158,10 @@ class _Bytes(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def captured_output() -> Iterator[Output]:
-    with Output(sys.stdout) as output, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+def captured_output() -> Iterator[CapturedOutput]:
+    with (
+        CapturedOutput(sys.stdout) as output,
+        contextlib.redirect_stdout(output),
+        contextlib.redirect_stderr(output),
+    ):
         yield output

@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, Wei
 
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
+from autograd_magic.trace.finder import dict_of
 from autograd_magic.trace.flow import Flow, SeenTensor, Value
-from autograd_magic.trace.holders import dict_of
 from autograd_magic.trace.loop import Link, Loop
 from autograd_magic.trace.scanner import grad_fn_of
 from autograd_magic.trace.timeline import Timeline

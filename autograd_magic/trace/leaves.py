@@ -33,54 +33,58 @@ class Leaves:
         self._watched: dict[int, _Watched] = {}
         self._weights = torch.linspace(1, 2, _MOST_SAMPLED, dtype=torch.float64, device="cpu").mul(997).sin()
 
-    def _entry(self, tensor: torch.Tensor) -> _Watched:
-        entry = self._watched.get(id(tensor))
-        if entry is None or entry.tensor() is not tensor:
+    def _watching(self, tensor: torch.Tensor) -> _Watched:
+        watched = self._watched.get(id(tensor))
+        if watched is None or watched.tensor() is not tensor:
             leaf = Leaf(is_parameter=isinstance(tensor, torch.nn.Parameter))
-            entry = self._watched[id(tensor)] = _Watched(weakref.ref(tensor), leaf, graph.version(tensor))
-        return entry
+            watched = self._watched[id(tensor)] = _Watched(weakref.ref(tensor), leaf, graph.version(tensor))
+        return watched
 
     def close(self) -> None:
         """`torch.utils.swap_tensors` refuses a tensor for as long as it has a weak reference."""
         self._watched.clear()
 
     def of(self, tensor: torch.Tensor) -> Leaf:
-        return self._entry(tensor).leaf
+        return self._watching(tensor).leaf
 
     def tensors_of(self, leaves: Set[Leaf]) -> dict[Leaf, torch.Tensor]:
         """Those that are still alive."""
         found = (
-            (entry.leaf, entry.tensor()) for entry in list(self._watched.values()) if entry.leaf in leaves
+            (watched.leaf, watched.tensor())
+            for watched in list(self._watched.values())
+            if watched.leaf in leaves
         )
         return {leaf: tensor for leaf, tensor in found if tensor is not None}
 
     def was_read(self, tensor: torch.Tensor) -> bool:
-        return self._entry(tensor).seen_at >= 0
+        return self._watching(tensor).seen_at >= 0
 
     def observe(self, tensors: Iterable[torch.Tensor], index: int) -> bool:
         """Read the values as of pass `index`. Has any changed since it was last read?"""
         changed = False
         for tensor in tensors:
-            entry = self._entry(tensor)
+            watched = self._watching(tensor)
             value, version = self.fingerprint(tensor), graph.version(tensor)
             sample_may_miss = value is None or tensor.numel() > _MOST_SAMPLED
-            if entry.seen_at >= 0 and (
-                value != entry.value or (sample_may_miss and version != entry.version)
+            if watched.seen_at >= 0 and (
+                value != watched.value or (sample_may_miss and version != watched.version)
             ):
-                entry.changed_after = entry.seen_at
-                entry.leaf.written = changed = True
-            entry.leaf.written |= version != entry.version
-            entry.value, entry.version, entry.seen_at = value, version, index
+                watched.changed_after = watched.seen_at
+                watched.leaf.written = changed = True
+            watched.leaf.written |= version != watched.version
+            watched.value, watched.version, watched.seen_at = value, version, index
         return changed
 
     def observe_again(self, index: int) -> bool:
         """The same, for every leaf that was read before and is still alive."""
-        self._watched = {key: entry for key, entry in self._watched.items() if entry.tensor() is not None}
-        tensors = (entry.tensor() for entry in list(self._watched.values()) if entry.seen_at >= 0)
+        self._watched = {
+            key: watched for key, watched in self._watched.items() if watched.tensor() is not None
+        }
+        tensors = (watched.tensor() for watched in list(self._watched.values()) if watched.seen_at >= 0)
         return self.observe((tensor for tensor in tensors if tensor is not None), index)
 
     def changed_since(self, tensor: torch.Tensor, index: int) -> bool:
-        return self._entry(tensor).changed_after >= index
+        return self._watching(tensor).changed_after >= index
 
     def fingerprint(self, tensor: torch.Tensor) -> Fingerprint | None:
         """None where the values cannot be read, as on the meta device."""

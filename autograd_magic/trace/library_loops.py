@@ -9,7 +9,7 @@ from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
 from autograd_magic.trace.loop import Link, StopCall, StopStatement
 from autograd_magic.trace.pace import LEAST_UPDATES, Deadlines, Pace
-from autograd_magic.trace.records import Cut, CutKey, Trace
+from autograd_magic.trace.records import Shortcut, ShortcutKey, Trace
 from autograd_magic.trace.timeline import Timeline
 
 _LEAST_PASSES = 3
@@ -35,7 +35,7 @@ class LibraryLoops:
         self._stretch: _Stretch | None = None
         self._late_since: int | None = None
         self._passes_before_run = self._first_stamp = 0
-        self._made: Counter[CutKey] = Counter()
+        self._made: Counter[ShortcutKey] = Counter()
 
     def begin_run(self) -> None:
         self._passes_before_run = len(self._trace.passes)
@@ -76,7 +76,7 @@ class LibraryLoops:
         calls = timeline.now().calls
         owner = loop.statement if loop and timeline.on_thread and not is_endless else None
         call = next((line for line in calls if owner and owner in line.ancestors), statement)
-        trace.cuts.append(Cut(key, call, in_run, None, made, len(trace.passes), functions))
+        trace.shortcuts.append(Shortcut(key, call, in_run, None, made, len(trace.passes), functions))
         trace.abandoned.append(calls)
         self._made[key] += 1
         self._late_since = None if owner else self._late_since

@@ -30,14 +30,14 @@ How = Literal[
 
 
 @dataclass(eq=False)
-class Break:
+class Cut:
     """A place where a value goes on, and its gradient cannot come back."""
 
     how: How
     statement: Statement | None  # None if grad mode was off from the start
     leaves: frozenset[Leaf]  # behind the value
     updates: int  # optimizer steps that came before it
-    after: frozenset[Break]  # if any, the graph was gone already, and this would cut it once they are mended
+    after: frozenset[Cut]  # if any, the graph was gone already, and this would cut it once they are mended
     sources: set[int] = field(default_factory=set)  # births of the nodes that it cuts off
     expression: ast.expr | None = None
     callers: set[tuple[Statement, ...]] = field(default_factory=set)
@@ -49,7 +49,7 @@ class Break:
 
 
 # The breaks that a value came through. For a sum of scalars that have no graph, those of each addend.
-Parts = tuple[frozenset[Break], ...]
+Parts = tuple[frozenset[Cut], ...]
 _MOST_PARTS = 16
 
 
@@ -66,13 +66,13 @@ def summed(values: Iterable[Parts]) -> Parts:
 class Addend(NamedTuple):
     """A value with no graph that was added to one with a graph."""
 
-    breaks: frozenset[Break]
+    cuts: frozenset[Cut]
     is_subtracted: bool
 
 
 @dataclass(eq=False)
 class Lineage:
-    breaks: dict[int, frozenset[Break]] = field(default_factory=dict)  # by the birth of a result's node
+    cuts: dict[int, frozenset[Cut]] = field(default_factory=dict)  # by the birth of a result's node
     addends: dict[int, list[Addend]] = field(default_factory=dict)  # by the birth of the sum's node
     losses: dict[int, Parts] = field(default_factory=dict)  # by the index of the pass
     first_uses: dict[Leaf, Moment] = field(default_factory=dict)  # of parameters

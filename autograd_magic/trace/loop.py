@@ -30,7 +30,7 @@ class StopCall(StopStatement):
 @dataclass(eq=False, slots=True)
 class Loop:
     statement: Statement
-    entry: int  # counts down from -1 for the drawn ones, which may share a statement with a `for`
+    execution: int  # counts down from -1 for the drawn ones, which may share a statement with a `for`
     link: Link
     iterations: int = 0  # started so far
     skipped: int = 0
@@ -47,7 +47,7 @@ class Loop:
     @property
     def is_drawn(self) -> bool:
         """Is it a comprehension or a generator's loop? Those can be cut, but are no part of a moment."""
-        return self.entry < 0
+        return self.execution < 0
 
     @property
     def position(self) -> int:

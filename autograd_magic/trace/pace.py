@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
-from autograd_magic.trace.records import Cut, CutKey
+from autograd_magic.trace.records import Shortcut, ShortcutKey
 
 LEAST_UPDATES = 3
 
@@ -16,7 +16,7 @@ LEAST_UPDATES = 3
 class Pace:
     allowance: float = math.inf  # seconds before loops start to be cut
     patient: bool = True  # go on for a while where lines have yet to run
-    plan: Mapping[CutKey, Sequence[Cut]] = field(default_factory=dict)  # cuts to make again
+    plan: Mapping[ShortcutKey, Sequence[Shortcut]] = field(default_factory=dict)  # cuts to make again
     is_bound_to_plan: bool = False  # make no other cut in a loop that it names
     least_passes: int = 0  # make no new cut before this many
     limit: float | None = None  # seconds for a loop that others may need whole; else five allowances
@@ -30,21 +30,21 @@ class Deadlines:
 
     def __init__(self, pace: Pace) -> None:
         start = pace.clock()
-        self.cutting = start + (0 if pace.hurried else pace.allowance)
+        self.shortening = start + (0 if pace.hurried else pace.allowance)
         self.spare_iterations = start + pace.allowance * 1.25
         self.awaited_line = start + pace.allowance * 4
         self.awaited_update = start + pace.allowance * 6
         self.limit = pace.allowance * 5 if pace.limit is None else pace.limit
 
 
-def least_updates(key: CutKey) -> int:
+def least_updates(key: ShortcutKey) -> int:
     """Before a loop is cut. Once it has shown its course, two show what it starts with."""
-    run, _, entry = key
-    return LEAST_UPDATES if run == 1 and abs(entry) <= 1 else LEAST_UPDATES - 1
+    run, _, execution = key
+    return LEAST_UPDATES if run == 1 and abs(execution) <= 1 else LEAST_UPDATES - 1
 
 
-def plan_of(cuts: Iterable[Cut]) -> dict[CutKey, list[Cut]]:
-    plan: dict[CutKey, list[Cut]] = {}
-    for cut in cuts:
-        plan.setdefault(cut.key, []).append(cut)
+def plan_of(shortcuts: Iterable[Shortcut]) -> dict[ShortcutKey, list[Shortcut]]:
+    plan: dict[ShortcutKey, list[Shortcut]] = {}
+    for shortcut in shortcuts:
+        plan.setdefault(shortcut.key, []).append(shortcut)
     return plan

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 Form = Literal["tensor", "tuple", "namedtuple", "list", "deque", "dict", "frozen", "object"]
 
 
-class Step(NamedTuple):
+class Hop(NamedTuple):
     """One hop of a path, and the object that it arrives at."""
 
     kind: Literal["name", "attribute", "index", "key", "hidden", "cache"]
@@ -33,7 +33,7 @@ class Step(NamedTuple):
         return any(kind.__module__ == "torch.nn.modules.module" for kind in self.object_type.__mro__)
 
 
-Path = tuple[Step, ...]
+Path = tuple[Hop, ...]
 
 _MOST_NAMED_KEYS = 8
 
@@ -62,7 +62,7 @@ def positions(path: Path) -> list[int]:
     return [depth for depth, (parent, step) in pairs if _is_position(parent, step) and parent.form != "tuple"]
 
 
-def _is_position(parent: Step, step: Step) -> bool:
+def _is_position(parent: Hop, step: Hop) -> bool:
     """A key such as `'loss'` in a small dict is a name. One such as `'epoch3'` is a position."""
     is_name = step.key and parent.size <= _MOST_NAMED_KEYS and not re.search(r"\d", step.key)
     return parent.form != "object" and (step.kind == "index" or (step.kind == "key" and not is_name))

@@ -40,7 +40,9 @@ class Readings:
             self._trace.readings[-1].leaves.update((at, self._leaves.of(t)) for at, t in found.items())
 
     def note_state(self, scan: Scan) -> None:
-        values: dict[Hashable, Any] = {held.name: held.value for held in scan.held if held.value}
+        values: dict[Hashable, Any] = {
+            binding.name: binding.value for binding in scan.bindings if binding.value
+        }
         self._append("state", values)
 
     def note_precision(self, nodes: Iterable[Node]) -> None:
@@ -56,6 +58,6 @@ class Readings:
         self._append(kind, values)
 
     def _append(self, kind: ReadingKind, values: dict[Hashable, Any]) -> None:
-        passes, cuts = self._trace.passes, self._trace.cuts
+        passes, shortcuts = self._trace.passes, self._trace.shortcuts
         is_derivative = kind in ("loss", "gradient") and passes[-1].is_grad
-        self._trace.readings.append(Reading(kind, len(passes), len(cuts), is_derivative, values))
+        self._trace.readings.append(Reading(kind, len(passes), len(shortcuts), is_derivative, values))

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
 from autograd_magic.program.syntax import ArmKey
-from autograd_magic.report import Place
+from autograd_magic.schema import Place
 from autograd_magic.trace import paths
 from autograd_magic.trace.flow import Flow
 from autograd_magic.trace.lineage import Lineage
@@ -19,7 +19,7 @@ from autograd_magic.trace.paths import Path
 
 Scope = Statement | None  # a `def`, or None for the notebook's globals
 Fingerprint = tuple[float, float]  # a tensor's norm and a fixed projection of it
-CutKey = tuple[int, str, int]  # run, id of the loop, how often it had been entered
+ShortcutKey = tuple[int, str, int]  # run, id of the loop, how often it had been entered
 ReadingKind = Literal["loss", "gradient", "update", "state"]
 Symptom = Literal["no-graph", "non-leaf", "no-gradient"]  # errors that come of a program's not learning
 
@@ -28,7 +28,7 @@ class Turn(NamedTuple):
     """One iteration of one execution of a loop."""
 
     loop: Statement
-    entry: int
+    execution: int
     iteration: int
 
 
@@ -63,7 +63,7 @@ class Leaf:
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
+class Binding:
     """A tensor, and one name that it went by."""
 
     path: Path
@@ -97,10 +97,10 @@ class Held:
 
 
 @dataclass(frozen=True)
-class Holding:
+class Tally:
     """The graphs behind the tensors that share a pattern."""
 
-    lineage: int  # stays the same from scan to scan for as long as nothing is let go
+    streak: int  # stays the same from scan to scan for as long as nothing is let go
     nodes: int
     newest: int  # birth of the newest tensor's node
     spent: bool
@@ -117,31 +117,36 @@ class Scan:
     moment: Moment
     passes: int  # how many came before it
     updates: int
-    held: tuple[Held, ...]
+    bindings: tuple[Binding, ...]
     locals: Mapping[Statement, Mapping[int, str]]  # for each running function, names by object id
-    holdings: Mapping[str, Holding]
+    tallies: Mapping[str, Tally]
     nodes: int
     saved_bytes: int
     complete: bool
     latest_birth: int = -1  # of the nodes behind the tensors, at the start
 
     @cached_property
-    def by_node(self) -> dict[int, list[Held]]:
-        found: dict[int, list[Held]] = {}
-        for held in self.held:
-            if held.node is not None:
-                found.setdefault(held.node, []).append(held)
+    def by_node(self) -> dict[int, list[Binding]]:
+        found: dict[int, list[Binding]] = {}
+        for binding in self.bindings:
+            if binding.node is not None:
+                found.setdefault(binding.node, []).append(binding)
         return found
 
     @cached_property
     def optimizer_keys(self) -> set[str]:
         """The names on the way to an optimizer that say so: `opt`, or `optimizers` for a list of them."""
-        ends = ((held.path, end) for held in self.held if held.leaf for end in range(1, len(held.path)))
+        ends = (
+            (binding.path, end)
+            for binding in self.bindings
+            if binding.leaf
+            for end in range(1, len(binding.path))
+        )
         return {paths.keys_in(path[:end])[-1] for path, end in ends if path[end].key == "param_groups"}
 
     @cached_property
-    def by_name(self) -> dict[str, Held]:
-        return {held.name: held for held in reversed(self.held)}
+    def by_name(self) -> dict[str, Binding]:
+        return {binding.name: binding for binding in reversed(self.bindings)}
 
 
 @dataclass(eq=False)
@@ -241,7 +246,7 @@ class Reading:
 
     kind: ReadingKind
     passes: int  # that had begun
-    cuts: int  # that came before it
+    shortcuts: int  # that came before it
     is_derivative: bool  # it is of a call of `grad`
     values: Mapping[Hashable, Fingerprint]  # by name or position
     leaves: dict[Hashable, Leaf] = field(default_factory=dict)  # at the positions of an update
@@ -264,10 +269,10 @@ class ViewFault:
 
 
 @dataclass(frozen=True)
-class Cut:
+class Shortcut:
     """A loop that was stopped early, or that skipped ahead."""
 
-    key: CutKey
+    key: ShortcutKey
     statement: Statement  # the loop, or the statement whose call loops
     iterations: int
     length: int | None
@@ -279,7 +284,7 @@ class Cut:
     passed: tuple[Statement, ...] = ()  # lines whose condition changes in the iterations left out
 
     @property
-    def mark(self) -> tuple[CutKey, int, int]:
+    def mark(self) -> tuple[ShortcutKey, int, int]:
         """The same for the same cut in another trace."""
         return self.key, self.iterations, self.skipped
 
@@ -306,7 +311,7 @@ class Trace:
     later_error: Pass | None = None  # raised a graph error after a silent fault
     has_gaps: bool = False  # some passes were not walked
     failure: Failure | None = None
-    cuts: list[Cut] = field(default_factory=list)
+    shortcuts: list[Shortcut] = field(default_factory=list)
     executed: set[Statement] = field(default_factory=set)
     entered: set[Statement] = field(default_factory=set)  # functions
     taken: set[tuple[int, ArmKey]] = field(default_factory=set)  # parts of expressions, by statement's serial

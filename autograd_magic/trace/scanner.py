@@ -18,11 +18,11 @@ from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
 from autograd_magic.torch_api.numbering import latest_birth
 from autograd_magic.trace import costs, paths
-from autograd_magic.trace.holders import TensorFinder
+from autograd_magic.trace.finder import TensorFinder
 from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.operations import is_layer
 from autograd_magic.trace.paths import Path
-from autograd_magic.trace.records import Held, Holding, Moment, Scan, Scope
+from autograd_magic.trace.records import Binding, Moment, Scan, Scope, Tally
 
 MOST_ITEMS, MOST_OBJECTS = 200, 50_000
 MOST_ITEMS_IF_THOROUGH, MOST_OBJECTS_IF_THOROUGH = 200_000, 1_000_000
@@ -33,7 +33,7 @@ _MOST_INSPECTED = 40  # nodes whose saved tensors tell whether a graph is spent
 
 @dataclass(frozen=True)
 class _Previous:
-    holding: Holding
+    tally: Tally
     oldest: int  # birth of the oldest tensor's node
     stride: int  # the fewest nodes that a sum or state has gained from one scan to the next
 
@@ -81,18 +81,18 @@ class Scanner:
         )
         finder = TensorFinder(self._namespace, *limits)
         running = [(scope, dict(f.f_locals)) for f in (*_stack(), *frames) if (scope := self._scope_of(f))]
-        held: list[Held] = []
+        bindings: list[Binding] = []
         tops: dict[str, list[Node]] = {}
         routes: dict[str, list[Path]] = {}
         with graph.unobserved():
             for scope, path, tensor in self._tensors(finder, running, moment):
                 node = grad_fn_of(tensor)
-                held.append(record := self._record(path, scope, tensor, node, with_values))
+                bindings.append(record := self._record(path, scope, tensor, node, with_values))
                 if node is not None:
                     tops.setdefault(record.pattern, []).append(node)
                     routes.setdefault(record.pattern, []).append(path)
-            _name_leaves(held)
-            holdings = self._holdings(tops, routes, {item.storage for item in held}, occasion != "pass")
+            _name_leaves(bindings)
+            tallies = self._tallies(tops, routes, {item.storage for item in bindings}, occasion != "pass")
             alive = list(reachable([node for nodes in tops.values() for node in nodes]))
             nodes, saved_bytes = weigh(alive)
         finder.forget_readers()
@@ -104,9 +104,9 @@ class Scanner:
             moment,
             passes,
             updates,
-            tuple(held),
+            tuple(bindings),
             names,
-            holdings,
+            tallies,
             nodes,
             saved_bytes,
             finder.complete,
@@ -147,9 +147,9 @@ class Scanner:
 
     def _record(
         self, path: Path, scope: Scope, tensor: torch.Tensor, node: Node | None, with_value: bool
-    ) -> Held:
+    ) -> Binding:
         leaf = self._leaves.of(tensor) if node is None and tensor.requires_grad else None
-        return Held(
+        return Binding(
             path,
             scope,
             () if tensor.is_nested or torch.nn.parameter.is_lazy(tensor) else tuple(tensor.shape),
@@ -170,24 +170,24 @@ class Scanner:
             known = self._serials[id(tensor)] = weakref.ref(tensor), next(self._next_serial)
         return known[1]
 
-    def _holdings(
+    def _tallies(
         self, tops: dict[str, list[Node]], routes: dict[str, list[Path]], kept: Set[int], weighs_all: bool
-    ) -> dict[str, Holding]:
+    ) -> dict[str, Tally]:
         for pattern, nodes in tops.items():
             self._pattern_of_top.update((graph.birth(node), pattern) for node in nodes if len(nodes) == 1)
         self._previous = {
-            pattern: self._holding(pattern, nodes, _item_ends(routes[pattern], nodes), kept, weighs_all)
+            pattern: self._tally(pattern, nodes, _item_ends(routes[pattern], nodes), kept, weighs_all)
             for pattern, nodes in tops.items()
         }
-        return {pattern: previous.holding for pattern, previous in self._previous.items()}
+        return {pattern: previous.tally for pattern, previous in self._previous.items()}
 
-    def _holding(
+    def _tally(
         self, pattern: str, tops: list[Node], ends: list[int], kept: Set[int], weighs_all: bool
     ) -> _Previous:
         """Walks only what is new since the last scan, so a long chain costs no more than a short one."""
         births = frozenset(map(graph.birth, tops))
         before = self._previous.get(pattern)
-        nodes = list(reachable(tops, stop_at=before.holding.newest if before else -1))
+        nodes = list(reachable(tops, stop_at=before.tally.newest if before else -1))
         born = list(map(graph.birth, nodes))
         reached = births.union(born)
         includes = {
@@ -197,11 +197,11 @@ class Scanner:
         shared = ends[0] if len(ends) > 2 else -1
         kinds = {type(node) for node, birth in zip(nodes, born, strict=True) if birth > shared}
         has_layers = any(is_layer(kind.__name__) for kind in kinds)
-        lineage, count, stride = next(self._lineages), len(nodes), 0
-        if before and {before.oldest, before.holding.newest} <= reached:
-            old = before.holding
+        streak, count, stride = next(self._lineages), len(nodes), 0
+        if before and {before.oldest, before.tally.newest} <= reached:
+            old = before.tally
             gained = sum(birth > old.newest for birth in reached)
-            lineage, count, stride = old.lineage, old.nodes + gained, before.stride
+            streak, count, stride = old.streak, old.nodes + gained, before.stride
             if not ends or before.oldest not in births:
                 stride = min(filter(None, (stride, gained)), default=0)
             includes |= old.includes
@@ -209,12 +209,12 @@ class Scanner:
         cost = 0
         if stride:
             cost = costs.of_links(tops, stride, kept)
-        elif ends and (weighs_all or (before and before.holding.newest in births)):
+        elif ends and (weighs_all or (before and before.tally.newest in births)):
             cost = costs.of_items(tops, ends, kept)
-        holding = Holding(
-            lineage, count, max(births), is_spent(tops), has_layers, frozenset(includes - {pattern}), cost
+        tally = Tally(
+            streak, count, max(births), is_spent(tops), has_layers, frozenset(includes - {pattern}), cost
         )
-        return _Previous(holding, min(births), stride)
+        return _Previous(tally, min(births), stride)
 
 
 def _item_ends(routes: list[Path], tops: list[Node]) -> list[int]:
@@ -230,13 +230,13 @@ def _item_ends(routes: list[Path], tops: list[Node]) -> list[int]:
     return sorted(set(ends.values()))
 
 
-def _name_leaves(held: list[Held]) -> None:
+def _name_leaves(bindings: list[Binding]) -> None:
     """`model.head.weight` says more than `params[4]`, and outlasts an entry of a dict."""
 
-    def vagueness(item: Held) -> int:
+    def vagueness(item: Binding) -> int:
         return {"key": 1, "index": 2}.get(item.path[-1].kind, 0)
 
-    for item in sorted(held, key=vagueness):
+    for item in sorted(bindings, key=vagueness):
         if item.leaf and item.leaf.name is None:
             item.leaf.name = item.name
 

@@ -16,8 +16,8 @@ from autograd_magic.trace.itinerary import Itinerary, Need, extent
 from autograd_magic.trace.library_loops import LibraryLoops
 from autograd_magic.trace.loop import Loop
 from autograd_magic.trace.pace import Deadlines, Pace, least_updates
-from autograd_magic.trace.records import Cut, CutKey, Trace
-from autograd_magic.trace.timeline import WATCHED_ENTRIES, Timeline
+from autograd_magic.trace.records import Shortcut, ShortcutKey, Trace
+from autograd_magic.trace.timeline import WATCHED_EXECUTIONS, Timeline
 
 _AMPLE_ITERATIONS = 3  # of every loop, while they are cheap
 _WATCHED_ITERATIONS = 4
@@ -29,7 +29,7 @@ class Observer(Protocol):
 
     def count_updates(self, look_again: bool) -> int: ...
     def count_evaluations(self) -> int: ...
-    def is_premature(self, cut: Cut) -> bool: ...
+    def is_premature(self, shortcut: Shortcut) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class _Progress:
     started: float
     passes: int  # at entry
     updates: int  # at entry
-    planned: list[Cut]
+    planned: list[Shortcut]
     stamp: int  # at entry
-    cuts: int  # at entry
+    shortcuts: int  # at entry
     coverage: int  # lines and arms that had run, when it last asked
     news: int = 0  # the last iteration that ran one for the first time
     landed: int = 0  # the iteration before the last skip
@@ -77,13 +77,13 @@ class Shortener:
 
     def begin_run(self) -> None:
         self._deadlines = Deadlines(self._pace)
-        self._timeline.deadline, self._timeline.time = self._deadlines.cutting, self._now
+        self._timeline.deadline, self._timeline.time = self._deadlines.shortening, self._now
         self._passes_before_run = len(self._trace.passes)
         self.libraries.begin_run()
 
     @property
     def is_late(self) -> bool:
-        return self._now() > self._deadlines.cutting and len(self._trace.passes) >= self._pace.least_passes
+        return self._now() > self._deadlines.shortening and len(self._trace.passes) >= self._pace.least_passes
 
     def before_pass(self, statement: Statement, is_late: bool, is_mid_step: bool) -> None:
         """Raises a Stop if many updates went by with no loop of the user's to cut."""
@@ -108,13 +108,13 @@ class Shortener:
         if progress.coverage != (coverage := self._timeline.coverage):
             progress.coverage, progress.news = coverage, loop.iterations
         if progress.planned and loop.iterations >= progress.planned[0].iterations:
-            cut = progress.planned.pop(0)
-            if cut.skipped:
-                return self._skip(loop, cut.skipped, cut.updates)
-            return self._cut(loop, cut.updates, cut.counts_on)
+            shortcut = progress.planned.pop(0)
+            if shortcut.skipped:
+                return self._skip(loop, shortcut.skipped, shortcut.updates)
+            return self._shortcut(loop, shortcut.updates, shortcut.counts_on)
         if loop.skipped and loop.position >= (extent(loop) or math.inf):
             self.itinerary.note_end(loop, has_news=progress.news > progress.landed)
-            return self._cut(loop, self._updates_in(progress))
+            return self._shortcut(loop, self._updates_in(progress))
         if not self.is_late or (progress.planned and self._pace.is_bound_to_plan):
             return True
         if len(self._trace.passes) == progress.passes:
@@ -123,9 +123,9 @@ class Shortener:
 
     def free_run(self, loop: Loop) -> float:
         """How many iterations it may make unasked, while there is time."""
-        if loop.skipped or (loop.iterations < _WATCHED_ITERATIONS and loop.entry <= WATCHED_ENTRIES):
+        if loop.skipped or (loop.iterations < _WATCHED_ITERATIONS and loop.execution <= WATCHED_EXECUTIONS):
             return 0
-        planned: list[Cut] = loop.progress.planned
+        planned: list[Shortcut] = loop.progress.planned
         return planned[0].iterations if planned else math.inf
 
     def _enter(self, loop: Loop) -> None:
@@ -133,7 +133,13 @@ class Shortener:
         planned = list(self._pace.plan.get(self._key(loop), ())) if self._pace.plan else []
         passes, updates = len(self._trace.passes), self._observer.count_updates(False)
         loop.progress = _Progress(
-            self._now(), passes, updates, planned, timeline.stamp, len(self._trace.cuts), timeline.coverage
+            self._now(),
+            passes,
+            updates,
+            planned,
+            timeline.stamp,
+            len(self._trace.shortcuts),
+            timeline.coverage,
         )
         loop.progress.trains_itself = loop.is_drawn
         if timeline.loops[:1] == [loop]:
@@ -159,12 +165,12 @@ class Shortener:
             return self._skip(loop, skip, made)
         if is_ready:
             is_patient = self._pace.patient and now < self._deadlines.awaited_line
-            return (is_patient and self._has_doubts(loop, progress)) or self._cut(loop, made)
+            return (is_patient and self._has_doubts(loop, progress)) or self._shortcut(loop, made)
         # An update may be many passes away: accumulation, warm-up, a scaler's skipped steps.
         is_over = now > self._deadlines.awaited_update and (
             just_ran_backward or self._is_endless(loop, progress, now)
         )
-        return not is_over or just_updated or self._cut(loop, made)
+        return not is_over or just_updated or self._shortcut(loop, made)
 
     def _has_settled(self, loop: Loop, progress: _Progress) -> bool:
         """What a line makes when it first runs is at fault once two later passes have used it."""
@@ -198,7 +204,7 @@ class Shortener:
                 or (not role.builds and (calls_model or not torch.is_grad_enabled()))
                 or self._is_endless(loop, progress, now)
             )
-        return not is_over or self._cut(loop, None)
+        return not is_over or self._shortcut(loop, None)
 
     def _is_endless(self, loop: Loop, progress: _Progress, now: float) -> bool:
         """Has it had the time of a loop that is needed whole, with no end in sight?"""
@@ -240,7 +246,7 @@ class Shortener:
     def _skip(self, loop: Loop, iterations: int, updates: int | None) -> bool:
         if iterations:
             passed = self.itinerary.advance(loop, self._counters(loop, loop), iterations)
-            self._trace.cuts.append(
+            self._trace.shortcuts.append(
                 replace(self._record(loop, updates), skipped=iterations, counts_on=True, passed=passed)
             )
             loop.shift = iterators.shift_of(loop.iterator)
@@ -248,25 +254,27 @@ class Shortener:
             loop.progress.landed = loop.iterations
         return True
 
-    def _cut(self, loop: Loop, updates: int | None, counts_on: bool | None = None) -> bool:
-        cut, outermost = self._record(loop, updates), next(iter(self._timeline.loops), loop)
-        inner_cuts = self._trace.cuts[loop.progress.cuts :]
-        self.itinerary.leave(loop, is_whole_inside=all(other.key == cut.key for other in inner_cuts))
+    def _shortcut(self, loop: Loop, updates: int | None, counts_on: bool | None = None) -> bool:
+        shortcut, outermost = self._record(loop, updates), next(iter(self._timeline.loops), loop)
+        inner_shortcuts = self._trace.shortcuts[loop.progress.shortcuts :]
+        self.itinerary.leave(
+            loop, is_whole_inside=all(other.key == shortcut.key for other in inner_shortcuts)
+        )
         # A count that runs on through the epochs has to reach its marks in the epochs where it would.
         may_count_on = (self._pace.skips if counts_on is None else counts_on) and outermost is not loop
         counters = self.itinerary.awaited(self._counters(loop, outermost)) if may_count_on else ()
-        if counters and cut.length:
-            passed = self.itinerary.advance(loop, counters, cut.length - loop.position)
-            cut = replace(cut, counts_on=True, passed=passed)
-        self._trace.cuts.append(cut)
+        if counters and shortcut.length:
+            passed = self.itinerary.advance(loop, counters, shortcut.length - loop.position)
+            shortcut = replace(shortcut, counts_on=True, passed=passed)
+        self._trace.shortcuts.append(shortcut)
         return False
 
-    def _record(self, loop: Loop, updates: int | None) -> Cut:
+    def _record(self, loop: Loop, updates: int | None) -> Shortcut:
         end = loop.length or extent(loop)
         length = int(end) if end and end < math.inf else None
         functions = self._timeline.entered_since(loop.progress.stamp)
         passes = len(self._trace.passes)
-        return Cut(self._key(loop), loop.statement, loop.iterations, length, updates, passes, functions)
+        return Shortcut(self._key(loop), loop.statement, loop.iterations, length, updates, passes, functions)
 
-    def _key(self, loop: Loop) -> CutKey:
-        return self._trace.runs, loop.statement.id, loop.entry
+    def _key(self, loop: Loop) -> ShortcutKey:
+        return self._trace.runs, loop.statement.id, loop.execution

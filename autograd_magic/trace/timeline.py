@@ -24,7 +24,7 @@ from autograd_magic.trace.loop import Link, Loop, StopCall
 from autograd_magic.trace.records import Moment, Turn
 from autograd_magic.trace.shared_clock import SharedClock
 
-WATCHED_ENTRIES = 16  # of any loop, in each run
+WATCHED_EXECUTIONS = 16  # of any loop, in each run
 
 # Magics whose effects the sandbox can undo.
 _HARMLESS_MAGICS = frozenset({"time", "prun", "run", "env", "set_env", "pwd", "cd"})
@@ -61,8 +61,8 @@ class Timeline:
         self._returns: list[tuple[Link, Link | None, bool]] = []
         self._generated: Link | None = None
         self._consumer: Link | None = None
-        self._entries: Counter[int] = Counter()
-        self._drawn_entries: Counter[int] = Counter()
+        self._executions: Counter[int] = Counter()
+        self._drawn_executions: Counter[int] = Counter()
         self._passes = 0
         self._trainers: set[int] = set()  # statements that were running during a backward pass
         self._plain_lengths: dict[Statement, int] = {}
@@ -89,8 +89,8 @@ class Timeline:
 
     def begin_run(self) -> None:
         self.run += 1
-        self._entries.clear()
-        self._drawn_entries.clear()
+        self._executions.clear()
+        self._drawn_executions.clear()
         self._run_starts.append(self.clock())
 
     def close(self) -> None:
@@ -149,9 +149,9 @@ class Timeline:
     def loop(self, serial: int) -> None:
         if get_ident() == self._thread:
             self.stamp += 1
-            self._entries[serial] += 1
+            self._executions[serial] += 1
             self._returns.append((self.link, self._context, True))
-            self.loops.append(Loop(self.statements[serial], self._entries[serial], self.link))
+            self.loops.append(Loop(self.statements[serial], self._executions[serial], self.link))
 
     def leave(self) -> None:
         if get_ident() == self._thread and self._returns:
@@ -172,7 +172,7 @@ class Timeline:
         loop = self.loops[-1]
         if type(iterable) in (range, list, tuple) and isinstance(iterable, Sized):
             loop.length = len(iterable)
-        if loop.entry > WATCHED_ENTRIES and loop.length == self._plain_lengths.get(loop.statement, -1):
+        if loop.execution > WATCHED_EXECUTIONS and loop.length == self._plain_lengths.get(loop.statement, -1):
             self._context = (loop, 1, loop.link)
             self._uncounted = self._context if self.clock is clock else ()
             return iterable
@@ -242,9 +242,9 @@ class Timeline:
             if done == length or not self.on_thread or self._trainers.isdisjoint(serials):
                 continue
             if loop is None:
-                self._drawn_entries[serials[0]] -= 1
+                self._drawn_executions[serials[0]] -= 1
                 statement = self.statements[serials[0]]
-                loop = Loop(statement, self._drawn_entries[serials[0]], self.link, length=length)
+                loop = Loop(statement, self._drawn_executions[serials[0]], self.link, length=length)
             loop.iterations = done
             if not self._may_continue(loop):
                 return
@@ -320,7 +320,7 @@ class Timeline:
             if len(current) == 3:
                 loop, iteration, current = current
                 # `Turn(...)` would go through Python, at every pass.
-                turns.append(tuple.__new__(Turn, (loop.statement, loop.entry, iteration)))
+                turns.append(tuple.__new__(Turn, (loop.statement, loop.execution, iteration)))
             elif current[0] is not None:
                 calls.append(self.statements[current[0]])
             current = current[1]

@@ -24,7 +24,7 @@ from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import arrays, graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError
 from autograd_magic.trace import errors, unrun
-from autograd_magic.trace.backward import BackwardWatch, Focus, StopTrace
+from autograd_magic.trace.backward import BackwardWatch, StopTrace
 from autograd_magic.trace.event_loop import tasks_cancelled
 from autograd_magic.trace.execute import captured_output, ends_script, execute
 from autograd_magic.trace.following import FollowingTimeline
@@ -37,11 +37,12 @@ from autograd_magic.trace.loop import Loop, Stop, StopStatement
 from autograd_magic.trace.loop_roles import accumulates, is_in_forward
 from autograd_magic.trace.pace import Pace
 from autograd_magic.trace.readings import Readings
-from autograd_magic.trace.records import Cut, Failure, Scan, Trace, Update, ViewFault, Write
+from autograd_magic.trace.records import Failure, Scan, Shortcut, Trace, Update, ViewFault, Write
+from autograd_magic.trace.request import AT_START, Course, Focus
 from autograd_magic.trace.scanner import Scanner
 from autograd_magic.trace.shortening import Shortener
 from autograd_magic.trace.timeline import Timeline
-from autograd_magic.trace.tracking import Tracker
+from autograd_magic.trace.tracking import LineageTracker
 from autograd_magic.trace.writes import WriteLog
 
 _DETAILED_UPDATES = 64
@@ -69,12 +70,15 @@ class Workspace:
 class Tracer:
     """Makes one trace."""
 
-    def __init__(self, program: Program, workspace: Workspace, pace: Pace, focus: Focus) -> None:
+    def __init__(
+        self, program: Program, workspace: Workspace, pace: Pace, course: Course, focus: Focus
+    ) -> None:
         self.trace = trace = Trace(program, thorough_passes=focus.thorough_passes)
         self._workspace = workspace
+        self._course = course
         self._focus = focus
         self._process = os.getpid()
-        kind = FollowingTimeline if focus.flow or focus.guide else Timeline
+        kind = FollowingTimeline if focus.flow or course.guide else Timeline
         self._timeline = timeline = kind(self._may_continue, workspace.allow_shell)
         timeline.on_caught = self._on_caught
         self._probed = ProbedProgram(program, timeline, workspace.future_flags, focus.flow)
@@ -90,10 +94,17 @@ class Tracer:
         )
         self._readings = Readings(trace, leaves) if focus.readings else None
         self._gradients = Gradients(leaves)
-        self._tracker = Tracker(trace, timeline, leaves) if focus.lineage else None
-        self._writes = WriteLog(timeline, lambda: this._stepping > 0) if focus.log_writes else None
+        self._tracker = LineageTracker(trace, timeline, leaves) if focus.lineage else None
+        self._writes = WriteLog(timeline, lambda: this._stepping > 0) if focus.writes else None
         self._watch = BackwardWatch(
-            trace, timeline, leaves, focus, partial(Tracer._scan_at_pass, this), self._writes, self._readings
+            trace,
+            timeline,
+            leaves,
+            course,
+            focus,
+            partial(Tracer._scan_at_pass, this),
+            self._writes,
+            self._readings,
         )
         self._shortener = Shortener(trace, pace, timeline, this)
         self._hooks = contextlib.ExitStack()
@@ -101,17 +112,17 @@ class Tracer:
         self._stepping = self._passes_before_step = self._nested_passes = 0
         self._optimizers: dict[int, Update] = {}
         self._evaluations: int | None = None
-        self._loop_entries: dict[Statement, tuple[int, int]] = {}  # passes and clock at first entry
+        self._loop_starts: dict[Statement, tuple[int, int]] = {}  # passes and clock at first entry
 
     def run(self, runs: int, preparations: Sequence[str] = ()) -> Trace:
         """`preparations` are statements to execute first, untraced."""
         trace = self.trace
         try:
-            with self._hooks, self._probed.installed(self._workspace.definitions, self._focus.for_real):
+            with self._hooks, self._probed.installed(self._workspace.definitions, self._course.for_real):
                 self._hooks.enter_context(warnings.catch_warnings())
                 self._hooks.enter_context(graph.eager())
                 self._hooks.enter_context(self._timeline.threads.following())
-                if not self._focus.for_real:
+                if not self._course.for_real:
                     self._hooks.enter_context(tasks_cancelled())
                 if self._workspace.may_freeze:
                     self._hooks.enter_context(_old_objects_frozen())
@@ -134,7 +145,7 @@ class Tracer:
         return self._probed.scopes.get(id(frame.f_code))
 
     def _install_guide(self) -> None:
-        guide, timeline = self._focus.guide, self._timeline
+        guide, timeline = self._course.guide, self._timeline
         if guide and isinstance(timeline, FollowingTimeline):
             timeline.listeners.append(guide.before_statement)
             self._hooks.enter_context(arrays.never_refused())
@@ -143,14 +154,14 @@ class Tracer:
             )
 
     def _prepare(self, preparations: Sequence[str]) -> bool:
-        guide = self._focus.guide
+        guide = self._course.guide
         try:
             for code in preparations:
                 with guide.preparing(code) if guide else contextlib.nullcontext():
                     exec(code, self._workspace.namespace)
         except Exception as error:
             self.trace.failure = Failure(0, error, None)
-        start = self._scan("start", thorough=-1 in self._focus.thorough_passes)
+        start = self._scan("start", thorough=AT_START in self._focus.thorough_passes)
         self._timeline.start_after(start.latest_birth)
         self._watch.begin(start)
         return self.trace.failure is None
@@ -192,9 +203,9 @@ class Tracer:
         return True
 
     @property
-    def _has_cut(self) -> bool:
+    def _has_shortcut(self) -> bool:
         """In this run."""
-        return bool(self.trace.cuts) and self.trace.cuts[-1].key[0] == self.trace.runs
+        return bool(self.trace.shortcuts) and self.trace.shortcuts[-1].key[0] == self.trace.runs
 
     def _execute(self, code: CodeType) -> None:
         """One top-level statement. An error that only a cut caused ends that statement alone."""
@@ -205,10 +216,10 @@ class Tracer:
             pass
         except Exception as error:
             moment = self._timeline.raised_at(error)
-            if not self._has_cut or moment.turns or not moment.calls:
+            if not self._has_shortcut or moment.turns or not moment.calls:
                 raise
             self._note_what_ran()
-            if not unrun.follows_from_cut(error, moment.calls[-1], trace):
+            if not unrun.follows_from_shortcut(error, moment.calls[-1], trace):
                 raise
             trace.abandoned.append(moment.calls)
             trace.excused.append(Failure(trace.runs, error.with_traceback(None), moment.calls[-1]))
@@ -225,7 +236,9 @@ class Tracer:
         is_refused = isinstance(error, ValueError) and _READ_ONLY.search(str(error))
         if is_refused and len(trace.refused_writes) < _MOST_REFUSED_WRITES:
             trace.refused_writes.append(error)
-        if statement not in trace.swallowed and (is_refused or self._has_cut or errors.is_refusal(error)):
+        if statement not in trace.swallowed and (
+            is_refused or self._has_shortcut or errors.is_refusal(error)
+        ):
             trace.swallowed.append(statement)
 
     def _record_error(self, error: BaseException) -> None:
@@ -245,7 +258,9 @@ class Tracer:
             write = Write(moment, False) if graph.writes_to_view(error) else None
             if self._writes and not write:
                 read = moment.calls[-1].read_keys
-                write = self._writes.latest({held.storage for held in scan.held if held.keys[-1] in read})
+                write = self._writes.latest(
+                    {binding.storage for binding in scan.bindings if binding.keys[-1] in read}
+                )
             trace.fault = ViewFault(moment, write)
         else:
             trace.failure = Failure(trace.runs, error, statement, refused, symptom)
@@ -355,12 +370,12 @@ class Tracer:
             self._hooks.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(count))
         return self._evaluations
 
-    def is_premature(self, cut: Cut) -> bool:
+    def is_premature(self, shortcut: Shortcut) -> bool:
         self._note_what_ran()
-        return unrun.is_premature(self.trace, cut)
+        return unrun.is_premature(self.trace, shortcut)
 
     def _may_continue(self, loop: Loop) -> bool:
-        is_scanned = loop.entry == 1 and self.trace.runs == 1
+        is_scanned = loop.execution == 1 and self.trace.runs == 1
         if is_scanned and loop.iterations <= _SCANNED_ITERATIONS:
             self._scan_if_only_forward(loop)
         may_continue = self._shortener.may_continue(loop)
@@ -371,7 +386,7 @@ class Tracer:
 
     def _scan_if_only_forward(self, loop: Loop) -> None:
         """A validation loop can pile up graphs, and be gone by the next backward pass."""
-        passes, clock = self._loop_entries.setdefault(loop.statement, (len(self.trace.passes), graph.clock()))
+        passes, clock = self._loop_starts.setdefault(loop.statement, (len(self.trace.passes), graph.clock()))
         builds_graphs = graph.clock() > clock and len(self.trace.passes) == passes
         may_leak = builds_graphs and not is_in_forward(loop.statement) and not graph.inside_transform()
         if may_leak and any(map(accumulates, loop.statement.inner)):

@@ -16,9 +16,9 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph, steering, values
 from autograd_magic.torch_api.steering import Call
-from autograd_magic.trace.breaking import Breaks, Origin
+from autograd_magic.trace.cut_log import CutLog, Origin
 from autograd_magic.trace.leaves import Leaves
-from autograd_magic.trace.lineage import Addend, Break, How, Lineage, Parts, merged, summed
+from autograd_magic.trace.lineage import Addend, Cut, How, Lineage, Parts, merged, summed
 from autograd_magic.trace.marks import Marks, is_array, is_float, items_of
 from autograd_magic.trace.operations import is_flat, is_layer
 from autograd_magic.trace.records import Trace
@@ -44,12 +44,12 @@ class _Flowing(NamedTuple):
     addends: list[Addend]
 
 
-class Tracker:
+class LineageTracker:
     def __init__(self, trace: Trace, timeline: Timeline, leaves: Leaves) -> None:
         self.lineage = Lineage()
         self._timeline = timeline
         self._leaves = leaves
-        self._breaks = Breaks(trace, timeline, leaves)
+        self._cuts = CutLog(trace, timeline, leaves)
         self._marks = Marks()
         self._escaped: list[Parts] = []  # from torch, since the last expression finished
         self._operands: dict[Statement, dict[ast.expr, tuple[Parts, torch.Tensor | None]]] = {}
@@ -67,7 +67,7 @@ class Tracker:
             self._last_result = None
 
     def before_statement(self, statement: Statement) -> None:
-        self._breaks.before_statement(statement)
+        self._cuts.before_statement(statement)
         self._escaped.clear()
         self._operands.pop(statement, None)
         for key in statement.stored_keys - statement.read_keys if self._totals else ():
@@ -138,11 +138,11 @@ class Tracker:
                 live = [] if is_same or name == "requires_grad" else origins
                 own = self._through(name, output, live, dead if live and target is None else parts)
             else:
-                self._breaks.note_grad_mode_is_on()
+                self._cuts.note_grad_mode_is_on()
                 is_dead = is_flat(type(node).__name__)
-                own = merged([parts, (frozenset([self._breaks.made("flat", origins)]),) if is_dead else ()])
+                own = merged([parts, (frozenset([self._cuts.made("flat", origins)]),) if is_dead else ()])
                 if own:
-                    self.lineage.breaks[graph.birth(node)] = own[0]
+                    self.lineage.cuts[graph.birth(node)] = own[0]
                 if addends:
                     self.lineage.addends[graph.birth(node)] = addends
             self._marks.set(output, own)
@@ -156,7 +156,7 @@ class Tracker:
         for cut in (cut for part in parts for cut in part if cut.how == "derivative"):
             if is_made:
                 inputs = steering.tensors_of(call.kwargs.get("inputs", call.args[1:2]))
-                cut.against |= self._breaks.leaves_beneath(self._origins(list(inputs)))
+                cut.against |= self._cuts.leaves_beneath(self._origins(list(inputs)))
             for node in filter(None, map(grad_fn_of, steering.tensors_of(result))):
                 cut.is_added |= name in values.SUMS | values.DIFFERENCES or name.endswith("loss")
                 cut.is_input |= is_layer(type(node).__name__)
@@ -166,12 +166,12 @@ class Tracker:
         if not origins and not (parts and name in _CUTTING and torch.is_grad_enabled()):
             return parts
         if not torch.is_grad_enabled():
-            cut = self._breaks.of_grad_mode(origins)
+            cut = self._cuts.of_grad_mode(origins)
         elif name in _CUTTING or name == "grad":
-            cut = self._breaks.made(_CUTTING.get(name, "derivative"), origins, parts)
+            cut = self._cuts.made(_CUTTING.get(name, "derivative"), origins, parts)
         else:
             is_real = output is not None and (output.is_floating_point() or output.is_complex())
-            cut = self._breaks.made("copy" if is_real else "choice", origins)
+            cut = self._cuts.made("copy" if is_real else "choice", origins)
         return merged([parts, (frozenset([cut]),)]) if origins else tuple(part | {cut} for part in parts)
 
     def after_expression(self, statement: Statement, node: ast.expr, value: Any) -> None:
@@ -195,7 +195,7 @@ class Tracker:
         if parts and not is_tensor and node is statement.value and isinstance(statement.node, ast.AugAssign):
             key = statement.function, syntax.key_of(statement.node.target)
             self._totals[key] = summed([self._totals.get(key, ()), parts])
-        self._breaks.after_expression(statement, node)
+        self._cuts.after_expression(statement, node)
         self._last_result = value
 
     def _inherited(
@@ -214,8 +214,8 @@ class Tracker:
                 is_other = tensor is not None and tensor is not value
                 if is_other and graph.storage_id(tensor) == graph.storage_id(value):  # type: ignore[arg-type]
                     origins = self._origins([tensor])
-                    cut = self._breaks.made("leaf", origins, parts)
-                    earlier = parts if parts and not _has_graph(tensor) else (frozenset[Break](),)
+                    cut = self._cuts.made("leaf", origins, parts)
+                    earlier = parts if parts and not _has_graph(tensor) else (frozenset[Cut](),)
                     self._marks.set(value, own := tuple(part | {cut} for part in earlier))
                     return own
         elif is_float(value) and isinstance(node, syntax.REFERENCES):
@@ -226,7 +226,7 @@ class Tracker:
         is_scaled = is_float(value) and not isinstance(node, ast.Call) and sum(map(bool, outside)) == 1
         parts = summed(outside) if is_sum or is_scaled else merged(outside)
         if parts and not escaped and isinstance(node, ast.Call) and torch.is_grad_enabled():
-            parts = (parts[0] | {self._breaks.made("foreign", (), parts)},)
+            parts = (parts[0] | {self._cuts.made("foreign", (), parts)},)
         self._marks.set(value, parts)
         return parts
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from autograd_magic.trace.counts import Condition, Sample
+from autograd_magic.trace.counts import Condition, Operands
 from autograd_magic.trace.loop import Loop
 
 _MOST_PERIODS = 64  # that are searched, for a value that moves by more than one
@@ -18,7 +18,7 @@ class Trend:
     """A condition on a whole number that moves by the same amount in each iteration of a loop."""
 
     condition: Condition
-    last: Sample
+    last: Operands
     step: int  # of the value against the bound, from one tick to the next
     ticks: int  # in an iteration: more than one where an inner loop moves the value too
 
@@ -63,11 +63,11 @@ def trends_in(loop: Loop) -> list[Trend]:
     return found
 
 
-def stands_still(samples: Sequence[Sample]) -> bool:
+def stands_still(samples: Sequence[Operands]) -> bool:
     return len(samples) > 1 and len({sample[1:] for sample in samples}) == 1
 
 
-def slope(samples: Sequence[Sample], slot: int = 1) -> int | None:
+def slope(samples: Sequence[Operands], slot: int = 1) -> int | None:
     """By how much an operand moves in each iteration. None unless that is one whole number."""
     slopes: set[int] = set()
     for before, after in itertools.pairwise(samples):
@@ -83,7 +83,7 @@ def slope(samples: Sequence[Sample], slot: int = 1) -> int | None:
     return slopes.pop() if len(slopes) == 1 else None
 
 
-def _step(samples: Sequence[Sample]) -> int:
+def _step(samples: Sequence[Operands]) -> int:
     value, period, bound = (slope(samples, slot) for slot in (1, 2, 3))
     if value is None or period != 0 or bound is None or (bound and (value or samples[-1].period)):
         return 0

@@ -11,35 +11,35 @@ from autograd_magic.program.inert import Inert
 from autograd_magic.program.settings import Settings
 from autograd_magic.program.source import Statement, blocks_of
 from autograd_magic.trace.probes import is_probed
-from autograd_magic.trace.records import Cut, Trace
+from autograd_magic.trace.records import Shortcut, Trace
 
 _JUMPS = (ast.Return, ast.Continue, ast.Break, ast.Raise)
 _PASSES = ("backward", "grad")
 
 
-def unreached(trace: Trace, cuts: Sequence[Cut] | None = None) -> list[Statement]:
+def unreached(trace: Trace, shortcuts: Sequence[Shortcut] | None = None) -> list[Statement]:
     """What never ran, and might have but for these cuts, or but for anything of our doing."""
-    return _Search(trace, cuts).lines
+    return _Search(trace, shortcuts).lines
 
 
-def doubtful(trace: Trace, cuts: Sequence[Cut] | None = None) -> list[Statement]:
+def doubtful(trace: Trace, shortcuts: Sequence[Shortcut] | None = None) -> list[Statement]:
     """Those of them that may touch a graph, and the lines with such a part that never ran."""
-    search, inert = _Search(trace, cuts), Inert(trace.program)
+    search, inert = _Search(trace, shortcuts), Inert(trace.program)
     found = {line for line in search.lines if not inert.statement(line)}
     found |= {line for line, arm in search.arms if not inert.value(arm, line)}
     return sorted(found, key=lambda line: line.serial)
 
 
-def is_premature(trace: Trace, cut: Cut) -> bool:
+def is_premature(trace: Trace, shortcut: Shortcut) -> bool:
     """Would it leave out a line that may touch a graph, or one that lets go of one?"""
     inert = Inert(trace.program)
-    return bool(doubtful(trace, [cut])) or any(map(inert.replaces_graph, unreached(trace, [cut])))
+    return bool(doubtful(trace, [shortcut])) or any(map(inert.replaces_graph, unreached(trace, [shortcut])))
 
 
 def feeding_themselves(trace: Trace) -> list[Statement]:
     """The lines of shortened loops that alone renew a value from its last, and so have to run twice."""
     found = []
-    for loop in dict.fromkeys(cut.statement for cut in trace.cuts):
+    for loop in dict.fromkeys(shortcut.statement for shortcut in trace.shortcuts):
         stores = Counter(key for line in loop.inner for key in line.stored_keys)
         found += [
             line
@@ -49,7 +49,7 @@ def feeding_themselves(trace: Trace) -> list[Statement]:
     return list(dict.fromkeys(found))
 
 
-def follows_from_cut(error: BaseException, statement: Statement, trace: Trace) -> bool:
+def follows_from_shortcut(error: BaseException, statement: Statement, trace: Trace) -> bool:
     """Did a line that only reports fail for want of something that a cut kept from being stored?"""
     stopped = [calls[0] for calls in trace.abandoned]
     missing = {key for line in (*unreached(trace), *stopped) for key in line.stored_keys}
@@ -58,22 +58,29 @@ def follows_from_cut(error: BaseException, statement: Statement, trace: Trace) -
     else:
         is_about_nothing = isinstance(error, (LookupError, ValueError, ZeroDivisionError))
         if is_about_nothing and not isinstance(error, KeyError):  # or about too few items
-            missing |= {key for cut in trace.cuts for line in _repeated_by(cut) for key in line.stored_keys}
+            missing |= {
+                key
+                for shortcut in trace.shortcuts
+                for line in _repeated_by(shortcut)
+                for key in line.stored_keys
+            }
         lacks = is_about_nothing and not missing.isdisjoint(statement.read_keys)
     return lacks and Inert(trace.program).statement(statement)
 
 
-def _repeated_by(cut: Cut) -> Iterator[Statement]:
-    return (line for part in (cut.statement, *cut.functions) for line in part.inner)
+def _repeated_by(shortcut: Shortcut) -> Iterator[Statement]:
+    return (line for part in (shortcut.statement, *shortcut.functions) for line in part.inner)
 
 
 class _Search:
-    def __init__(self, trace: Trace, only: Sequence[Cut] | None) -> None:
+    def __init__(self, trace: Trace, only: Sequence[Shortcut] | None) -> None:
         self.arms: list[tuple[Statement, ast.expr]] = []
         self._trace = trace
         self._found: dict[Statement, None] = {}
-        cuts = trace.cuts if only is None else only
-        repeated = dict.fromkeys(part for cut in cuts for part in (cut.statement, *cut.functions))
+        shortcuts = trace.shortcuts if only is None else only
+        repeated = dict.fromkeys(
+            part for shortcut in shortcuts for part in (shortcut.statement, *shortcut.functions)
+        )
         left = dict.fromkeys(line for calls in trace.abandoned for line in calls)
         live = [line for part in repeated for line in (part, *part.inner)]
         repeating = [*live, *self._called_by(self._not_run(live))]
@@ -85,7 +92,7 @@ class _Search:
         if only is None:
             for block in trace.swallowed:
                 self._visit([block])
-            self._leave_out(self._passes_to_come(live) if cuts else ())
+            self._leave_out(self._passes_to_come(live) if shortcuts else ())
         self._leave_out(self._called_by(self._found))
         self.lines = list(self._found)
 

@@ -33,11 +33,11 @@ def differences(
 ) -> Iterator[Difference]:
     """Up to the first fault of `other`, the end of either, or a loop that only one of them cut."""
     tolerance = max(_LEAST_TOLERANCE, _ROUNDINGS * rounding)
-    shared_cuts = sum(
+    shared_shortcuts = sum(
         1
         for _ in itertools.takewhile(
-            lambda pair: len({cut.mark for cut in pair}) == 1,
-            zip(reference.cuts, other.cuts, strict=False),
+            lambda pair: len({shortcut.mark for shortcut in pair}) == 1,
+            zip(reference.shortcuts, other.shortcuts, strict=False),
         )
     )
     end = other.fault.at.index if isinstance(other.fault, BackwardFault) else math.inf
@@ -49,7 +49,7 @@ def differences(
         ours, theirs = ([reading for reading in own if not reading.is_derivative] for own in (ours, theirs))
     compared = _comparable_state(reference, chain)
     for one, two in zip(ours, theirs, strict=False):
-        if max(one.cuts, two.cuts) > shared_cuts:
+        if max(one.shortcuts, two.shortcuts) > shared_shortcuts:
             return
         if one.kind != two.kind:
             yield Difference(one, {}, is_out_of_step=True)
@@ -80,11 +80,11 @@ def first_losses(one: Trace, other: Trace, passes: int) -> list[bool] | None:
 
 def _comparable_state(reference: Trace, chain: Sequence[Meaning]) -> set[str]:
     """A result that still has its graph is a temporary, which shows in the losses if it matters."""
-    held = [held for scan in reference.scans if scan.occasion == "end" for held in scan.held]
+    bindings = [binding for scan in reference.scans if scan.occasion == "end" for binding in scan.bindings]
     if not all(meaning.keeps_values for meaning in chain):
-        return {item.name for item in held if item.leaf}
-    lasting = {item.name for item in reference.start.held}
-    return {item.name for item in held if item.node is None or item.name in lasting}
+        return {item.name for item in bindings if item.leaf}
+    lasting = {item.name for item in reference.start.bindings}
+    return {item.name for item in bindings if item.node is None or item.name in lasting}
 
 
 def _deviation(one: Reading, two: Reading, key: Hashable, floor: float) -> float:

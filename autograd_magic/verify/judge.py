@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Cause, Overwritten
 from autograd_magic.hotfix.optimizers import Keeper
 from autograd_magic.kinds import diagnose
 from autograd_magic.meanings import Constant, Copied, Meaning, Replayed
@@ -14,10 +14,10 @@ from autograd_magic.program.program import Program
 from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source, Statement
 from autograd_magic.repair.edit.apply import apply
+from autograd_magic.repair.remedies.assignables import healing
 from autograd_magic.repair.remedies.candidate import Candidate
-from autograd_magic.repair.remedies.slots import healing
-from autograd_magic.trace.backward import Focus
 from autograd_magic.trace.records import Pass, Trace
+from autograd_magic.trace.request import TO_FAULT, Course, Focus
 from autograd_magic.trials import Outcome, Trials
 from autograd_magic.verify import fit, routes
 from autograd_magic.verify.reference import References
@@ -119,10 +119,10 @@ class Judge:
         """The first iterations as written, with no graph freed and no saved value overwritten."""
         key = program, set_up, meanings
         if key not in self._forgiving:
-            focus = Focus(
+            course = Course(
                 retain_all=True, enough_passes=self._forgiven_passes, guide=Steering([Copied(), *meanings])
             )
-            self._forgiving[key] = self._trials.trace(program, set_up, focus)
+            self._forgiving[key] = self._trials.trace(program, set_up, course)
             self.trained |= routes.trained_in(self._forgiving[key])
         return self._forgiving[key]
 
@@ -148,7 +148,7 @@ class Judge:
             _is_same_fault(found, cause) for found in attempt.outcome.causes
         ):
             return Failed("the fault remains")
-        if candidate.needs_whole_run and (trace.cuts or trace.fault):
+        if candidate.needs_whole_run and (trace.shortcuts or trace.fault):
             return Failed("only a whole run could show that no old value is read")
         objection = fit.misfit(candidate.changes, parent.trace, trace) if not trace.failure else None
         if isinstance(candidate.meaning, Replayed) and candidate.meaning.period:
@@ -179,15 +179,13 @@ class Judge:
     def _run(self, program: Program, attempt: Attempt) -> Attempt:
         key = tuple(source.text for source in program.sources), attempt.set_up
         if key not in self._edited:
-            self._edited[key] = self._trials.trace(
-                program, attempt.set_up, Focus(stop_at_fault=True, readings=True)
-            )
+            self._edited[key] = self._trials.trace(program, attempt.set_up, TO_FAULT, Focus(readings=True))
             self.trained |= routes.trained_in(self._edited[key])
         return dataclasses.replace(attempt, outcome=Outcome(self._edited[key], diagnose(self._edited[key])))
 
     def _judged(self, attempt: Attempt) -> Attempt | Failed:
         trace, causes = attempt.trace, [step.cause for step in attempt.steps]
-        objection = does_not_run(trace, {held.keys[-1] for cause in causes for held in cause.held})
+        objection = does_not_run(trace, {binding.keys[-1] for cause in causes for binding in cause.bindings})
         if objection and self.references.fails_by_skipping(trace, attempt.meanings, attempt.preparations):
             objection = None
         if objection := objection or routes.starved(causes, self._original, trace, self.trained):
@@ -223,4 +221,4 @@ def does_not_run(trace: Trace, keys: set[str]) -> Failed | None:
 
 def _is_same_fault(found: Cause, cause: Cause) -> bool:
     """Writes to one tensor can be told apart only by a closer look, which the next step takes."""
-    return not found.identity.isdisjoint(cause.identity) and not found.needs_writes
+    return not found.identity.isdisjoint(cause.identity) and not isinstance(found, Overwritten)

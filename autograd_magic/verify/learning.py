@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from autograd_magic.diagnose import learning, wording
 from autograd_magic.diagnose.learning import NotLearning, names
-from autograd_magic.report import Place
+from autograd_magic.schema import Place
 from autograd_magic.trace.records import Trace
 from autograd_magic.verify.comparison import first_losses
 from autograd_magic.verify.verdict import Failed, Passed, Unknown, Verdict

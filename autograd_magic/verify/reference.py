@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from autograd_magic.diagnose import wording
 from autograd_magic.meanings import Meaning, Retained
 from autograd_magic.program.program import Program
-from autograd_magic.trace.backward import Focus
 from autograd_magic.trace.records import BackwardFault, Trace
+from autograd_magic.trace.request import Course, Focus
 from autograd_magic.trials import Trials
 from autograd_magic.verify.comparison import Difference, differences
 from autograd_magic.verify.steering.guide import Steering
@@ -31,7 +31,9 @@ class References:
     def offer(self, trace: Trace, preparations: Sequence[str]) -> None:
         """A run of the program as it is stands for that of any chain which changes nothing computed."""
         if trace.readings and trace.is_whole and not trace.fault:
-            self._made[(), tuple(preparations), 0.0, tuple(cut.mark for cut in trace.cuts), None] = trace
+            self._made[
+                (), tuple(preparations), 0.0, tuple(shortcut.mark for shortcut in trace.shortcuts), None
+            ] = trace
 
     def verdict(self, edited: Trace, chain: Sequence[Meaning], preparations: Sequence[str]) -> Verdict:
         """If the edited program has a fault left, as far as it got."""
@@ -53,7 +55,7 @@ class References:
 
     def fails_by_skipping(self, edited: Trace, chain: Sequence[Meaning], preparations: Sequence[str]) -> bool:
         """Does the unedited program, skipping ahead in the same way, end with the same error?"""
-        if not edited.failure or not any(cut.counts_on for cut in edited.cuts):
+        if not edited.failure or not any(shortcut.counts_on for shortcut in edited.shortcuts):
             return False
         failures = edited.failure, self._run(edited, chain, preparations, 0.0).failure
         return len({f and (repr(f.error), f.statement and f.statement.place) for f in failures}) == 1
@@ -63,16 +65,17 @@ class References:
     ) -> Trace:
         """It makes the edited run's cuts, and goes no further than that got."""
         last = edited.fault.at.index + 1 if isinstance(edited.fault, BackwardFault) else None
-        cuts = tuple(cut.mark for cut in edited.cuts)
-        key = tuple(own for own in chain if own != Meaning()), tuple(preparations), rounding, cuts, last
+        shortcuts = tuple(shortcut.mark for shortcut in edited.shortcuts)
+        key = tuple(own for own in chain if own != Meaning()), tuple(preparations), rounding, shortcuts, last
         if key not in self._made:
-            focus = Focus(
+            course = Course(
                 retain_all=any(isinstance(meaning, Retained) for meaning in chain),
                 enough_passes=last,
-                readings=True,
                 guide=Steering(chain, rounding),
             )
-            self._made[key] = self._trials.trace(self._program, preparations, focus, following=edited)
+            self._made[key] = self._trials.trace(
+                self._program, preparations, course, Focus(readings=True), following=edited
+            )
         return self._made[key]
 
 

@@ -26,7 +26,7 @@ def sources_of(cause: Cause) -> set[str]:
 
 def trained_in(trace: Trace) -> set[str]:
     """The leaves that something updates, or means to."""
-    leaves = (held.leaf for scan in trace.scans for held in scan.held if held.leaf)
+    leaves = (binding.leaf for scan in trace.scans for binding in scan.bindings if binding.leaf)
     return names(leaf for leaf in leaves if leaf.optimized or leaf.written)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from autograd_magic.report import Edit, Repair, Report
+from autograd_magic.schema import Contents, Edit, Repair
 
 
 class DiffLine(NamedTuple):
@@ -26,7 +26,7 @@ class _Block(NamedTuple):
     length: int
 
 
-def hunks(edit: Edit, report: Report | None = None) -> list[list[DiffLine]]:
+def hunks(edit: Edit, report: Contents | None = None) -> list[list[DiffLine]]:
     """Each run of changed lines between one line of context, without their common indentation.
 
     With the report that the edit is from, wrapped lines go by their numbers.
@@ -46,7 +46,7 @@ def hunks(edit: Edit, report: Report | None = None) -> list[list[DiffLine]]:
     return [[DiffLine(line.sign, next(dedented)) for line in hunk] for hunk in found]
 
 
-def one_line_change(edit: Edit, report: Report) -> tuple[str, str] | None:
+def one_line_change(edit: Edit, report: Contents) -> tuple[str, str] | None:
     """Where and what, if the edit writes one line whose place needs no picture."""
     before, after, first = _lines(edit.before), _lines(edit.after), _first_line(edit, report)
     opcodes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
@@ -71,7 +71,7 @@ def optional_edits(repair: Repair) -> list[Edit]:
     return [edit for edit in further if edit.before != edit.after]
 
 
-def _first_line(edit: Edit, report: Report | None) -> int | None:
+def _first_line(edit: Edit, report: Contents | None) -> int | None:
     """The number of its first line as the user sees it, if the lines that the report quotes settle that."""
     if report is None or report.repair is None:
         return None

@@ -8,7 +8,7 @@ import uuid
 import weakref
 from typing import TYPE_CHECKING
 
-from autograd_magic.report import Report
+from autograd_magic.schema import Contents
 from autograd_magic.views import hosts, wording
 from autograd_magic.views.text import render_text
 
@@ -35,18 +35,18 @@ class Display:
             previous.close()
         self._screen = _Notebook(key, shell) if hosts.has_kernel(shell) and not text_only else _Console()
         self._message = "Checking"
-        self._preview: Report | None = None
+        self._preview: Contents | None = None
 
     def progress(self, message: str) -> None:
         self._message = message
         self._screen.show_progress(message, self._preview)
 
-    def preview(self, report: Report) -> None:
+    def preview(self, report: Contents) -> None:
         """Show the diagnosis while repairs are still being tried."""
         self._preview = report
         self._screen.show_progress(self._message, report)
 
-    def show(self, report: Report, then_run: bool = False) -> None:
+    def show(self, report: Contents, then_run: bool = False) -> None:
         self._screen.show_report(report, then_run)
 
     def close(self) -> None:
@@ -65,7 +65,7 @@ class _Console:
     def __init__(self) -> None:
         self._progress_shown = False
 
-    def show_progress(self, message: str, preview: Report | None) -> None:
+    def show_progress(self, message: str, preview: Contents | None) -> None:
         if hosts.is_terminal(sys.stdout):
             found = f"{wording.count(len(preview.findings), 'finding')}. " if preview else ""
             line = wording.one_line(f"{found}{message}...")[: shutil.get_terminal_size().columns - 1]
@@ -77,7 +77,7 @@ class _Console:
             print("\r\x1b[K", end="", flush=True)
             self._progress_shown = False
 
-    def show_report(self, report: Report, then_run: bool) -> None:
+    def show_report(self, report: Contents, then_run: bool) -> None:
         self.clear_progress()
         print(render_text(report, hosts.wants_colour(sys.stdout), then_run=then_run), flush=True)
 
@@ -90,7 +90,7 @@ class _Notebook:
         self._shell = shell
         self._progress_id: str | None = None
 
-    def show_progress(self, message: str, preview: Report | None) -> None:
+    def show_progress(self, message: str, preview: Contents | None) -> None:
         from autograd_magic.views.html import render_progress
 
         data = {"text/html": render_progress(message, preview), "text/plain": wording.one_line(message)}
@@ -106,7 +106,7 @@ class _Notebook:
             )
             self._progress_id = None
 
-    def show_report(self, report: Report, then_run: bool) -> None:
+    def show_report(self, report: Contents, then_run: bool) -> None:
         from autograd_magic.views.html import render_html
 
         widget = self._open_widget(report, then_run) if report.graph.nodes or report.findings else None
@@ -122,7 +122,7 @@ class _Notebook:
         for output in outputs:
             self._shell.display_pub.publish(output.data, output.metadata)
 
-    def _open_widget(self, report: Report, then_run: bool) -> ReportWidget:
+    def _open_widget(self, report: Contents, then_run: bool) -> ReportWidget:
         from autograd_magic.views.widget import ReportWidget
 
         widgets = _widgets.setdefault(self._shell, {})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from autograd_magic.report import Graph, Report
+from autograd_magic.schema import Contents, Graph
 from autograd_magic.views.layout import Layout, Stroke, lay_out
 from autograd_magic.views.learning_layout import lay_out_learning
 from autograd_magic.views.marks import edge_tags
@@ -56,7 +56,7 @@ class Figure(NamedTuple):
         return f"{self.title}: {'; '.join(boxes)}"
 
 
-def figures_of(report: Report) -> list[Figure]:
+def figures_of(report: Contents) -> list[Figure]:
     """The one to show first comes first. Only a verified repair is drawn."""
     befores: dict[View, Layout | None] = {"graph": _graph(report, report.graph)}
     befores["learning"] = lay_out_learning(report)
@@ -72,6 +72,6 @@ def figures_of(report: Report) -> list[Figure]:
     return sorted(figures, key=lambda figure: (figure.view == "learning") != is_about_learning)
 
 
-def _graph(report: Report, graph: Graph) -> Layout | None:
+def _graph(report: Contents, graph: Graph) -> Layout | None:
     cuts = {index for index, finding in enumerate(report.findings) if finding.kind == "cut-graph"}
     return lay_out(graph, edge_tags(report, graph), cuts) if graph.nodes else None

@@ -9,13 +9,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from autograd_magic.report import Report
+from autograd_magic.schema import Contents
 from autograd_magic.views import assets, diff, layout, lifetimes, plot, wording
 from autograd_magic.views.figures import Figure, figures_of
 from autograd_magic.views.learning import what_learns
 
 
-def render_html(report: Report, *, then_run: bool = False, widget_follows: bool = False) -> str:
+def render_html(report: Contents, *, then_run: bool = False, widget_follows: bool = False) -> str:
     """The static report, with its styles and pictures. It needs no script and no kernel, and offers none.
 
     With `widget_follows`, it gives way to the widget in the next output, once that is drawn.
@@ -25,13 +25,13 @@ def render_html(report: Report, *, then_run: bool = False, widget_follows: bool 
     return _render_report(report, figures_of(report), styles=styles, then_run=then_run, **options)
 
 
-def render_interactive(report: Report, figures: Sequence[Figure], then_run: bool, in_shell: bool) -> str:
+def render_interactive(report: Contents, figures: Sequence[Figure], then_run: bool, in_shell: bool) -> str:
     """The markup that the scripts under static/ bring to life."""
     options = {"interactive": True, "in_shell": in_shell, "widget_follows": False}
     return _render_report(report, figures, styles="", then_run=then_run, **options)
 
 
-def render_progress(message: str, preview: Report | None) -> str:
+def render_progress(message: str, preview: Contents | None) -> str:
     """What a check is doing, under what it has found so far."""
     findings = preview.findings if preview else ()
     styles = assets.styles("palette.css", "report.css")
@@ -47,7 +47,7 @@ def render_template(name: str, **values: Any) -> str:
     return _TEMPLATES.get_template(name).render(values)
 
 
-def _render_report(report: Report, figures: Sequence[Figure], **options: Any) -> str:
+def _render_report(report: Contents, figures: Sequence[Figure], **options: Any) -> str:
     # The room that the figure needs to stay beside the findings, and be legible.
     widths = (figure.placed.width for figure in figures if figure.stage == "before")
     width = max(420, round(layout.SMALLEST_SCALE * max(widths, default=0)))

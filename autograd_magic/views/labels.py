@@ -6,7 +6,7 @@ import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from autograd_magic.report import Place
+from autograd_magic.schema import Place
 from autograd_magic.views.wording import one_line
 
 COLUMNS = 24

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Literal
 
-from autograd_magic.report import Graph, GraphEdge, GraphNode, Lane
+from autograd_magic.schema import Graph, GraphEdge, GraphNode, Lane
 from autograd_magic.views import labels, wording
 from autograd_magic.views.labels import CAPTION_WIDTH, CODE_WIDTH, TITLE_WIDTH, width_of
-from autograd_magic.views.routing import Cell, Route, Side, Wiring, wire
+from autograd_magic.views.routing import GridCell, Side, Wire, Wiring, wire
 
 Point = tuple[int, int]
 # broken: a cut that is the fault. trains, unused: a gradient that an update does, or does not, consume.
@@ -148,7 +148,7 @@ def lay_out(graph: Graph, tags: Mapping[GraphEdge, str], cut_findings: Set[int] 
     return Layout(max(x - _LANE_GAP, 0), height, tuple(bands), tuple(boxes.values()), tuple(arrows))
 
 
-def _assign_cells(columns: list[list[GraphNode]]) -> dict[str, Cell]:
+def _assign_cells(columns: list[list[GraphNode]]) -> dict[str, GridCell]:
     usual_rows: dict[object, int] = {}
     tallest = max(map(len, columns), default=0)
     cells = {}
@@ -159,7 +159,7 @@ def _assign_cells(columns: list[list[GraphNode]]) -> dict[str, Cell]:
             statement = (node.kind == "backward", node.place or node.label)
             row = max(row + 1, min(usual_rows.get(statement, 0), lowest))
             usual_rows.setdefault(statement, row)
-            cells[node.id] = Cell(column, row)
+            cells[node.id] = GridCell(column, row)
     return cells
 
 
@@ -170,7 +170,7 @@ def _gutter(wiring: Wiring, column: int, side: Side) -> int:
 
 def _ports(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[GraphEdge, int]:
     """How far below its target's centre each edge arrives. Two marked ones leave room for a tag each."""
-    arriving: dict[tuple[str, str], list[Route]] = {}
+    arriving: dict[tuple[str, str], list[Wire]] = {}
     for route in sorted(wiring.routes, key=lambda route: (route.course != "over", route.source.row)):
         arriving.setdefault(_entry(route), []).append(route)
     # A marked edge leaves by the middle of the right side, where one from within the lane would arrive.
@@ -186,7 +186,7 @@ def _ports(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[GraphEdge, int
     return ports
 
 
-def _entry(route: Route) -> tuple[str, str]:
+def _entry(route: Wire) -> tuple[str, str]:
     """The node, and the side of it, at which an edge arrives."""
     return route.edge.target, route.course if route.course in ("down", "beside") else "left"
 
@@ -214,7 +214,7 @@ def _tag_room(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[tuple[int, 
 
 
 def _points(
-    route: Route, port: int, wiring: Wiring, bands: list[Band], boxes: Mapping[str, Box]
+    route: Wire, port: int, wiring: Wiring, bands: list[Band], boxes: Mapping[str, Box]
 ) -> tuple[Point, ...]:
     def track_x(column: int, side: Side) -> int:
         inset = _MARGIN + wiring.beside[column, side][route.bus] * _TRACK_PITCH

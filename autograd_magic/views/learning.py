@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from autograd_magic.report import Report, Route
+from autograd_magic.schema import Contents, Route
 from autograd_magic.views.wording import count, series, some_names
 
 _MOST_SENTENCES = 3
@@ -16,7 +16,7 @@ _ASSIGNED = re.compile(r"([\w.]+) *[-+]?=(?!=)")
 _BACKWARD_CALL = re.compile(r"\.backward\([^()]*\)$")
 
 
-def what_learns(report: Report) -> str:
+def what_learns(report: Contents) -> str:
     """Empty unless the report is clean and has routes. Only what was seen to be updated is "trained"."""
     if report.status != "clean":
         return ""

@@ -9,7 +9,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from autograd_magic.report import GraphEdge, GraphNode, Report, Route, Trainable
+from autograd_magic.schema import Contents, GraphEdge, GraphNode, Route, Trainable
 from autograd_magic.views import labels, layout
 from autograd_magic.views.layout import (
     NODE_HEIGHT,
@@ -64,7 +64,7 @@ class _Link(NamedTuple):
     finding: int | None = None
 
 
-def lay_out_learning(report: Report, repaired: bool = False) -> Layout | None:
+def lay_out_learning(report: Contents, repaired: bool = False) -> Layout | None:
     """Of the program as it is, or of the repaired one. None if the report knows no route."""
     own = report.repair if repaired else report
     if own is None or not (own.routes and own.trainables):
@@ -94,7 +94,7 @@ def lay_out_learning(report: Report, repaired: bool = False) -> Layout | None:
     return _placed([column for column in columns if column], [*gradients, *steps], report)
 
 
-def _term(route: Route, index: int, report: Report, repaired: bool) -> _Item:
+def _term(route: Route, index: int, report: Contents, repaired: bool) -> _Item:
     before = [own for own in report.routes if own.backward_at == route.backward_at]
     sound = {own.term for own in before if not _is_blamed(own, report)}
     node = GraphNode(
@@ -111,12 +111,12 @@ def _term(route: Route, index: int, report: Report, repaired: bool) -> _Item:
     return _Item(node, " · ".join(filter(None, [state, where])), is_idle=not route.parameters)
 
 
-def _is_blamed(route: Route, report: Report) -> bool:
+def _is_blamed(route: Route, report: Contents) -> bool:
     """A term that trains is not to blame for a part of the model that no optimizer holds."""
     return route.finding is not None and (_is_cut(route.finding, report) or not route.trained)
 
 
-def _is_cut(finding: int | None, report: Report) -> bool:
+def _is_cut(finding: int | None, report: Contents) -> bool:
     return finding is not None and report.findings[finding].kind == "cut-graph"
 
 
@@ -142,7 +142,7 @@ def _group(
     members: tuple[Trainable, ...],
     index: int,
     everything: Sequence[Trainable],
-    report: Report,
+    report: Contents,
     repaired: bool,
 ) -> _Item:
     first, names = members[0], tuple(group.name for group in members)
@@ -179,7 +179,7 @@ def _name(names: Sequence[str], everything: Sequence[str]) -> str:
     return patterns.pop() if len(patterns) == 1 else f"{first}, …"
 
 
-def _gradient(route: Route, group: Trainable, report: Report) -> Stroke | None:
+def _gradient(route: Route, group: Trainable, report: Contents) -> Stroke | None:
     is_reached = group.name in route.parameters
     if group.name in route.trained:
         return "trains"
@@ -251,7 +251,7 @@ def _arrange(columns: list[list[_Item]], gradients: Sequence[_Link], steps: Sequ
         item.y = max(item.y, above.y + _PITCH)
 
 
-def _placed(columns: list[list[_Item]], links: Sequence[_Link], report: Report) -> Layout:
+def _placed(columns: list[list[_Item]], links: Sequence[_Link], report: Contents) -> Layout:
     items = [item for column in columns for item in column]
     short = labels.shortened((text for item in items for text in (item.node.label, item.heading)), _COLUMNS)
     shift = _TOP + NODE_HEIGHT // 2 - min(item.y - (_HEADING_HEIGHT if item.heading else 0) for item in items)
@@ -303,7 +303,7 @@ def _port(link: _Link, links: Sequence[_Link]) -> int:
     return (2 * strokes.index(link.stroke) - len(strokes) + 1) * _PORT_PITCH
 
 
-def _tags(links: Sequence[_Link], report: Report) -> dict[_Link, str]:
+def _tags(links: Sequence[_Link], report: Contents) -> dict[_Link, str]:
     """For each finding, at the last place where its gradient is seen."""
     verb = "fix" if report.repair and report.repair.verified else "try"
     tags = {}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autograd_magic import phrases
-from autograd_magic.report import Crossing, Lane, Report
+from autograd_magic.schema import Contents, Crossing, Lane
 from autograd_magic.views import wording
 
 _MOST_ROWS_OF_A_FINDING = 4
@@ -16,7 +16,7 @@ _ROLES = {"plain state": "state with no graph"}
 
 
 @dataclass(frozen=True)
-class Row:
+class LifetimeRow:
     label: str
     tensor: str  # the name that picking it selects; empty for the parameters
     role: str
@@ -25,7 +25,7 @@ class Row:
     finding: int | None = None
 
 
-def columns(report: Report) -> list[Lane]:
+def columns(report: Contents) -> list[Lane]:
     """The lanes that are stretches of time. A report of release 0.1 does not say which those are."""
     return [lane for lane in report.graph.lanes if lane.run is not None] or list(report.graph.lanes)
 
@@ -44,7 +44,7 @@ def headings(lanes: Sequence[Lane]) -> list[tuple[str, list[str]]]:
     return [({None: "", 0: "Earlier"}.get(run, f"Run {run}"), list(map(short, own))) for run, own in runs]
 
 
-def rows(report: Report) -> list[Row]:
+def rows(report: Contents) -> list[LifetimeRow]:
     """Those of the findings first, and the parameters last."""
     lanes = columns(report)
     tensors = wording.non_parameters(report)[: wording.LIFETIME_ROWS]
@@ -61,20 +61,20 @@ def rows(report: Report) -> list[Row]:
             drawn = {node.lane for node in report.graph.nodes if index in node.findings}
             cells = tuple("new" if lane.id in drawn else "" for lane in lanes)
             name = phrases.outside_optimizer(next(iter(finding.tensors), ""))
-            found.append(Row(name, name, "at fault", f"at fault · {finding.made_at}", cells, index))
+            found.append(LifetimeRow(name, name, "at fault", f"at fault · {finding.made_at}", cells, index))
     shown = {row.tensor for row in found}
     found += [_row(c, lanes) for c in tensors if c.finding is None and c.name not in shown]
     groups = _parameter_groups(report)[:_MOST_ROWS_OF_PARAMETERS]
     return found + [_row(own[0], lanes, _label(own)) for own in groups]
 
 
-def left_out(report: Report) -> int:
+def left_out(report: Contents) -> int:
     """How many tensors have no row."""
     others = [c for c in wording.non_parameters(report)[wording.LIFETIME_ROWS :] if c.finding is None]
     return len(others) + sum(map(len, _parameter_groups(report)[_MOST_ROWS_OF_PARAMETERS:]))
 
 
-def _parameter_groups(report: Report) -> list[list[Crossing]]:
+def _parameter_groups(report: Contents) -> list[list[Crossing]]:
     alike: dict[object, list[Crossing]] = {}
     for crossing in wording.parameters(report):
         alike.setdefault((crossing.made_at, crossing.lives), []).append(crossing)
@@ -89,12 +89,12 @@ def _label(parameters: Sequence[Crossing]) -> str:
     return f"{owners.pop()}: {number}" if len(owners) == 1 else number
 
 
-def _row(crossing: Crossing, lanes: Sequence[Lane], label: str = "") -> Row:
+def _row(crossing: Crossing, lanes: Sequence[Lane], label: str = "") -> LifetimeRow:
     cells = dict.fromkeys(crossing.unseen, "unseen")
     for life in crossing.lives or [crossing.lanes]:
         cells |= dict.fromkeys(life, "same") | dict.fromkeys(life[:1], "new")
     role = "leaf, no history" if crossing.role == "parameter" else _ROLES.get(crossing.role, crossing.role)
-    return Row(
+    return LifetimeRow(
         label or crossing.name,
         "" if crossing.role == "parameter" else crossing.name,
         crossing.role,

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from autograd_magic.report import Graph, GraphEdge, Report
+from autograd_magic.schema import Contents, Graph, GraphEdge
 
 
-def edge_tags(report: Report, graph: Graph) -> dict[GraphEdge, str]:
+def edge_tags(report: Contents, graph: Graph) -> dict[GraphEdge, str]:
     """A tag for each edit, for one edge of each fault that has no edit on it, and for the first cut."""
     verb = "fix" if report.repair and report.repair.verified else "try"
     tags = {edge: f"{verb}: {', '.join(edge.remedies)}" for edge in graph.edges if edge.remedies}
@@ -17,7 +17,7 @@ def edge_tags(report: Report, graph: Graph) -> dict[GraphEdge, str]:
     return tags
 
 
-def _fault_tag(report: Report) -> str:
+def _fault_tag(report: Contents) -> str:
     """A report of release 0.1 does not say where its edit goes. For a lone carried graph, that is here."""
     remedies = report.repair.remedies if report.repair else ()
     is_plain = len(remedies) == len(report.findings) == 1 and report.findings[0].kind == "carried-state"

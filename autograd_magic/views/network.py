@@ -8,7 +8,7 @@ from typing import Any
 
 from pyvis.network import Network
 
-from autograd_magic.report import Crossing, Layout, Place, Report
+from autograd_magic.schema import Contents, Crossing, Place, TensorLayout
 from autograd_magic.views import wording
 from autograd_magic.views.figures import Figure, figures_of
 from autograd_magic.views.html import render_interactive
@@ -24,7 +24,7 @@ _OPTIONS = {
 _TENSORS_DESCRIBED = 6
 
 
-def view_data(report: Report, then_run: bool = False, in_shell: bool = False) -> dict[str, Any]:
+def view_data(report: Contents, then_run: bool = False, in_shell: bool = False) -> dict[str, Any]:
     """Plain JSON values. Only `markup` is HTML; scripts must treat all the rest as text."""
     figures = figures_of(report)
     repair = report.repair
@@ -42,7 +42,7 @@ def view_data(report: Report, then_run: bool = False, in_shell: bool = False) ->
     }
 
 
-def _network(report: Report, figure: Figure) -> dict[str, Any]:
+def _network(report: Contents, figure: Figure) -> dict[str, Any]:
     placed = figure.placed
     described = {crossing.name for crossing in _described(report)}
     network = Network(directed=True)
@@ -88,7 +88,7 @@ def _network(report: Report, figure: Figure) -> dict[str, Any]:
     }
 
 
-def _described(report: Report) -> list[Crossing]:
+def _described(report: Contents) -> list[Crossing]:
     """The crossings that can be picked. A model may have thousands of parameters: a few of each group do."""
     groups = [node.tensors for node in report.graph.nodes if node.kind == "parameter"]
     groups.append(tuple(crossing.name for crossing in wording.parameters(report)))
@@ -97,7 +97,7 @@ def _described(report: Report) -> list[Crossing]:
     return rows + [crossing for crossing in wording.parameters(report) if crossing.name in names]
 
 
-def _layout(tensor: Crossing | Layout) -> dict[str, Any]:
+def _layout(tensor: Crossing | TensorLayout) -> dict[str, Any]:
     return {
         "name": one_line(tensor.name),
         "shape": wording.shape(tensor),
@@ -106,7 +106,7 @@ def _layout(tensor: Crossing | Layout) -> dict[str, Any]:
     }
 
 
-def _passing_tensors(report: Report) -> list[dict[str, Any]]:
+def _passing_tensors(report: Contents) -> list[dict[str, Any]]:
     """Those that are drawn, but outlive nothing: a function's locals, say."""
     described = {crossing.name for crossing in _described(report)}
     found = {layout.name: (layout, node) for node in report.graph.nodes for layout in node.layouts}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from autograd_magic.report import Report
+from autograd_magic.schema import Contents
 from autograd_magic.views import assets
 from autograd_magic.views.html import render_html, render_template
 from autograd_magic.views.network import view_data
@@ -14,10 +14,10 @@ from autograd_magic.views.network import view_data
 class Section(NamedTuple):
     heading: str
     paragraphs: Sequence[str]
-    report: Report | None
+    report: Contents | None
 
 
-def render_page(report: Report) -> str:
+def render_page(report: Contents) -> str:
     return render_sections([Section("", (), report)])
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from autograd_magic.report import Graph, Report
+from autograd_magic.schema import Contents, Graph
 from autograd_magic.views import wording
 
 WIDTH, HEIGHT = 280, 124
@@ -38,7 +38,7 @@ class Plot:
     runs: tuple[Tick, ...]  # where each begins, if there are several
 
 
-def plots(report: Report) -> list[Plot]:
+def plots(report: Contents) -> list[Plot]:
     """A leak's nodes are counted as its finding counts them; otherwise, those of all variables."""
     graphs = {"before": report.graph}
     if report.repair and report.repair.verified:

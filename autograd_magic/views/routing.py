@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from autograd_magic.report import GraphEdge
+from autograd_magic.schema import GraphEdge
 
 Side = Literal["left", "right"]
 # down: to the node below. across: to the same row of the next lane. beside: within a lane, past other
@@ -20,16 +20,16 @@ Bus = tuple[str, str]
 _ABOVE_FIRST_ROW = -1
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     column: int
     row: int
 
 
 @dataclass(frozen=True)
-class Route:
+class Wire:
     edge: GraphEdge
-    source: Cell
-    target: Cell
+    source: GridCell
+    target: GridCell
     course: Course
 
     @property
@@ -59,7 +59,7 @@ class Tracks:
 class Wiring:
     """Every edge's course, and the track of each bus beside each column and above them all."""
 
-    routes: list[Route]
+    routes: list[Wire]
     beside: Mapping[tuple[int, Side], Mapping[Bus, int]]
     above: Mapping[Bus, int]
 
@@ -70,14 +70,14 @@ class Wiring:
         return len(set(self.above.values()))
 
 
-def wire(edges: Sequence[GraphEdge], cells: Mapping[str, Cell]) -> Wiring:
+def wire(edges: Sequence[GraphEdge], cells: Mapping[str, GridCell]) -> Wiring:
     occupied = set(cells.values())
     beside: dict[tuple[int, Side], Tracks] = defaultdict(Tracks)
     above = Tracks()
     routes = []
     for edge in edges:
         source, target = cells[edge.source], cells[edge.target]
-        route = Route(edge, source, target, _course(source, target, occupied))
+        route = Wire(edge, source, target, _course(source, target, occupied))
         routes.append(route)
         if route.course == "beside":
             beside[source.column, "right"].reserve(route.bus, source.row, target.row)
@@ -90,9 +90,9 @@ def wire(edges: Sequence[GraphEdge], cells: Mapping[str, Cell]) -> Wiring:
     return Wiring(routes, {gap: tracks.numbers() for gap, tracks in beside.items()}, above.numbers())
 
 
-def _course(source: Cell, target: Cell, occupied: set[Cell]) -> Course:
+def _course(source: GridCell, target: GridCell, occupied: set[GridCell]) -> Course:
     if source.column == target.column:
-        blocked = any(Cell(source.column, row) in occupied for row in range(source.row + 1, target.row))
+        blocked = any(GridCell(source.column, row) in occupied for row in range(source.row + 1, target.row))
         return "beside" if blocked or target.row < source.row else "down"
     if target.column == source.column + 1:
         return "across" if source.row == target.row else "next"

@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from autograd_magic.report import Alternative, Annotation, Edit, Finding, Place, Repair, Report
-from autograd_magic.sightings import Note
+from autograd_magic.live_records import Note
+from autograd_magic.schema import Alternative, Annotation, Contents, Edit, Finding, Place, Repair
 from autograd_magic.views import wording
 from autograd_magic.views.diff import DiffLine, hunks, one_line_change, optional_edits
 from autograd_magic.views.learning import what_learns
@@ -25,7 +25,9 @@ _CODE_START, _CODE_END, _CODE_SPACE = "\U000f0000", "\U000f0001", "\U000f0002"
 Block = list[str]
 
 
-def render_text(report: Report, colour: bool = False, *, then_run: bool = False, closing: bool = True) -> str:
+def render_text(
+    report: Contents, colour: bool = False, *, then_run: bool = False, closing: bool = True
+) -> str:
     """The whole report. The closing line is for a shell; with `then_run` it says that the cell now runs."""
     writer = _Writer(colour)
     last = writer.wrap(wording.closing(report, then_run, in_shell=True), indent="") if closing else []
@@ -43,7 +45,7 @@ def render_note(note: Note, closing: Sequence[str], colour: bool = False) -> str
 class _Writer:
     colour: bool
 
-    def report(self, report: Report) -> Iterator[Block]:
+    def report(self, report: Contents) -> Iterator[Block]:
         notes = self.paragraphs([f"Note: {note}" for note in report.notes] + _folded_output(report), "dim")
         if report.findings:
             *blocks, last = filter(None, self.findings(report))
@@ -56,7 +58,7 @@ class _Writer:
         yield self.annotations(wording.cuts(report))
         yield notes
 
-    def findings(self, report: Report) -> Iterator[Block]:
+    def findings(self, report: Contents) -> Iterator[Block]:
         """With their lines below the fix, if there are several and the lines would push it down."""
         heads = [self.headline(f"{f.severity}[{f.kind}]", f.severity, f.message) for f in report.findings]
         places = [self.annotations(_by_line(finding)) for finding in report.findings]
@@ -96,7 +98,7 @@ class _Writer:
                 lines += [start, *self.wrap(f"^ {label}", indent=" " * margin)]
         return lines
 
-    def repair(self, repair: Repair, report: Report, reasons: Sequence[str]) -> Block:
+    def repair(self, repair: Repair, report: Contents, reasons: Sequence[str]) -> Block:
         lines = self.wrap(f"{wording.repair_heading(repair)}:", "bold")
         is_spread = len(repair.edits) > 1
         lines += self.edits(repair.essential or repair.edits, report, titled=is_spread)
@@ -110,7 +112,7 @@ class _Writer:
         lines += [line for sentences in paragraphs for line in self.prose(sentences)] + proof
         return lines + [line for other in repair.alternatives for line in self.alternative(other, report)]
 
-    def alternative(self, other: Alternative, report: Report) -> Block:
+    def alternative(self, other: Alternative, report: Contents) -> Block:
         when = f"Or, {wording.uncapitalised(other.when).removesuffix('.')}"
         if len(other.edits) == 1 and (change := one_line_change(other.edits[0], report)):
             start, code = f"{_INDENT}{_plain(when)} ({one_line(change[0])}):", one_line(change[1])
@@ -120,7 +122,7 @@ class _Writer:
         heading = self.wrap(f"{when} ({wording.titles(other.edits)}):")
         return heading + self.edits(other.edits, report, titled=len(other.edits) > 1)
 
-    def edits(self, edits: Sequence[Edit], report: Report, *, titled: bool) -> Block:
+    def edits(self, edits: Sequence[Edit], report: Contents, *, titled: bool) -> Block:
         lines = []
         for edit in edits:
             if titled:
@@ -176,7 +178,7 @@ def _plain(prose: str) -> str:
     return one_line("".join(piece for piece, _ in wording.code_spans(prose)))
 
 
-def _folded_output(report: Report) -> list[str]:
+def _folded_output(report: Contents) -> list[str]:
     lines = wording.output_lines(report)
     if not lines:
         return []

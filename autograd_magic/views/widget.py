@@ -9,7 +9,7 @@ import zlib
 import anywidget
 import traitlets
 
-from autograd_magic.report import Report
+from autograd_magic.schema import Contents
 from autograd_magic.views import assets
 from autograd_magic.views.network import view_data
 
@@ -22,7 +22,7 @@ class ReportWidget(anywidget.AnyWidget):
     # Deflated JSON in base64: some hosts save it in the notebook, and it is very repetitive.
     data = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, report: Report, then_run: bool = False) -> None:
+    def __init__(self, report: Contents, then_run: bool = False) -> None:
         text = json.dumps(view_data(report, then_run, in_shell=True), separators=(",", ":"))
         super().__init__(data=base64.b64encode(zlib.compress(text.encode())).decode())
         self.on_msg(_answer)

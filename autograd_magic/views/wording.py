@@ -7,7 +7,17 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from autograd_magic.phrases import in_prose
-from autograd_magic.report import Annotation, Crossing, Finding, Layout, Origin, Place, Repair, Report, Span
+from autograd_magic.schema import (
+    Annotation,
+    Contents,
+    Crossing,
+    Finding,
+    Origin,
+    Place,
+    Repair,
+    Span,
+    TensorLayout,
+)
 
 # Controls other than tab and newline, overrides of text direction, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -60,7 +70,7 @@ def some_names(names: Sequence[str]) -> str:
     return series(shown + more)
 
 
-def shape(tensor: Crossing | Layout) -> str:
+def shape(tensor: Crossing | TensorLayout) -> str:
     return str(list(tensor.shape)) if tensor.shape else "scalar"
 
 
@@ -83,7 +93,7 @@ def repair_heading(repair: Repair) -> str:
     return f"{'Fix' if repair.verified else 'Possible fix'} ({titles(repair.edits)}{rerun})"
 
 
-def reasons(report: Report) -> list[str]:
+def reasons(report: Contents) -> list[str]:
     """The findings' explanations, with what several share said once."""
     return list(dict.fromkeys(text for finding in report.findings for text in finding.explanation))
 
@@ -97,7 +107,7 @@ def uncapitalised(sentence: str) -> str:
     return sentence[:1].lower() + sentence[1:]
 
 
-def at_fault(report: Report) -> list[str]:
+def at_fault(report: Contents) -> list[str]:
     """What the tensors at fault span, where that is part of a fault."""
     by_spans: dict[tuple[str, ...], list[str]] = {}
     for crossing in report.crossings if any(finding.spans for finding in report.findings) else ():
@@ -110,23 +120,23 @@ def at_fault(report: Report) -> list[str]:
     ]
 
 
-def parameters(report: Report) -> list[Crossing]:
+def parameters(report: Contents) -> list[Crossing]:
     return [crossing for crossing in report.crossings if crossing.role == "parameter"]
 
 
-def non_parameters(report: Report) -> list[Crossing]:
+def non_parameters(report: Contents) -> list[Crossing]:
     """The crossings worth a row each, those at fault first."""
     rows = [crossing for crossing in report.crossings if crossing.role != "parameter"]
     return sorted(rows, key=lambda crossing: crossing.role != "at fault")
 
 
-def parameters_line(report: Report) -> str:
+def parameters_line(report: Contents) -> str:
     names = [crossing.name for crossing in parameters(report)]
     harmless = "a leaf, with no history" if len(names) == 1 else "leaves, with no history"
     return f"{count(len(names), 'parameter')} ({harmless}): {some_names(names)}" if names else ""
 
 
-def cuts(report: Report) -> list[Annotation]:
+def cuts(report: Contents) -> list[Annotation]:
     """Each line that keeps a graph from being carried, and what it does so for."""
     names_by_place: dict[Place, list[str]] = {}
     for crossing in report.crossings:
@@ -137,7 +147,7 @@ def cuts(report: Report) -> list[Annotation]:
     ]
 
 
-def output_lines(report: Report) -> list[str]:
+def output_lines(report: Contents) -> list[str]:
     """The cell's output as a terminal would have left it: no colour, and progress bars at their end."""
     text = _TERMINAL_CODE.sub("", report.output).strip("\r\n")
     return [printable(line.rstrip("\r").rpartition("\r")[2]) for line in text.split("\n")] if text else []
@@ -152,7 +162,7 @@ def abridged(lines: Sequence[str]) -> str:
     return f"{head}\n[{count(len(text) - _OUTPUT_SHOWN, 'character')} left out]\n{tail}"
 
 
-def closing(report: Report, then_run: bool, *, in_shell: bool = False) -> str:
+def closing(report: Contents, then_run: bool, *, in_shell: bool = False) -> str:
     """What the check left behind, and what to do next. Only a report `in_shell` speaks of magics."""
     state = "Dry run: your variables are as they were."
     if report.not_restored:
@@ -163,7 +173,7 @@ def closing(report: Report, then_run: bool, *, in_shell: bool = False) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _next_step(report: Report, then_run: bool, in_shell: bool) -> str:
+def _next_step(report: Contents, then_run: bool, in_shell: bool) -> str:
     if then_run:
         return "Now running the cell for real."
     if in_shell and report.repair and report.repair.verified:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from autograd_magic.report import Graph
+from autograd_magic.schema import Graph
 from autograd_magic.views.html import render_html
 from tests.browser.widget import Widget
 from tests.views import reports

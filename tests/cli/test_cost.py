@@ -10,7 +10,7 @@ import pytest
 
 from autograd_magic.program.source import Source
 from autograd_magic.program.training import Calls
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 from tests.cli.files import PROGRAM, SETUP, SOUND, notebook, script
 
 COUNT_CALLS = """\

@@ -11,7 +11,8 @@ from autograd_magic.cli.document import FileProblem
 from autograd_magic.cli.fixes import write_fixes
 from autograd_magic.cli.reading import read_document
 from autograd_magic.cli.result import Check, Result
-from autograd_magic.report import Edit, Repair, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import Edit, Repair
 from tests.cli.files import FAULTY, REPAIRED, SETUP, SOUND, notebook, script, sources
 
 CORE_CASES = sorted((Path(__file__).parents[1] / "cases").glob("core-*/notebook.py"))

@@ -8,7 +8,7 @@ import nbformat
 
 from autograd_magic.cli.failures import describe_failure
 from autograd_magic.program.source import Source
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 from tests.cli.files import FAULTY, REPAIRED, SETUP, SOUND, notebook, script
 
 ENDLESS = "losses = []\n" + SOUND.replace("range(4)", "range(10**9)") + "    losses.append(0)\n"

@@ -5,7 +5,7 @@ import enum
 import re
 from dataclasses import dataclass
 
-from autograd_magic.report import Place
+from autograd_magic.schema import Place
 from tests.generators.isolation import Crash, isolated, left_open
 from tests.generators.verdicts import CPU_SECONDS, MOST_EXTRA_FINDINGS, Grade, Verdict, grade_repair
 from tests.notebooks import reach_last_cell

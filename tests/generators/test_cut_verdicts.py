@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from autograd_magic.report import Edit, Finding, Place, Repair, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import Edit, Finding, Place, Repair
 from tests.generators.cut_forms import Cut
 from tests.generators.cut_verdicts import CutVerdict, Location, check, is_good_enough, verdict_on
 from tests.generators.cuts import CutProgram, case_of

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from autograd_magic.report import Alternative, Edit, Finding, Place, Repair, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import Alternative, Edit, Finding, Place, Repair
 from tests.generators.verdicts import Grade, is_good_enough, verdict_on
 from tests.notebooks import Case, Notebook
 

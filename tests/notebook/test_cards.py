@@ -7,7 +7,8 @@ import pytest
 from autograd_magic.notebook import cards
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
-from autograd_magic.report import Edit, Finding, Origin, Repair, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import Edit, Finding, Origin, Repair
 
 CELL = Source(Origin(3, "train", None), "loss = cost.detach()\nloss.backward()")
 

@@ -4,7 +4,7 @@ from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
 from autograd_magic.repair.edit.apply import apply
 from autograd_magic.repair.edit.changes import Insert, Remove, Wrap, call_on
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 
 def edited(text, code, make):

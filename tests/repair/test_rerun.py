@@ -5,7 +5,7 @@ import pytest
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source
 from autograd_magic.repair.rerun import cells_to_rerun
-from autograd_magic.report import Origin
+from autograd_magic.schema import Origin
 
 NET = "class Net(nn.Module):\n    pass #!"
 MODEL = "model = Net() #!"

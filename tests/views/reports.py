@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from autograd_magic.report import (
+from autograd_magic.report import Report
+from autograd_magic.schema import (
     Alternative,
     Annotation,
     Crossing,
@@ -16,7 +17,6 @@ from autograd_magic.report import (
     Origin,
     Place,
     Repair,
-    Report,
     Route,
     Sample,
     Trainable,

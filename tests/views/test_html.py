@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from autograd_magic.report import Graph, Report, Sample
+from autograd_magic.report import Report
+from autograd_magic.schema import Graph, Sample
 from autograd_magic.views.html import render_html, render_progress
 from autograd_magic.views.network import view_data
 from autograd_magic.views.plot import plots

@@ -4,7 +4,7 @@ from itertools import combinations, pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autograd_magic.report import Graph, GraphEdge, GraphNode, Lane, Route, Trainable
+from autograd_magic.schema import Graph, GraphEdge, GraphNode, Lane, Route, Trainable
 from autograd_magic.views.figures import figures_of
 from autograd_magic.views.labels import shortened
 from autograd_magic.views.layout import NODE_HEIGHT, TAG_HEIGHT, lay_out

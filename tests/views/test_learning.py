@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from autograd_magic.report import Report, Route
+from autograd_magic.report import Report
+from autograd_magic.schema import Route
 from autograd_magic.views.html import render_html
 from autograd_magic.views.learning import what_learns
 from autograd_magic.views.text import WIDTH, render_text

@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from autograd_magic.report import Edit, Report
+from autograd_magic.report import Report
+from autograd_magic.schema import Edit
 from autograd_magic.views import wording
 from autograd_magic.views.diff import hunks
 from autograd_magic.views.text import WIDTH, render_text

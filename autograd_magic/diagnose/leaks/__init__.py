@@ -18,7 +18,7 @@ def find(trace: Trace) -> list[list[Leak]]:
     groups: list[list[Leak]] = []
     for leak in leaks.values():
         # A list of leaking sums is the same fault as the sum.
-        if all(leaks[other].store in leak.store.block for other in leak.holding.includes & leaks.keys()):
+        if all(leaks[other].store in leak.store.block for other in leak.tally.includes & leaks.keys()):
             if group := next((group for group in groups if _go_together(group[0], leak)), None):
                 group.append(leak)
             else:
@@ -31,6 +31,6 @@ def _is_alias(leak: Leak) -> bool:
 
 
 def _go_together(one: Leak, other: Leak) -> bool:
-    return one.store in other.store.block or not {h.node for h in one.held}.isdisjoint(
-        h.node for h in other.held
+    return one.store in other.store.block or not {h.node for h in one.bindings}.isdisjoint(
+        h.node for h in other.bindings
     )

@@ -24,9 +24,9 @@ def _is_let_go_for_update(leak: Leak) -> bool:
     """Is it a stage of each iteration, such as a rollout, whose graphs are gone by that iteration's pass?"""
     last, passes = leak.scans[-1], leak.trace.passes
     at = passes[last.passes] if last.passes < len(passes) else None
-    if at is None or at.scan is None or leak.pattern in at.scan.holdings:
+    if at is None or at.scan is None or leak.pattern in at.scan.tallies:
         return False
-    scope = leak.held[0].scope
+    scope = leak.bindings[0].scope
     shares_a_loop = any(turn in last.moment.turns for turn in at.moment.turns)
     return (
         shares_a_loop and at.moment.same_iteration(last.moment) and (scope is None or scope in at.scan.locals)
@@ -61,9 +61,9 @@ def _outlasts_training(leak: Leak) -> bool:
     return any(
         scan.passes >= last.passes + _LEAST_PASSES_OUTLASTED
         and scan.updates > last.updates
-        and (holding := scan.holdings.get(leak.pattern))
-        and not holding.spent
-        and holding.lineage == leak.holding.lineage
+        and (tally := scan.tallies.get(leak.pattern))
+        and not tally.spent
+        and tally.streak == leak.tally.streak
         for scan in later
     )
 

@@ -25,11 +25,11 @@ def piling_up(holder: Leak) -> Leak | None:
 
 def _is_consumed(holder: Leak) -> bool:
     """Did it keep a graph through one pass for the sake of a later one?"""
-    for scan, holding in zip(holder.scans, holder.holdings, strict=True):
-        if scan.occasion != "loop" and not holding.spent:
+    for scan, tally in zip(holder.scans, holder.tallies, strict=True):
+        if scan.occasion != "loop" and not tally.spent:
             later = holder.trace.passes[scan.passes :]
-            own, born = later[0] if scan.occasion == "pass" else None, holder.trace.births.get(holding.newest)
-            reaching = (at for at in later if at.oldest <= holding.newest and at is not own)
+            own, born = later[0] if scan.occasion == "pass" else None, holder.trace.births.get(tally.newest)
+            reaching = (at for at in later if at.oldest <= tally.newest and at is not own)
             if any(own is None or not _shares_iteration(at, own, born) for at in reaching):
                 return True
     return False
@@ -43,14 +43,14 @@ def _shares_iteration(later: Pass, earlier: Pass, born: Moment | None) -> bool:
 
 def _growing(holder: Leak) -> Leak | None:
     """In one of the stretches over which it let nothing go."""
-    stretches = itertools.groupby(holder.scans, lambda scan: scan.holdings[holder.pattern].lineage)
+    stretches = itertools.groupby(holder.scans, lambda scan: scan.tallies[holder.pattern].streak)
     leaks = (holder.seen_in(scans) for _, scans in stretches)
     found = (_over_updates(leak) or _within_loop(leak) or _over_runs(leak) for leak in leaks)
     return next(filter(None, found), None)
 
 
 def _sizes(leak: Leak) -> int:
-    return len({holding.nodes for holding in leak.holdings})
+    return len({tally.nodes for tally in leak.tallies})
 
 
 def _over_updates(stretch: Leak) -> Leak | None:
@@ -64,37 +64,37 @@ def _over_updates(stretch: Leak) -> Leak | None:
             if scan.occasion in ("start", "end") or (scan.occasion == "pass" and scan.moment.calls == calls)
         }
         leak = stretch.seen_in(readings.values())
-        if _sizes(leak) >= _LEAST_SIZES or (_sizes(leak) > 1 and _grew_until_cut(leak)):
+        if _sizes(leak) >= _LEAST_SIZES or (_sizes(leak) > 1 and _grew_until_shortcut(leak)):
             return leak
     return None
 
 
-def _grew_until_cut(leak: Leak) -> bool:
+def _grew_until_shortcut(leak: Leak) -> bool:
     """Did it gain a graph in each of two turns of a loop that had more to come, and let none go after?"""
     in_run = (scan for scan in leak.trace.scans if scan.moment.run == leak.scans[-1].moment.run)
-    lineages = [scan.holdings[leak.pattern].lineage for scan in in_run if leak.pattern in scan.holdings]
-    if lineages[-1] != leak.holding.lineage:
+    streaks = [scan.tallies[leak.pattern].streak for scan in in_run if leak.pattern in scan.tallies]
+    if streaks[-1] != leak.tally.streak:
         return False
-    first, last = (leak.trace.births.get(holding.newest) for holding in (leak.holdings[0], leak.holding))
+    first, last = (leak.trace.births.get(tally.newest) for tally in (leak.tallies[0], leak.tally))
     pairs = zip(first.turns, last.turns, strict=False) if first and last and first.run == last.run else ()
     moved_on = {now.loop for then, now in pairs if then[:2] == now[:2] and then != now}
-    return any(cut.statement in moved_on for cut in leak.trace.cuts)
+    return any(shortcut.statement in moved_on for shortcut in leak.trace.shortcuts)
 
 
 def _within_loop(stretch: Leak) -> Leak | None:
     """A loop that runs a model with no backward pass to follow, as in validation without `no_grad`."""
-    scans = [s for s in stretch.scans if s.occasion == "loop" and s.holdings[stretch.pattern].has_layers]
+    scans = [s for s in stretch.scans if s.occasion == "loop" and s.tallies[stretch.pattern].has_layers]
     leak = stretch.seen_in((scan for scan in scans if scan.passes == scans[-1].passes), evaluates=True)
     if _sizes(leak) < _LEAST_SIZES or not leak.found_store:
         return None
-    is_consumed = any(at.oldest <= leak.holding.newest for at in leak.trace.passes[leak.scans[-1].passes :])
+    is_consumed = any(at.oldest <= leak.tally.newest for at in leak.trace.passes[leak.scans[-1].passes :])
     return leak if not is_consumed and evaluation.is_evaluation(leak) else None
 
 
 def _over_runs(stretch: Leak) -> Leak | None:
     """A sum that each run adds to; or a list, if the cell is one step of training."""
     leak = stretch.seen_in(scan for scan in stretch.scans if scan.occasion == "end")
-    if _sizes(leak) < 2 or not leak.holding.spent:
+    if _sizes(leak) < 2 or not leak.tally.spent:
         return None
     is_one_step = all(not at.moment.turns and at.iteration == 1 for at in leak.trace.passes)
     return leak if is_one_step or not leak.is_collection else None
@@ -103,7 +103,7 @@ def _over_runs(stretch: Leak) -> Leak | None:
 def _rolling(holder: Leak) -> Leak | None:
     """A store that is full: it drops its oldest graphs for new ones, and keeps the rest."""
     leak = holder.seen_in(scan for scan in holder.scans if scan.occasion != "loop")
-    if not leak.scans or not leak.is_collection or len(leak.held) < LEAST_GRAPHS or not leak.is_idle:
+    if not leak.scans or not leak.is_collection or len(leak.bindings) < LEAST_GRAPHS or not leak.is_idle:
         return None
 
     def rolls(earlier: Scan, later: Scan) -> bool:
@@ -117,18 +117,18 @@ def _rolling(holder: Leak) -> Leak | None:
 def _built_at_once(holder: Leak) -> Leak | None:
     """A comprehension's list has no name while it grows, so it is judged by what the run leaves in it."""
     leak = holder.seen_in([scan for scan in holder.scans if scan.occasion == "end"][:1])
-    if not leak.scans or not leak.is_collection or len(leak.held) < _LEAST_SIZES or not leak.born:
+    if not leak.scans or not leak.is_collection or len(leak.bindings) < _LEAST_SIZES or not leak.born:
         return None
     births, trace = leak.births_in(leak.scans[0]), leak.trace
-    if leak.holding.spent:
+    if leak.tally.spent:
         clocks = [at.clock for at in trace.passes]
         graphs = len({bisect.bisect_right(clocks, birth) for birth in births if birth in trace.births})
     else:
         graphs = len(births) if leak.is_idle and any(map(_repeats_one_call, leak.comprehensions)) else 0
-    is_cut = any(cut.statement in leak.born.calls for cut in trace.cuts)
-    if graphs < (_LEAST_SIZES if is_cut else LEAST_GRAPHS) or not leak.comprehensions:
+    is_shortened = any(shortcut.statement in leak.born.calls for shortcut in trace.shortcuts)
+    if graphs < (_LEAST_SIZES if is_shortened else LEAST_GRAPHS) or not leak.comprehensions:
         return None
-    return leak.seen_in(leak.scans, evaluates=not leak.holding.spent)
+    return leak.seen_in(leak.scans, evaluates=not leak.tally.spent)
 
 
 def _repeats_one_call(comprehension: ast.ListComp | ast.DictComp) -> bool:
@@ -144,7 +144,7 @@ def _idle(holder: Leak) -> Leak | None:
     is_kept = holder.scans[-1] is trace.scans[-1] and trace.scans[-1].occasion == "end"
     if leak.scans[0] is not trace.start or not is_kept or len(leak.births_in(trace.start)) < LEAST_GRAPHS:
         return None
-    is_read = any(leak.held[0].keys[0] in statement.read_keys for statement in trace.executed)
+    is_read = any(leak.bindings[0].keys[0] in statement.read_keys for statement in trace.executed)
     return leak if is_read and leak.is_idle else None
 
 
@@ -152,21 +152,23 @@ def _staying(holder: Leak) -> Leak | None:
     """Whole graphs in a list that a shortened loop would go on adding to, too seldom to be seen growing."""
     trace = holder.trace
     first_run = [scan for scan in trace.scans if scan.moment.run == 1 and scan.occasion == "pass"]
-    leak = holder.seen_in(scan for scan in first_run if holder.pattern in scan.holdings)
-    if not trace.cuts or not leak.scans or leak.scans[-1] is not first_run[-1] or not leak.is_collection:
+    leak = holder.seen_in(scan for scan in first_run if holder.pattern in scan.tallies)
+    if not trace.shortcuts or not leak.scans or leak.scans[-1] is not first_run[-1] or not leak.is_collection:
         return None
     is_left_behind = (
-        len({holding.lineage for holding in leak.holdings}) == 1
+        len({tally.streak for tally in leak.tallies}) == 1
         and len({scan.updates for scan in leak.scans}) >= _LEAST_UPDATES_OUTLASTED
         and holder.is_idle
     )
     if not is_left_behind or not leak.born or not leak.found_store:
         return None
-    is_cut = any(cut.statement is turn.loop for cut in trace.cuts for turn in leak.born.turns[:1])
+    is_shortened = any(
+        shortcut.statement is turn.loop for shortcut in trace.shortcuts for turn in leak.born.turns[:1]
+    )
     lines = (leak.store, *leak.born.calls)
     tests = [outer.node.test for line in lines for outer in line.enclosing if isinstance(outer.node, ast.If)]
     adds = leak.store.calls_to("append") or leak.store.writes_in_place
-    return leak if is_cut and adds and tests and all(map(_is_periodic, tests)) else None
+    return leak if is_shortened and adds and tests and all(map(_is_periodic, tests)) else None
 
 
 def _is_periodic(test: ast.expr) -> bool:
@@ -182,8 +184,9 @@ def _is_periodic(test: ast.expr) -> bool:
 def _is_trivial(leak: Leak) -> bool:
     """Copies of leaves have next to no history, and a list of models is bigger than their last results."""
     collects_models = any(
-        step.is_network and parent.form != "object" for parent, step in itertools.pairwise(leak.held[-1].path)
+        step.is_network and parent.form != "object"
+        for parent, step in itertools.pairwise(leak.bindings[-1].path)
     )
-    return leak.holding.nodes <= len(leak.held) or (
-        collects_models and len(leak.held) > 1 and leak.pattern.count("[*]") == 1
+    return leak.tally.nodes <= len(leak.bindings) or (
+        collects_models and len(leak.bindings) > 1 and leak.pattern.count("[*]") == 1
     )

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autograd_magic.diagnose import origins
-from autograd_magic.diagnose.leaks.receivers import Name
+from autograd_magic.diagnose.leaks.receivers import ScopedName
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import Held, Holding, Moment, Scan, Trace
+from autograd_magic.trace.records import Binding, Moment, Scan, Tally, Trace
 
 LEAST_GRAPHS = 8  # for a collection to count as a store of them, without being seen to grow for good
 
@@ -28,48 +28,52 @@ class Leak:
     def seen_in(self, scans: Iterable[Scan], *, evaluates: bool = False) -> Leak:
         return replace(self, scans=tuple(scans), evaluates=evaluates)
 
-    def held_in(self, scan: Scan) -> list[Held]:
-        return [held for held in scan.held if held.pattern == self.pattern and held.node is not None]
+    def bindings_in(self, scan: Scan) -> list[Binding]:
+        return [
+            binding
+            for binding in scan.bindings
+            if binding.pattern == self.pattern and binding.node is not None
+        ]
 
     def births_in(self, scan: Scan) -> set[int]:
-        return {held.node for held in self.held_in(scan) if held.node is not None}
+        return {binding.node for binding in self.bindings_in(scan) if binding.node is not None}
 
     @cached_property
-    def held(self) -> list[Held]:
-        return self.held_in(self.scans[-1])
+    def bindings(self) -> list[Binding]:
+        return self.bindings_in(self.scans[-1])
 
     @property
-    def holdings(self) -> list[Holding]:
-        return [scan.holdings[self.pattern] for scan in self.scans]
+    def tallies(self) -> list[Tally]:
+        return [scan.tallies[self.pattern] for scan in self.scans]
 
     @property
-    def holding(self) -> Holding:
-        return self.scans[-1].holdings[self.pattern]
+    def tally(self) -> Tally:
+        return self.scans[-1].tallies[self.pattern]
 
     @property
     def born(self) -> Moment | None:
         """Where its newest tensor was made, if during the trace."""
-        return self.trace.births.get(self.holding.newest)
+        return self.trace.births.get(self.tally.newest)
 
     @property
     def is_collection(self) -> bool:
         """Dropping an item of a list or dict frees its graph. Overwriting a row of a tensor does not."""
-        return bool(paths.positions(self.held[-1].path))
+        return bool(paths.positions(self.bindings[-1].path))
 
     @cached_property
-    def name(self) -> Name:
+    def name(self) -> ScopedName:
         """What the code calls the whole: `memory` for `agent.memory[7].action`."""
-        held = self.held[-1]
-        keys = paths.keys_in(held.path[: min(paths.positions(held.path), default=None)])
-        return Name(keys[-1], held.scope if len(keys) == 1 else None)
+        binding = self.bindings[-1]
+        keys = paths.keys_in(binding.path[: min(paths.positions(binding.path), default=None)])
+        return ScopedName(keys[-1], binding.scope if len(keys) == 1 else None)
 
     @cached_property
     def is_idle(self) -> bool:
         """Does it hold a model's activations that no pass has come near?"""
-        holdings = zip(self.scans, self.holdings, strict=True)
-        return self.holding.has_layers and not any(
-            holding.spent or any(at.oldest <= holding.newest for at in self.trace.passes[scan.passes :])
-            for scan, holding in holdings
+        tallies = zip(self.scans, self.tallies, strict=True)
+        return self.tally.has_layers and not any(
+            tally.spent or any(at.oldest <= tally.newest for at in self.trace.passes[scan.passes :])
+            for scan, tally in tallies
         )
 
     @cached_property
@@ -78,8 +82,8 @@ class Leak:
 
     @cached_property
     def found_store(self) -> Statement | None:
-        held = max(self.held, key=lambda held: held.node or -1)
-        return origins.find_store(held, self.born, self.trace, self.reachable)
+        bindings = max(self.bindings, key=lambda binding: binding.node or -1)
+        return origins.find_store(bindings, self.born, self.trace, self.reachable)
 
     @property
     def store(self) -> Statement:
@@ -96,13 +100,13 @@ class Leak:
     @property
     def bytes_each(self) -> int:
         """For each iteration that adds to it. 0 if unknown."""
-        return next(filter(None, (holding.added_bytes for holding in reversed(self.holdings))), 0)
+        return next(filter(None, (tally.added_bytes for tally in reversed(self.tallies))), 0)
 
 
 def sightings(trace: Trace) -> list[Leak]:
     """Everything that ever held a graph, with all the scans that met it."""
     scans: dict[str, list[Scan]] = {}
     for scan in trace.scans:
-        for pattern in scan.holdings:
+        for pattern in scan.tallies:
             scans.setdefault(pattern, []).append(scan)
     return [Leak(trace, pattern, tuple(own)) for pattern, own in scans.items()]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.leaks.leak import LEAST_GRAPHS, Leak
-from autograd_magic.diagnose.leaks.receivers import Name, goes_backward, name_of, receivers
+from autograd_magic.diagnose.leaks.receivers import ScopedName, goes_backward, name_of, receivers
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.trace.records import Scan
@@ -24,13 +24,13 @@ def has_outlet(leak: Leak) -> bool:
 
 def _may_be_consumed(leak: Leak) -> bool:
     """Could a pass that has yet to run, or a line that a cut left out, get hold of its graphs?"""
-    trace, held = leak.trace, leak.held[-1]
-    if leak.holding.spent:
+    trace, binding = leak.trace, leak.bindings[-1]
+    if leak.tally.spent:
         return False
     if any(leak.name.key in line.read_keys - line.stored_keys for line in trace.unrun):
         return True
     # An object may hand out its items under no name of theirs, as through `__iter__`.
-    names = [leak.name, Name(held.keys[0], held.scope)]
+    names = [leak.name, ScopedName(binding.keys[0], binding.scope)]
     return any(goes_backward(line) and line not in trace.executed for line in receivers(names, trace.program))
 
 
@@ -47,23 +47,23 @@ def _scans_of_one_run(leak: Leak) -> Iterator[tuple[Scan, Scan]]:
     """Each that met it, with the next at the same line, or at the end."""
     scans = [scan for scan in leak.trace.scans if scan.occasion != "start"]
     for index, scan in enumerate(scans):
-        if leak.pattern in scan.holdings and scan.occasion != "end":
+        if leak.pattern in scan.tallies and scan.occasion != "end":
             later = (s for s in scans[index + 1 :] if s.moment.run == scan.moment.run)
-            alike = (s for s in later if s.moment.calls == scan.moment.calls or leak.pattern in s.holdings)
+            alike = (s for s in later if s.moment.calls == scan.moment.calls or leak.pattern in s.tallies)
             yield from ((scan, other) for other in itertools.islice(alike, 1))
 
 
 def _empties(leak: Leak, earlier: Scan, later: Scan) -> bool:
-    old, new = (scan.holdings.get(leak.pattern) for scan in (earlier, later))
+    old, new = (scan.tallies.get(leak.pattern) for scan in (earlier, later))
     is_this_runs = (born := old and leak.trace.births.get(old.newest)) and born.run == earlier.moment.run
-    if not old or not is_this_runs or (new and new.lineage == old.lineage):
+    if not old or not is_this_runs or (new and new.streak == old.streak):
         return False
     return leak.births_in(earlier).isdisjoint(leak.births_in(later))
 
 
 def _may_be_emptied(leak: Leak) -> bool:
     """By a line that a cut left out. A list also by one whose turn has not come, or has come only once."""
-    trace, key = leak.trace, leak.name.key if leak.is_collection else leak.held[-1].keys[-1]
+    trace, key = leak.trace, leak.name.key if leak.is_collection else leak.bindings[-1].keys[-1]
     lines = [line for line in _lines_about(leak, key) if _clears(line, key)]
     waiting = {line for line in lines if line not in trace.executed}
     if not leak.is_collection:
@@ -75,7 +75,7 @@ def _may_be_emptied(leak: Leak) -> bool:
     )
 
 
-def _rebinds(line: Statement, name: Name) -> bool:
+def _rebinds(line: Statement, name: ScopedName) -> bool:
     """The whole, and not just one item, as in `by_epoch[epoch] = []`."""
     return any(syntax.without_indices(t) is t and name_of(t, line) == name for t in line.targets)
 
@@ -103,7 +103,7 @@ def _is_first_use(line: Statement, key: str) -> bool:
 
 def _is_bounded(leak: Leak) -> bool:
     """A bounded history of spent graphs costs little. One of whole graphs is a leak, unless it is short."""
-    if any(step.kind == "cache" for step in leak.held[-1].path):
+    if any(step.kind == "cache" for step in leak.bindings[-1].path):
         return True
     room = _room(leak) if leak.is_collection else None
     return room is not None and (room < LEAST_GRAPHS or not leak.is_idle)
@@ -111,7 +111,7 @@ def _is_bounded(leak: Leak) -> bool:
 
 def _room(leak: Leak) -> float | None:
     """For how many items: infinite if the bound is not known, and None if there is none."""
-    if capacities := [step.capacity for step in leak.held[-1].path if step.capacity is not None]:
+    if capacities := [step.capacity for step in leak.bindings[-1].path if step.capacity is not None]:
         return max(capacities)
     trace, key = leak.trace, leak.name.key
     trims = [

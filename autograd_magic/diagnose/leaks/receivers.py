@@ -17,13 +17,13 @@ from autograd_magic.trace.records import Scope
 _DROP_GRAPH = ("detach", "item", "tolist")
 
 
-class Name(NamedTuple):
+class ScopedName(NamedTuple):
     key: str
     scope: Scope = None  # of a local variable
 
 
 def receivers(
-    names: Iterable[Name], program: Program, *, with_graph: bool = True
+    names: Iterable[ScopedName], program: Program, *, with_graph: bool = True
 ) -> dict[Statement, set[ast.expr]]:
     """Each line of the cell or of a function, with its references that may bring them.
 
@@ -46,11 +46,11 @@ def goes_backward(line: Statement) -> bool:
     return bool(line.calls_to("backward", "grad"))
 
 
-def name_of(reference: ast.expr, line: Statement) -> Name:
+def name_of(reference: ast.expr, line: Statement) -> ScopedName:
     keys, function = syntax.keys_of(reference), line.function
     is_local = function and len(keys) == 1 and keys[0] in {*function.parameters, *function.assigned_names}
     is_shared = is_local and function and any(_shares(inner, keys[0]) for inner in function.inner)
-    return Name(keys[-1] if keys else "", function if is_local and not is_shared else None)
+    return ScopedName(keys[-1] if keys else "", function if is_local and not is_shared else None)
 
 
 def _shares(line: Statement, key: str) -> bool:
@@ -69,7 +69,7 @@ def _is_current(line: Statement, program: Program) -> bool:
     return function not in namesakes[:-1]
 
 
-def _references(line: Statement, name: Name, with_graph: bool) -> set[ast.expr]:
+def _references(line: Statement, name: ScopedName, with_graph: bool) -> set[ast.expr]:
     ends = [part for call in line.calls_to("len") for part in call.args]
     if with_graph:
         ends += [part for call in line.calls_to(*_DROP_GRAPH) if (part := syntax.receiver(call))]
@@ -77,24 +77,24 @@ def _references(line: Statement, name: Name, with_graph: bool) -> set[ast.expr]:
     return {node for node in line.expressions if node not in dropped and _is(node, name, line)}
 
 
-def _is(node: ast.expr, name: Name, line: Statement) -> bool:
+def _is(node: ast.expr, name: ScopedName, line: Statement) -> bool:
     if isinstance(node, ast.Attribute):
-        return name == Name(node.attr)
+        return name == ScopedName(node.attr)
     return syntax.key_of(node) == name.key and name.scope in (
         name_of(node, line).scope,
         *filter(None, line.ancestors if name.scope else ()),  # a closure reads its maker's variables
     )
 
 
-def _given_on(line: Statement, references: set[ast.expr], program: Program) -> Iterator[Name]:
+def _given_on(line: Statement, references: set[ast.expr], program: Program) -> Iterator[ScopedName]:
     """What it stores to, the function that it returns from, and the parameters of those that it calls."""
     yield from (name_of(store, line) for store in line.stores if syntax.key_of(store))
     returns = isinstance(line.node, ast.Return) or isinstance(line.value, (ast.Yield, ast.YieldFrom))
     if returns and line.function:
-        yield Name(line.function.name)
+        yield ScopedName(line.function.name)
     for call in line.calls:
         arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
         parts = (node for argument in arguments for node in ast.walk(argument))
         if (callee := syntax.called_name(call)) and not references.isdisjoint(parts):
             for function in program.functions_named(callee):
-                yield from (Name(key, function) for key in function.parameters if key != "self")
+                yield from (ScopedName(key, function) for key in function.parameters if key != "self")

@@ -24,7 +24,7 @@ def behind_refusal(trace: Trace, failed: Statement) -> list[Leak]:
     holders = [holder for holder in sightings(trace) if _collects(holder)]
     reach = {holder.pattern: receivers([holder.name], trace.program) for holder in holders}
     # The terms of a loss need their graphs.
-    holders = [h for h in holders if not (h.holding.spent and any(map(goes_backward, reach[h.pattern])))]
+    holders = [h for h in holders if not (h.tally.spent and any(map(goes_backward, reach[h.pattern])))]
 
     def feeds(one: Leak, other: Leak) -> bool:
         return other.store in reach[one.pattern] and other.name != one.name
@@ -58,7 +58,9 @@ def _collects(holder: Leak) -> bool:
     if holder.is_collection:
         return bool(store.calls_to(*syntax.ADDING_METHODS) or store.writes_in_place or holder.comprehensions)
     # A local and a global of one name hold two graphs between them, and are no sum.
-    is_one_variable = len({held.scope for scan in holder.scans for held in holder.held_in(scan)}) == 1
+    is_one_variable = (
+        len({binding.scope for scan in holder.scans for binding in holder.bindings_in(scan)}) == 1
+    )
     return is_one_variable and any(
-        a.lineage == b.lineage and a.nodes < b.nodes for a, b in itertools.pairwise(holder.holdings)
+        a.streak == b.streak and a.nodes < b.nodes for a, b in itertools.pairwise(holder.tallies)
     )

@@ -8,7 +8,7 @@ from autograd_magic.diagnose import wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.meanings import Constant, Meaning, Period, Site, Truncated
 from autograd_magic.repair.edit.changes import Change
-from autograd_magic.report import Place, Remedy
+from autograd_magic.schema import Place, Remedy
 from autograd_magic.trace.records import Moment
 
 
@@ -31,7 +31,7 @@ class Candidate:
 
 
 def subject(cause: Cause) -> str:
-    return wording.subject(cause.held, cause.finding.tensors)[0]
+    return wording.subject(cause.bindings, cause.finding.tensors)[0]
 
 
 def sites_of(cause: Cause) -> frozenset[Site]:

@@ -31,8 +31,10 @@ def calling(method: str, carriers: Iterable[Carrier], flow: Flow) -> tuple[Chang
 
 def into_holder(cause: Cause, stores: Iterable[Statement], flow: Flow) -> list[Carrier]:
     """What these statements store, apart from the holder's own last value."""
-    keys = {key for held in cause.held for key in held.keys}
-    containers = {step.object_id for held in cause.held for step in held.path[:-1] if step.form != "object"}
+    keys = {key for binding in cause.bindings for key in binding.keys}
+    containers = {
+        step.object_id for binding in cause.bindings for step in binding.path[:-1] if step.form != "object"
+    }
     found = []
     for store in stores:
         own = keys & store.stored_keys or store.stored_keys
@@ -110,7 +112,7 @@ def at_birth(carriers: list[Carrier], flow: Flow) -> list[Carrier]:
 
 def along_the_way(cause: Cause, flow: Flow) -> list[Carrier]:
     """Each expression that handed on one of its tensors, the last to run first."""
-    births = {held.node for held in cause.held if held.node is not None}
+    births = {binding.node for binding in cause.bindings if binding.node is not None}
     found = []
     for statement, node in flow.giving(births):
         is_receiver = any(syntax.receiver(call) is node for call in statement.calls)

@@ -14,7 +14,7 @@ from autograd_magic.diagnose.updates import goes_backward, may_update
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import code_with
-from autograd_magic.report import Place
+from autograd_magic.schema import Place
 from autograd_magic.trace.records import Scope, Trace
 
 
@@ -117,10 +117,13 @@ def _leading_up_to(last: Statement, trace: Trace) -> Iterator[Statement]:
 def _makes_leaves(statement: Statement, trace: Trace) -> bool:
     """By itself, or by making a model. To repeat it would be to start learning anew."""
     lines = (statement, *statement.inner)
-    held = (
-        item for scan in trace.scans[:2] for item in scan.held if item.leaf and item.leaf.name == item.name
+    bindings = (
+        item
+        for scan in trace.scans[:2]
+        for item in scan.bindings
+        if item.leaf and item.leaf.name == item.name
     )
-    owners = {item.keys[0] for item in held if item.scope is statement.function}
+    owners = {item.keys[0] for item in bindings if item.scope is statement.function}
     bound = {target.id for line in lines for target in line.targets if isinstance(target, ast.Name)}
     return not owners.isdisjoint(bound) or any(
         syntax.makes_leaf(call) for line in lines for call in line.calls
@@ -141,8 +144,14 @@ def _attached_reads(statement: Statement, cause: Cause, trace: Trace) -> set[str
     if statement in trace.executed:
         births = {operation.birth for operation in beneath(cause.operations)}
         return growing | {_name(node) for node in references if trace.flow.gave(node, births)}
-    attached = {tuple(held.keys) for scan in cause.scans for held in scan.held if held.node is not None}
-    owners = {held.keys[0] for held in trace.start.held if held.leaf and held.leaf.name == held.name}
+    attached = {
+        tuple(binding.keys) for scan in cause.scans for binding in scan.bindings if binding.node is not None
+    }
+    owners = {
+        binding.keys[0]
+        for binding in trace.start.bindings
+        if binding.leaf and binding.leaf.name == binding.name
+    }
 
     def is_attached(keys: list[str]) -> bool:
         """Is it such a tensor or a view of one, or an object that holds one and nothing that is trained?"""
@@ -157,7 +166,7 @@ def _attached_reads(statement: Statement, cause: Cause, trace: Trace) -> set[str
 def _caller_that_passes_it(store: Statement, cause: Cause, trace: Trace) -> Statement | None:
     """For `self.factor = factor`, the line that makes the object: the value is derived there."""
     function = store.function
-    values = store.values_for({held.keys[-1] for held in cause.held})
+    values = store.values_for({binding.keys[-1] for binding in cause.bindings})
     if not function or not any(isinstance(v, ast.Name) and v.id in function.parameters for v in values):
         return None
     if any(value.id in function.assigned_names for value in values if isinstance(value, ast.Name)):
@@ -166,8 +175,8 @@ def _caller_that_passes_it(store: Statement, cause: Cause, trace: Trace) -> Stat
         return seen[-1].moment.calls[-2]
     binders = (
         s
-        for held in cause.held
-        for s in trace.program.storing(held.keys[0])
+        for binding in cause.bindings
+        for s in trace.program.storing(binding.keys[0])
         if s.calls_to(store.class_name or "")
     )
     return max(binders, key=lambda binder: binder.serial, default=None)

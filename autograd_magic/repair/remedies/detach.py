@@ -6,28 +6,28 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from autograd_magic.diagnose import origins
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Cause, Reused
 from autograd_magic.diagnose.frontier import is_recurrent
-from autograd_magic.meanings import Leaf, Meaning
+from autograd_magic.meanings import Meaning, NewLeaf
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, Remove, call_on, operand, rewrite
 from autograd_magic.repair.remedies import carriers, helpers, positions
+from autograd_magic.repair.remedies.assignables import Assignable, assignables_of, healing
 from autograd_magic.repair.remedies.candidate import Candidate, constant, sites_of, subject, truncated
-from autograd_magic.repair.remedies.slots import Slot, healing, slots_of
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Trace
 
 CARRY = "the values should carry over from one update to the next"
 
 
-def between_updates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
+def between_updates(cause: Reused, trace: Trace) -> Iterator[Candidate]:
     """For carried state and buffers: after each update's backward pass, and before the next use."""
-    slots = slots_of(cause)
-    if not slots or cause.at is None:
+    assignables = assignables_of(cause)
+    if not assignables or cause.at is None:
         return
     effect = f"Gradients will no longer reach earlier iterations through {subject(cause)}."
-    if is_recurrent(cause.operations, cause.at) and not origins.zeroing(cause.held, trace):
+    if is_recurrent(cause.operations, cause.at) and not origins.zeroing(cause.bindings, trace):
         effect = (
             f"Backpropagation through time is now truncated at {subject(cause)}, whose values carry over."
         )
@@ -49,39 +49,41 @@ def between_updates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
         )
 
     for idle in map(_whole, cause.idle_detaches):
-        if code := assignments(slots, [_spelled_near(slot, idle) for slot in slots]):
+        if code := assignments(assignables, [_spelled_near(assignable, idle) for assignable in assignables]):
             yield candidate(positions.where(idle), [Insert(idle, code)], heals=False)
     if changes := _where_zeroed(cause, trace):
         yield candidate("where it is zeroed", changes, heals=True)
-    unset = [value for slot in slots for value in _unset_values(slot, trace)]
+    unset = [value for assignable in assignables for value in _unset_values(assignable, trace)]
     is_none = all(isinstance(value, ast.Constant) and value.value is None for value in unset)
     guard = "" if not unset else "{} is not None" if is_none else "torch.is_tensor({})"
     # The live value may be a tensor already, but from scratch the first update can come before the store.
     is_set_by_update = trace.executed.issuperset(cause.stores) and not (
         cause.earlier and cause.earlier.iteration > 1
     )
-    if not unset and (changes := _at_own_reads(cause, slots)):
+    if not unset and (changes := _at_own_reads(cause, assignables)):
         yield candidate("where it is read", changes, heals=True)
 
-    any_form = any(_may_be_tensor_or_tuple(slot, trace) for slot in slots)
+    any_form = any(_may_be_tensor_or_tuple(assignable, trace) for assignable in assignables)
     before = [(place, False) for place in positions.before_use(cause)]
     after = [(place, True) for place in positions.after_update(cause.earlier or cause.at, trace)]
     first = before[:1] + after if not (unset and is_set_by_update) else after + before[:1]
     # State deep inside a model is best cut by the layer that owns it, however many of those there are.
-    is_deep = not unset and any(len(paths.variable_of(slot.path)) > 2 for slot in slots)
+    is_deep = not unset and any(len(paths.variable_of(assignable.path)) > 2 for assignable in assignables)
     at_home = [item for item in before if is_deep and item[0].function is cause.stores[0].function]
     for place, is_after in dict.fromkeys(at_home + first + before[1:]):
-        spellings = [slot.spelled_at(place, cause) for slot in slots]
+        spellings = [assignable.spelled_at(place, cause) for assignable in assignables]
         needed_guard = "" if is_after and is_set_by_update else guard
         can_help = None not in spellings and not needed_guard
-        own = helpers.cutting(slots, list(filter(None, spellings)), cause, trace) if can_help else ()
-        for code in filter(None, [*own, assignments(slots, spellings, needed_guard, any_form=any_form)]):
+        own = helpers.cutting(assignables, list(filter(None, spellings)), cause, trace) if can_help else ()
+        for code in filter(
+            None, [*own, assignments(assignables, spellings, needed_guard, any_form=any_form)]
+        ):
             title = "after the update" if is_after else f"before its use {positions.where(place)}"
             yield candidate(title, [Insert(place, code, is_after)], heals=not is_after)
     # A function can write to a buffer that it could not assign to: a global, or an argument.
     for place, _ in before if cause.finding.kind == "reused-buffer" else ():
-        spellings = [slot.spelled_by(place) for slot in slots if slot.is_tensor]
-        if len(spellings) == len(slots) and all(spellings):
+        spellings = [assignable.spelled_by(place) for assignable in assignables if assignable.is_tensor]
+        if len(spellings) == len(assignables) and all(spellings):
             code = "\n".join(dict.fromkeys(f"{name}.detach_()" for name in spellings))
             yield candidate(f"in place {positions.where(place)}", [Insert(place, code)], heals=True)
 
@@ -91,20 +93,24 @@ def _whole(idle: Statement) -> Statement:
     return idle.parent if idle.parent and idle.parent.is_loop and len(idle.parent.inner) == 1 else idle
 
 
-def _spelled_near(slot: Slot, idle: Statement) -> str | None:
+def _spelled_near(assignable: Assignable, idle: Statement) -> str | None:
     """As the useless detach itself refers to it."""
     for node in (node for statement in (idle, *idle.inner) for node in statement.expressions):
-        if isinstance(node, syntax.REFERENCES) and syntax.key_of(node) == slot.key:
+        if isinstance(node, syntax.REFERENCES) and syntax.key_of(node) == assignable.key:
             return ast.unparse(syntax.without_indices(node))
-    return slot.spelled_in(idle.function)
+    return assignable.spelled_in(idle.function)
 
 
 def assignments(
-    slots: Sequence[Slot], spellings: Sequence[str | None], guard: str = "", *, any_form: bool = False
+    assignables: Sequence[Assignable],
+    spellings: Sequence[str | None],
+    guard: str = "",
+    *,
+    any_form: bool = False,
 ) -> str | None:
     lines = []
-    for slot, code in zip(slots, spellings, strict=True):
-        if code is None or (new := slot.detached(code)) is None:
+    for assignable, code in zip(assignables, spellings, strict=True):
+        if code is None or (new := assignable.detached(code)) is None:
             return None
         if any_form:
             new = f"{code}.detach() if torch.is_tensor({code}) else tuple(t.detach() for t in {code})"
@@ -112,14 +118,14 @@ def assignments(
     return "\n".join(dict.fromkeys(lines))
 
 
-def _unset_values(slot: Slot, trace: Trace) -> list[ast.expr]:
+def _unset_values(assignable: Assignable, trace: Trace) -> list[ast.expr]:
     """The Nones and numbers that it may start as, which cannot be detached."""
-    stores = origins.all_stores(slot.members[0], trace)
+    stores = origins.all_stores(assignable.members[0], trace)
     values = (
         value
         for store in stores
         if isinstance(store.node, (ast.Assign, ast.AnnAssign)) and not store.writes_in_place
-        for value in store.values_for({slot.key})
+        for value in store.values_for({assignable.key})
     )
     parts = (part for value in values for part in syntax.flattened(value))
     return [
@@ -129,10 +135,10 @@ def _unset_values(slot: Slot, trace: Trace) -> list[ast.expr]:
     ]
 
 
-def _may_be_tensor_or_tuple(slot: Slot, trace: Trace) -> bool:
+def _may_be_tensor_or_tuple(assignable: Assignable, trace: Trace) -> bool:
     """As with one model class for both LSTM and GRU: the edit has to suit the branch that did not run too."""
-    stores = origins.all_stores(slot.members[0], trace)
-    values = [value for store in stores for value in store.values_for({slot.key})]
+    stores = origins.all_stores(assignable.members[0], trace)
+    values = [value for store in stores for value in store.values_for({assignable.key})]
     makers = (
         f for value in values for f in trace.program.functions_named(syntax.called_name(value) or "")[-1:]
     )
@@ -147,9 +153,9 @@ def _may_be_tensor_or_tuple(slot: Slot, trace: Trace) -> bool:
 def _where_zeroed(cause: Cause, trace: Trace) -> list[Change]:
     """`state.zero_()` empties the values and keeps the graph; `state.detach_().zero_()` drops both."""
     births = {operation.birth for operation in cause.operations} | {
-        held.node for held in cause.held if held.node
+        binding.node for binding in cause.bindings if binding.node
     }
-    storages = {held.storage for held in cause.held}
+    storages = {binding.storage for binding in cause.bindings}
     return [
         call_on(statement, node, "detach_")
         for node, statement in trace.flow.statements.items()
@@ -159,14 +165,16 @@ def _where_zeroed(cause: Cause, trace: Trace) -> list[Change]:
     ]
 
 
-def _at_own_reads(cause: Cause, slots: Sequence[Slot]) -> list[Change]:
+def _at_own_reads(cause: Cause, assignables: Sequence[Assignable]) -> list[Change]:
     """`x = x + y` becomes `x = x.detach() + y`."""
     changes: list[Change] = []
-    for slot in slots:
-        stores = [s for s in cause.stores if slot.key in s.stored_keys and isinstance(s.node, ast.Assign)]
-        if not slot.is_tensor or len(stores) != 1 or not isinstance(stores[0].value, ast.BinOp):
+    for assignable in assignables:
+        stores = [
+            s for s in cause.stores if assignable.key in s.stored_keys and isinstance(s.node, ast.Assign)
+        ]
+        if not assignable.is_tensor or len(stores) != 1 or not isinstance(stores[0].value, ast.BinOp):
             return []
-        reads = [node for node in syntax.references(stores[0].value) if syntax.key_of(node) == slot.key]
+        reads = [node for node in syntax.references(stores[0].value) if syntax.key_of(node) == assignable.key]
         if len(reads) != 1 or cause.finding.kind == "reused-buffer":
             return []
         changes.append(call_on(stores[0], reads[0], "detach"))
@@ -175,8 +183,12 @@ def _at_own_reads(cause: Cause, slots: Sequence[Slot]) -> list[Change]:
 
 def as_new_leaf(cause: Cause, trace: Trace) -> Iterator[Candidate]:
     """For a tensor whose own gradient is wanted: a weight that is updated by hand, say."""
-    slots = slots_of(cause)
-    if not slots or not all(slot.is_tensor for slot in slots) or not _gradient_is_wanted(slots, trace):
+    assignables = assignables_of(cause)
+    if (
+        not assignables
+        or not all(assignable.is_tensor for assignable in assignables)
+        or not _gradient_is_wanted(assignables, trace)
+    ):
         return
     changes: list[Change] = []
     for store in cause.stores:
@@ -191,15 +203,15 @@ def as_new_leaf(cause: Cause, trace: Trace) -> Iterator[Candidate]:
         f"{subject(cause)} becomes a leaf: it gets a `.grad` of its own, and passes "
         "none back to what it was made from."
     )
-    meaning = Leaf(sites_of(cause)) if cause.operations else Meaning()
+    meaning = NewLeaf(sites_of(cause)) if cause.operations else Meaning()
     preparations = healing(cause, trace, ".requires_grad_()")
     yield Candidate(
         f"making {subject(cause)} a leaf", "detach", tuple(changes), effect, meaning, preparations
     )
 
 
-def _gradient_is_wanted(slots: Sequence[Slot], trace: Trace) -> bool:
-    keys = {slot.key for slot in slots}
+def _gradient_is_wanted(assignables: Sequence[Assignable], trace: Trace) -> bool:
+    keys = {assignable.key for assignable in assignables}
     for statement in trace.program.mentioning("grad"):
         inputs = (
             node
@@ -209,7 +221,7 @@ def _gradient_is_wanted(slots: Sequence[Slot], trace: Trace) -> bool:
         )
         if any(syntax.key_of(node) in keys for node in (*statement.gradients_read, *inputs)):
             return True
-    return any(member.retains_grad for slot in slots for member in slot.members)
+    return any(member.retains_grad for assignable in assignables for member in assignable.members)
 
 
 def at_one_use(cause: Cause, trace: Trace, *, first: bool) -> Iterator[Candidate]:

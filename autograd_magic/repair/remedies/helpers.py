@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.remedies.slots import Slot
+from autograd_magic.repair.remedies.assignables import Assignable
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
 
 
-def cutting(slots: list[Slot], spellings: list[str], cause: Cause, trace: Trace) -> Iterator[str]:
+def cutting(assignables: list[Assignable], spellings: list[str], cause: Cause, trace: Trace) -> Iterator[str]:
     """Code such as `h = repackage(h)` or `net.detach_state()`."""
-    yield from _method_calls(slots, spellings, [m for m in _methods(slots, cause, trace) if _detaches(m)])
+    yield from _method_calls(
+        assignables, spellings, [m for m in _methods(assignables, cause, trace) if _detaches(m)]
+    )
     functions = (s for s in trace.program.mentioning("detach", ".data") if s.is_function and not s.parent)
     for function in {f.name: f for f in functions if _required(f) == 1 and _detaches(f)}.values():
         returns = (line for line in function.inner if isinstance(line.node, ast.Return) and line.value)
@@ -24,11 +26,11 @@ def cutting(slots: list[Slot], spellings: list[str], cause: Cause, trace: Trace)
 
 
 def resetting(
-    slots: list[Slot], spellings: list[str], scope: Scope, cause: Cause, trace: Trace
+    assignables: list[Assignable], spellings: list[str], scope: Scope, cause: Cause, trace: Trace
 ) -> Iterator[str]:
     """Code such as `net.reset()`, also as the code nearby already has it."""
-    methods = [method for method in _methods(slots, cause, trace) if not _detaches(method)]
-    keys = {key for slot in slots for key in paths.keys_in(slot.path)}
+    methods = [method for method in _methods(assignables, cause, trace) if not _detaches(method)]
+    keys = {key for assignable in assignables for key in paths.keys_in(assignable.path)}
     for line in scope.inner if scope else trace.program.cell.statements:
         if line.function is scope and isinstance(line.node, ast.Expr) and line.value:
             clears = (
@@ -37,22 +39,27 @@ def resetting(
             )
             if clears or syntax.called_name(line.value) in {method.name for method in methods}:
                 yield line.code
-    yield from _method_calls(slots, spellings, methods)
+    yield from _method_calls(assignables, spellings, methods)
 
 
-def _method_calls(slots: list[Slot], spellings: list[str], methods: list[Statement]) -> Iterator[str]:
+def _method_calls(
+    assignables: list[Assignable], spellings: list[str], methods: list[Statement]
+) -> Iterator[str]:
     owners = dict.fromkeys(code.rpartition(".")[0] for code in spellings)
     for method in methods:
         if all(owners) and _required(method) == 1:
             yield "\n".join(f"{owner}.{method.name}()" for owner in owners)
 
 
-def _methods(slots: list[Slot], cause: Cause, trace: Trace) -> list[Statement]:
+def _methods(assignables: list[Assignable], cause: Cause, trace: Trace) -> list[Statement]:
     """Of the holder's class, those that set every one of the slots and have no part in making the graph."""
     classes = {
-        kind.__name__ for slot in slots for step in slot.path[-2:-1] for kind in step.object_type.__mro__
+        kind.__name__
+        for assignable in assignables
+        for step in assignable.path[-2:-1]
+        for kind in step.object_type.__mro__
     }
-    keys = {slot.key for slot in slots}
+    keys = {assignable.key for assignable in assignables}
     makers = {store.function for store in cause.stores}
 
     def sets_all(method: Statement) -> bool:

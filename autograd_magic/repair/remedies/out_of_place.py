@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Overwritten
 from autograd_magic.meanings import Copied, PrivateWrite
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
@@ -35,11 +35,13 @@ _SHARED = "the caller's tensor is meant to change too"
 _MOST_SINGLE_COPIES = 2
 
 
-def candidates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
+def candidates(cause: Overwritten, trace: Trace) -> Iterator[Candidate]:
     if cause.write is None or not cause.write.moment.calls:
         return
     writer, flow = cause.write.moment.calls[-1], trace.flow
-    storages = {op.modified_storage for op in cause.operations} or {held.storage for held in cause.held}
+    storages = {op.modified_storage for op in cause.operations} or {
+        binding.storage for binding in cause.bindings
+    }
 
     def reads(statement: Statement, when: Moment) -> list[Carrier]:
         return carriers.reading(statement, when, lambda tensor: tensor.storage in storages, flow)
@@ -170,7 +172,7 @@ def _layers_out_of_place(kind: str, trace: Trace) -> Iterator[Candidate]:
             value = flag.value if flag else call.args[-1] if call.args else None
             if isinstance(value, ast.Constant) and value.value is True:
                 changes.append(rewrite(statement, value, "False"))
-    networks = {code for held in trace.start.held if (code := _network_of(held.path))}
+    networks = {code for binding in trace.start.bindings if (code := _network_of(binding.path))}
     live = tuple(
         f"[setattr(m, 'inplace', False) for m in {network}.modules() if type(m).__name__ == {kind!r}]"
         for network in sorted(networks)

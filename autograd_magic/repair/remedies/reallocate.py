@@ -7,28 +7,33 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
 from autograd_magic.diagnose import origins
-from autograd_magic.diagnose.cause import Cause
-from autograd_magic.meanings import Leaf, Restarted
+from autograd_magic.diagnose.cause import Cause, Reused
+from autograd_magic.meanings import NewLeaf, Restarted
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, Remove, code_with, operand, rewrite
 from autograd_magic.repair.remedies import helpers, positions
+from autograd_magic.repair.remedies.assignables import (
+    Assignable,
+    assignables_of,
+    existing_assignables,
+    healing,
+)
 from autograd_magic.repair.remedies.candidate import Candidate, period_of, sites_of, subject
-from autograd_magic.repair.remedies.slots import Slot, existing_slots, healing, slots_of
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
 
 RESTART = "each update should start afresh"
 
 
-def reset(cause: Cause, trace: Trace, intent: str = RESTART) -> Iterator[Candidate]:
+def reset(cause: Reused, trace: Trace, intent: str = RESTART) -> Iterator[Candidate]:
     """Give it its starting value again, once for each update."""
-    slots = slots_of(cause)
-    if not slots or cause.at is None:
+    assignables = assignables_of(cause)
+    if not assignables or cause.at is None:
         return
     places = list(positions.before_use(cause))
     before = [(place, False) for place in dict.fromkeys(places[:1] + places[-1:])]
-    keys = {slot.key for slot in slots}
+    keys = {assignable.key for assignable in assignables}
     after = [
         (_last_reader(place, keys), True)
         for place in positions.after_update(cause.earlier or cause.at, trace)
@@ -44,13 +49,15 @@ def reset(cause: Cause, trace: Trace, intent: str = RESTART) -> Iterator[Candida
     # A list is filled before the loss reads it, so "before its use" would empty it too late.
     for place, is_after in after + before if cause.collects_terms else before + after:
         scope = place.function
-        spellings = [slot.spelled_at(place, cause) for slot in slots]
+        spellings = [assignable.spelled_at(place, cause) for assignable in assignables]
         assigning = _lines(
-            _resetting(slot, code, scope, cause, trace) for slot, code in zip(slots, spellings, strict=True)
+            _resetting(assignable, code, scope, cause, trace)
+            for assignable, code in zip(assignables, spellings, strict=True)
         )
         # Other names for the same list or dict see it emptied, but not replaced.
         clearing = _lines(
-            _clearing(slot, code, cause, trace) for slot, code in zip(slots, spellings, strict=True)
+            _clearing(assignable, code, cause, trace)
+            for assignable, code in zip(assignables, spellings, strict=True)
         )
         if not (plain := clearing or assigning):
             continue
@@ -62,7 +69,7 @@ def reset(cause: Cause, trace: Trace, intent: str = RESTART) -> Iterator[Candida
         )
         # Before its use, the reset serves the first update too, whatever an earlier cell left there.
         preparations = starting_over(cause, trace, with_graph=is_after) or healing(cause, trace)
-        own = helpers.resetting(slots, [code or "" for code in spellings], scope, cause, trace)
+        own = helpers.resetting(assignables, [code or "" for code in spellings], scope, cause, trace)
         for code in filter(None, [*own, assigning, clearing]):
             changes: tuple[Change, ...] = (Insert(place, code, is_after), *tidy)
             title = f"resetting {subject(cause)}"
@@ -75,14 +82,18 @@ def starting_over(cause: Cause, trace: Trace, *, with_graph: bool = True) -> tup
     """Statements that give the live variables the values that they start with; or only those with a graph."""
     store = cause.stores[0]
     lines = []
-    for slot in existing_slots(cause, trace, with_graph=with_graph):
-        code = paths.code_of(slot.path)
-        if slot.path[-1].kind == "cache":
-            lines.append(f"{paths.code_of(slot.path[:-1])}.cache_clear()")
-        elif origins.is_cached_result(store) or (origins.fills_cache(store) and slot.path[-1].kind == "key"):
+    for assignable in existing_assignables(cause, trace, with_graph=with_graph):
+        code = paths.code_of(assignable.path)
+        if assignable.path[-1].kind == "cache":
+            lines.append(f"{paths.code_of(assignable.path[:-1])}.cache_clear()")
+        elif origins.is_cached_result(store) or (
+            origins.fills_cache(store) and assignable.path[-1].kind == "key"
+        ):
             lines.append(f"del {code}")
         else:
-            lines.append(_clearing(slot, None, cause, trace) or _resetting(slot, code, None, cause, trace))
+            lines.append(
+                _clearing(assignable, None, cause, trace) or _resetting(assignable, code, None, cause, trace)
+            )
     return tuple(dict.fromkeys(lines)) if all(lines) else ()
 
 
@@ -92,12 +103,14 @@ def _lines(lines: Iterable[str]) -> str:
     return "\n".join(unique) if all(unique) else ""
 
 
-def _clearing(slot: Slot, code: str | None, cause: Cause, trace: Trace) -> str:
-    first = _first_value(slot, cause, trace)
+def _clearing(assignable: Assignable, code: str | None, cause: Cause, trace: Trace) -> str:
+    first = _first_value(assignable, cause, trace)
     starts_empty = first is None or first.value is None or syntax.is_empty(first.value)
-    code = code or (paths.code_of(slot.path) if slot.scope is None else None)
+    code = code or (paths.code_of(assignable.path) if assignable.scope is None else None)
     return (
-        f"{code}.clear()" if code and starts_empty and slot.path[-1].form in ("list", "deque", "dict") else ""
+        f"{code}.clear()"
+        if code and starts_empty and assignable.path[-1].form in ("list", "deque", "dict")
+        else ""
     )
 
 
@@ -108,13 +121,13 @@ def _last_reader(place: Statement, keys: set[str]) -> Statement:
     return readers[-1] if readers and not isinstance(readers[-1].node, ast.Return) else place
 
 
-def _resetting(slot: Slot, code: str | None, scope: Scope, cause: Cause, trace: Trace) -> str:
-    first = _first_value(slot, cause, trace)
+def _resetting(assignable: Assignable, code: str | None, scope: Scope, cause: Cause, trace: Trace) -> str:
+    first = _first_value(assignable, cause, trace)
     if code is None or first is None or first.value is None:
         return ""
     value = first.value
     if len(first.targets) > 1 and isinstance(value, ast.Tuple) and len(value.elts) == len(first.targets):
-        value = value.elts[[syntax.key_of(target) for target in first.targets].index(slot.key)]
+        value = value.elts[[syntax.key_of(target) for target in first.targets].index(assignable.key)]
     elif len(first.targets) > 1 and not isinstance(value, ast.Constant):
         return ""
     names = [node for node in ast.walk(value) if isinstance(node, ast.Name)]
@@ -126,38 +139,40 @@ def _resetting(slot: Slot, code: str | None, scope: Scope, cause: Cause, trace: 
     is_local = first.function is not scope and any(name.id in local - {"self"} for name in names)
     is_garbage = "empty" in (syntax.called_name(value) or "")
     if is_local or is_garbage or (is_foreign and any(name.id != "torch" for name in names)):
-        return f"{code} = {zeros}" if syntax.is_blank(value) and (zeros := _zeros(slot, code)) else ""
+        return f"{code} = {zeros}" if syntax.is_blank(value) and (zeros := _zeros(assignable, code)) else ""
     selves = [name for name in names if name.id == "self" and first.function is not scope]
     owner = code.rpartition(".")[0]
     return f"{code} = {code_with(first, value, dict.fromkeys(selves, owner))}"
 
 
-def _first_value(slot: Slot, cause: Cause, trace: Trace) -> Statement | None:
+def _first_value(assignable: Assignable, cause: Cause, trace: Trace) -> Statement | None:
     """The assignment that it starts from."""
-    stores = [store for store in origins.all_stores(slot.members[0], trace) if store not in cause.stores]
-    owners = {kind.__name__ for step in slot.path[-2:-1] for kind in step.object_type.__mro__} | {
-        slot.path[0].key
+    stores = [
+        store for store in origins.all_stores(assignable.members[0], trace) if store not in cause.stores
+    ]
+    owners = {kind.__name__ for step in assignable.path[-2:-1] for kind in step.object_type.__mro__} | {
+        assignable.path[0].key
     }
     stores[:0] = [
         s
-        for s in trace.program.storing(slot.key)
+        for s in trace.program.storing(assignable.key)
         if not s.function and s.class_name and s.class_name in owners
     ]
     assigns = [
         store
         for store in stores
         if isinstance(store.node, (ast.Assign, ast.AnnAssign))
-        and slot.key not in store.read_keys
+        and assignable.key not in store.read_keys
         and (store.is_blank_store or not origins.fills_cache(store))
-        and any(syntax.key_of(t) == slot.key and syntax.without_indices(t) is t for t in store.targets)
+        and any(syntax.key_of(t) == assignable.key and syntax.without_indices(t) is t for t in store.targets)
     ]
     return assigns[-1] if assigns else None
 
 
-def _zeros(slot: Slot, code: str) -> str | None:
-    if slot.is_tensor:
+def _zeros(assignable: Assignable, code: str) -> str | None:
+    if assignable.is_tensor:
         return f"torch.zeros_like({code})"
-    detached = slot.detached(code)
+    detached = assignable.detached(code)
     return (
         detached.replace("t.detach() for", "torch.zeros_like(t) for")
         if detached and "t.detach() for" in detached
@@ -167,9 +182,9 @@ def _zeros(slot: Slot, code: str) -> str | None:
 
 def fresh_buffer(cause: Cause, trace: Trace, instead_of: Candidate) -> Candidate | None:
     """The same edit as a detach, with a new tensor. Right only if nothing reads the old values."""
-    slots = slots_of(cause)
-    firsts = [_first_value(slot, cause, trace) for slot in slots]
-    if not all(slot.is_tensor for slot in slots) or not all(
+    assignables = assignables_of(cause)
+    firsts = [_first_value(assignable, cause, trace) for assignable in assignables]
+    if not all(assignable.is_tensor for assignable in assignables) or not all(
         first and first.is_blank_store for first in firsts
     ):
         return None
@@ -194,7 +209,7 @@ def fresh_buffer(cause: Cause, trace: Trace, instead_of: Candidate) -> Candidate
 
 def leaf_last(cause: Cause, trace: Trace) -> Iterator[Candidate]:
     """`nn.Parameter(x) * 0.1` is no parameter: whatever makes a leaf has to come last."""
-    store, slots = cause.stores[0], slots_of(cause)
+    store, assignables = cause.stores[0], assignables_of(cause)
     makers = [call for call in store.calls if syntax.makes_leaf(call)]
     value = store.value
     if len(makers) != 1 or len(store.targets) != 1 or value is None or makers[0] is value:
@@ -207,17 +222,21 @@ def leaf_last(cause: Cause, trace: Trace) -> Iterator[Candidate]:
     else:
         new = f"{inner}.requires_grad_()" if isinstance(value, ast.Call) else f"({inner}).requires_grad_()"
     wrap = "__import__('torch').nn.Parameter({}.detach())" if is_parameter else "{}.detach().requires_grad_()"
-    codes = [paths.code_of(slot.path) for slot in existing_slots(cause, trace) if slot.is_tensor]
+    codes = [
+        paths.code_of(assignable.path)
+        for assignable in existing_assignables(cause, trace)
+        if assignable.is_tensor
+    ]
     effect = f"{subject(cause)} becomes a leaf, with a `.grad` of its own."
     if is_parameter:
         effect = f"{subject(cause)} becomes a real parameter, which optimizers made from now on will train."
-    if all(slot.is_tensor for slot in slots):
+    if all(assignable.is_tensor for assignable in assignables):
         yield Candidate(
             f"making {subject(cause)} a leaf",
             "reallocate" if is_parameter else "detach",
             (rewrite(store, value, new),),
             effect,
-            Leaf(sites_of(cause), is_parameter),
+            NewLeaf(sites_of(cause), is_parameter),
             tuple(f"{code} = {wrap.format(code)}" for code in codes),
         )
 

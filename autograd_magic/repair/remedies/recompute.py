@@ -13,6 +13,7 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, Remove, Rewrite, rewrite, with_comment
 from autograd_magic.repair.remedies import positions
+from autograd_magic.repair.remedies.assignables import Assignable, assignables_of, existing_assignables
 from autograd_magic.repair.remedies.candidate import Candidate, period_of, subject
 from autograd_magic.repair.remedies.derivation import (
     Derivation,
@@ -22,7 +23,6 @@ from autograd_magic.repair.remedies.derivation import (
     places_in,
     renamed,
 )
-from autograd_magic.repair.remedies.slots import Slot, existing_slots, slots_of
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
 
@@ -41,9 +41,9 @@ def at_use(cause: Cause, trace: Trace, intent: str = LIVE) -> Iterator[Candidate
     derivation = derivation_of(cause, trace)
     if derivation is None or cause.at is None or not cause.uses:
         return
-    slots, home, statements = slots_of(cause), derivation.home, derivation.statements
+    assignables, home, statements = assignables_of(cause), derivation.home, derivation.statements
     frames = positions.frames_by_nearness(cause.uses[0], cause.at)
-    methods = [call for call in reversed(cause.uses[0].calls) if _is_method_of_owner(call, home, slots)]
+    methods = [call for call in reversed(cause.uses[0].calls) if _is_method_of_owner(call, home, assignables)]
     is_set_up = home is not None and all(call.function is not home for call in frames)
     # The reference run keeps the inputs that it saw, but it never saw those of an earlier cell.
     is_older = not trace.executed.issuperset(statements) or not cause.births
@@ -57,7 +57,7 @@ def at_use(cause: Cause, trace: Trace, intent: str = LIVE) -> Iterator[Candidate
     lines = places_in([*statements, *filter(origins.fills_cache, cause.stores)])
     for call in dict.fromkeys(methods[:1] + frames if is_set_up else frames + methods):
         place = _first_reader(positions.lifted(call, cause.at), derivation, cause)
-        names = _names_at(place, derivation, slots)
+        names = _names_at(place, derivation, assignables)
         if names is None:
             continue
         moved = _movable(derivation, place, trace)
@@ -120,14 +120,18 @@ def _has_changing_inputs(derivation: Derivation, trace: Trace) -> bool:
     return False
 
 
-def _is_method_of_owner(statement: Statement, home: Scope, slots: list[Slot]) -> bool:
+def _is_method_of_owner(statement: Statement, home: Scope, assignables: list[Assignable]) -> bool:
     """Is its `self` the object that `home` stored the value on? It may be of a subclass."""
-    owners = (variable[-2] for slot in slots if len(variable := paths.variable_of(slot.path)) > 1)
+    owners = (
+        variable[-2] for assignable in assignables if len(variable := paths.variable_of(assignable.path)) > 1
+    )
     classes = {kind.__name__ for owner in owners for kind in owner.object_type.__mro__}
     return bool(home and home.class_name) and statement.class_name in (home and home.class_name, *classes)
 
 
-def _names_at(place: Statement, derivation: Derivation, slots: list[Slot]) -> dict[str, str] | None:
+def _names_at(
+    place: Statement, derivation: Derivation, assignables: list[Assignable]
+) -> dict[str, str] | None:
     """What the derivation's names have to become in the function that it moves to."""
     home, function = derivation.home, place.function
     if place.source.module != derivation.statements[0].source.module:
@@ -139,17 +143,17 @@ def _names_at(place: Statement, derivation: Derivation, slots: list[Slot]) -> di
             name for s in derivation.statements for name in names_written(s) if name.isidentifier()
         }
         kept = {
-            held.keys[0]
-            for slot in slots
-            for scan in slot.scans
-            for held in scan.held
-            if held.node is not None
+            binding.keys[0]
+            for assignable in assignables
+            for scan in assignable.scans
+            for binding in scan.bindings
+            if binding.node is not None
         }
         in_use = {name for loop in loops for name in names_written(loop)}
         return {name: f"{name}_" for name in temporaries & in_use - kept}
     owner: str | None = "self"
-    if not _is_method_of_owner(place, home, slots):
-        spelled = slots and (slots[0].from_local(function) or slots[0].spelled_in(function))
+    if not _is_method_of_owner(place, home, assignables):
+        spelled = assignables and (assignables[0].from_local(function) or assignables[0].spelled_in(function))
         owner = spelled.rpartition(".")[0] if spelled else None
     if not owner or "self" not in home.parameters:
         return None
@@ -197,10 +201,12 @@ def _refreshing(
     cause: Cause, trace: Trace, derivation: Derivation
 ) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
     """Code that gives the objects of earlier cells their arguments, and code that derives the value again."""
-    slots = existing_slots(cause, trace)
+    assignables = existing_assignables(cause, trace)
     if derivation.home is None:
         return (), tuple(s.code for s in derivation.statements if s.source is not trace.program.cell)
-    owners = dict.fromkeys(paths.code_of(paths.variable_of(slot.path)[:-1]) for slot in slots)
+    owners = dict.fromkeys(
+        paths.code_of(paths.variable_of(assignable.path)[:-1]) for assignable in assignables
+    )
     if not owners or "" in owners:
         return (), ()
     arguments = _constructor_arguments(derivation, trace)

@@ -24,7 +24,7 @@ from autograd_magic.repair.edit.changes import (
 )
 from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.trace import paths
-from autograd_magic.trace.lineage import Break
+from autograd_magic.trace.lineage import Cut
 from autograd_magic.trace.records import Trace
 
 _METHODS = frozenset({"detach", "detach_", "item", "numpy", "tolist", "requires_grad_"})
@@ -36,9 +36,9 @@ _JOININGS = ("torch.stack", "", "torch.cat")  # a run tells which of them gives 
 
 @dataclass(frozen=True, eq=False)
 class CutGraph(NotLearning):
-    cut: Break | None = None  # None if the leaves themselves are frozen
+    cut: Cut | None = None  # None if the leaves themselves are frozen
     term: Statement | None = None  # that takes its value
-    waiting: tuple[Break, ...] = ()  # that would cut the same value again
+    waiting: tuple[Cut, ...] = ()  # that would cut the same value again
 
 
 def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
@@ -49,11 +49,11 @@ def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
     if cut is None:
         effect = "The table is now trained; `from_pretrained` freezes it by default."
         ways = [[_with_keyword(line, call, "freeze", "False")] for call in filter(None, [frozen_table(line)])]
-        lasting = (held for held in cause.held if held.name in trace.start.by_name)
+        lasting = (binding for binding in cause.bindings if binding.name in trace.start.by_name)
         stand_ins = tuple(
-            f"{paths.code_of(held.path)}.requires_grad_()"
-            for held in lasting
-            if line.stored_keys & {*held.keys}
+            f"{paths.code_of(binding.path)}.requires_grad_()"
+            for binding in lasting
+            if line.stored_keys & {*binding.keys}
         )
     elif cut.how == "switched-off":
         effect = "Grad mode is on again for training."
@@ -81,7 +81,7 @@ def operand_of(node: ast.expr | None) -> ast.expr | None:
     return node.value if isinstance(node, ast.Attribute) else None
 
 
-def _reconnected(cuts: Iterable[Break], joining: str) -> list[Change]:
+def _reconnected(cuts: Iterable[Cut], joining: str) -> list[Change]:
     by_line: dict[Statement, set[ast.expr | None]] = {}
     for cut in cuts:
         if cut.statement:
@@ -202,7 +202,7 @@ def frozen_table(line: Statement) -> ast.Call | None:
     return None
 
 
-def _as_functional_call(line: Statement, cut: Break) -> list[Change]:
+def _as_functional_call(line: Statement, cut: Cut) -> list[Change]:
     """A layer's weight can only be a leaf. A computed one is handed to it for the call."""
     match line.node:
         case ast.Assign([ast.Attribute(layer, name)], ast.Call(args=[weight, *_])) if (

@@ -18,7 +18,7 @@ from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.repair.remedies.reallocate import without_grad
 from autograd_magic.trace import paths
 from autograd_magic.trace.paths import Path
-from autograd_magic.trace.records import Held, Trace
+from autograd_magic.trace.records import Binding, Trace
 
 Way = Literal["wiped", "rebound", "stale", "container", "attribute", "non-leaf", "passing"]
 _NN = "__import__('torch').nn"
@@ -32,15 +32,15 @@ _ALSO_IN_PLACE = frozenset(
 class NotUpdated(NotLearning):
     way: Way = "wiped"
     optimizer: Path = ()
-    dropped: tuple[Held, ...] = ()  # what only the optimizer still holds
+    dropped: tuple[Binding, ...] = ()  # what only the optimizer still holds
     step: Statement | None = None  # that comes at the wrong time; for a stale optimizer, what outdated it
 
 
-def hiding(held: Held) -> tuple[Way | None, int]:
+def hiding(binding: Binding) -> tuple[Way | None, int]:
     """What keeps it out of its module's `parameters()`, and at which step of its path."""
-    for depth, (owner, step) in enumerate(zip(held.path, held.path[1:], strict=False), 1):
+    for depth, (owner, step) in enumerate(zip(binding.path, binding.path[1:], strict=False), 1):
         if owner.is_network and step.form in ("list", "tuple", "dict"):
-            return ("container" if held.path[-1].is_parameter else None), depth
+            return ("container" if binding.path[-1].is_parameter else None), depth
         if owner.is_network and step.form == "tensor" and not step.is_parameter:
             return "attribute", depth
     return None, 0
@@ -74,15 +74,15 @@ def _nn(line: Statement) -> str:
     return "nn" if re.search(r"(?<![\w.])nn\.", line.source.text) else "torch.nn"
 
 
-def _lasting(held: Iterable[Held], line: Statement, trace: Trace) -> list[Held]:
+def _lasting(bindings: Iterable[Binding], line: Statement, trace: Trace) -> list[Binding]:
     """Those that the edited line has made already, and will not make again in a trial."""
-    return [item for item in held if item.name in trace.start.by_name and line not in trace.executed]
+    return [item for item in bindings if item.name in trace.start.by_name and line not in trace.executed]
 
 
 def _remade_optimizers(trace: Trace) -> list[str]:
     """The user's own lines, since only they can show that the optimizer will be given it."""
     stepping = {update.optimizer for update in trace.updates}
-    own = (learning.optimizer_of(held) for held in trace.start.held)
+    own = (learning.optimizer_of(binding) for binding in trace.start.bindings)
     unique = {path[-1].object_id: path for path in own if path and path[-1].object_id in stepping}
     makers = (optimizers.constructor_of(path, trace) for path in unique.values())
     lines = (line for maker in makers if maker for line in optimizers.set_up_of(maker, trace))
@@ -90,18 +90,20 @@ def _remade_optimizers(trace: Trace) -> list[str]:
 
 
 def _registered(cause: NotUpdated, trace: Trace) -> _Edits:
-    line, (way, depth) = cause.stores[0], hiding(cause.held[0])
+    line, (way, depth) = cause.stores[0], hiding(cause.bindings[0])
     if line.value is None:
         return
     if way == "container":
-        container, item = cause.held[0].path[depth : depth + 2]
+        container, item = cause.bindings[0].path[depth : depth + 2]
         wrapper = ("Module" if item.is_network else "Parameter") + (
             "Dict" if container.form == "dict" else "List"
         )
         content = "" if syntax.is_empty(line.value) else line.source.code(line.value)
     else:
         wrapper, content = "Parameter", _without_makers(line, line.value)
-    codes = dict.fromkeys(paths.code_of(held.path[: depth + 1]) for held in _lasting(cause.held, line, trace))
+    codes = dict.fromkeys(
+        paths.code_of(binding.path[: depth + 1]) for binding in _lasting(cause.bindings, line, trace)
+    )
     stand_ins = [f"{code} = {_NN}.{wrapper}({code}{'.detach()' * (way == 'attribute')})" for code in codes]
     effect = "It is now among its module's parameters: trained, moved by `.to()` and saved with the rest."
     change = rewrite(line, line.value, f"{_nn(line)}.{wrapper}({content})")
@@ -125,9 +127,9 @@ def _leaf_last(cause: NotUpdated, trace: Trace) -> _Edits:
     else:
         value = value if isinstance(line.value, ast.Call) else f"({value})"
         new = f"{value}{'' if makers else '.detach()'}.requires_grad_()"
-    codes = (paths.code_of(held.path) for held in _lasting(cause.held, line, trace))
+    codes = (paths.code_of(binding.path) for binding in _lasting(cause.bindings, line, trace))
     form = f"{_NN}.Parameter({{}}.detach())" if wrappers else "{}.detach().requires_grad_()"
-    effect = f"`{cause.held[0].name}` becomes a leaf, with the same values and a `.grad` of its own."
+    effect = f"`{cause.bindings[0].name}` becomes a leaf, with the same values and a `.grad` of its own."
     yield effect, [rewrite(line, line.value, new)], [f"{code} = {form.format(code)}" for code in codes]
 
 
@@ -175,7 +177,9 @@ def _in_place(cause: NotUpdated, trace: Trace) -> _Edits:
         if not cause.optimizer and not any(_clears_gradient(other, name) for other in lines):
             last = [other for other in cause.stores if other.block == line.block][-1]
             changes.append(Insert(last, f"{name}.grad = None", after=True))
-    before = [trace.start.by_name[held.name] for held in cause.held if held.name in trace.start.by_name]
+    before = [
+        trace.start.by_name[binding.name] for binding in cause.bindings if binding.name in trace.start.by_name
+    ]
     stand_ins = [
         "{0} = {0}.detach().requires_grad_()".format(paths.code_of(h.path)) for h in before if not h.leaf
     ]
@@ -251,7 +255,7 @@ def _hoisted(cause: NotUpdated, trace: Trace) -> _Edits:
             n for n in other.expressions if isinstance(n, ast.Name) and n.id == name and other is not line
         )
         changes += [rewrite(other, node, f"self.{name}") for node in readers]
-    steps = ((held.path, end) for held in trace.start.held for end in range(1, len(held.path)))
+    steps = ((binding.path, end) for binding in trace.start.bindings for end in range(1, len(binding.path)))
     owners = {
         path[end - 1].object_id: paths.code_of(path[:end])
         for path, end in steps

@@ -13,9 +13,9 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, rewrite
 from autograd_magic.repair.remedies import carriers, positions
+from autograd_magic.repair.remedies.assignables import Assignable, assignables_of, healing
 from autograd_magic.repair.remedies.candidate import Candidate, subject
-from autograd_magic.repair.remedies.slots import Slot, healing, slots_of
-from autograd_magic.repair.remedies.stored import detach_stored, under_no_grad
+from autograd_magic.repair.remedies.detach_at_store import detach_stored, under_no_grad
 from autograd_magic.trace.records import Trace
 
 
@@ -28,9 +28,9 @@ def candidates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
 
 def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]:
     flow = trace.flow
-    holdings = [holding for scan in cause.scans if (holding := scan.holdings.get(cause.held[-1].pattern))]
-    if not any(holding.spent for holding in holdings):
-        has_layers = any(holding.has_layers for holding in holdings)
+    tallies = [tally for scan in cause.scans if (tally := scan.tallies.get(cause.bindings[-1].pattern))]
+    if not any(tally.spent for tally in tallies):
+        has_layers = any(tally.has_layers for tally in tallies)
         yield "computing it under `torch.no_grad()`", _without_grad(cause, trace, has_layers=has_layers)
 
     stores = origins.sibling_stores(cause, trace)
@@ -57,20 +57,20 @@ def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]
 
     # The newest entry may still be needed by the loss.
     for place in positions.after_update(trace.passes[-1], trace):
-        lines = [_detaching_newest(slot, place) for slot in slots_of(cause)]
+        lines = [_detaching_newest(assignable, place) for assignable in assignables_of(cause)]
         if lines and all(lines):
             yield "detaching it after the update", [Insert(place.block[-1], "\n".join(lines), after=True)]
 
 
 def _is_log_of_numbers(cause: Cause, stores: list[Statement], trace: Trace) -> bool:
     """Scalars that only go to `print` or NumPy. Elsewhere `.detach()` is safer: it keeps the type."""
-    keys = {held.keys[-1] for held in cause.held}
+    keys = {binding.keys[-1] for binding in cause.bindings}
     readers = [s for s in trace.program.mentioning(*keys) if keys & s.read_keys and s not in stores]
     is_list = all(store.calls_to("append") and not store.function for store in stores)
     return (
         is_list
         and bool(readers)
-        and all(not held.shape for held in cause.held)
+        and all(not binding.shape for binding in cause.bindings)
         and all(s.calls_to("print") or conversions(s) for s in readers)
     )
 
@@ -82,7 +82,7 @@ def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> list[Chang
     maker = calls[-1] if calls else store
     training = {turn.loop for p in trace.passes for turn in p.moment.turns}
     # A replay store is filled in the thick of other work, and only what goes into it is at fault.
-    is_store = any(step.bounded for held in cause.held[-1:] for step in held.path)
+    is_store = any(step.bounded for binding in cause.bindings[-1:] for step in binding.path)
     loops = [
         outer
         for outer in ([] if is_store else maker.enclosing)
@@ -104,9 +104,9 @@ def _may_train(loop: Statement, trace: Trace) -> bool:
     )
 
 
-def _detaching_newest(slot: Slot, place: Statement) -> str:
-    code, form = slot.spelled_in(place.function), slot.path[-1].form
-    depth = len(slot.members[0].path) - len(slot.path)
+def _detaching_newest(assignable: Assignable, place: Statement) -> str:
+    code, form = assignable.spelled_in(place.function), assignable.path[-1].form
+    depth = len(assignable.members[0].path) - len(assignable.path)
     if code and depth == 1 and form in ("list", "deque"):
         return f"{code}[-1] = {code}[-1].detach()"
     if code and depth == 2:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Overwritten
 from autograd_magic.diagnose.frontier import consumers_in
 from autograd_magic.diagnose.reach import above
 from autograd_magic.diagnose.updates import goes_backward, may_update
@@ -13,11 +13,11 @@ from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Insert, Remove, with_comment
 from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.repair.remedies.derivation import names_read, names_written, places_in
-from autograd_magic.report import Remedy
+from autograd_magic.schema import Remedy
 from autograd_magic.trace.records import Trace
 
 
-def candidates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
+def candidates(cause: Overwritten, trace: Trace) -> Iterator[Candidate]:
     if cause.write is None or cause.at is None:
         return
     pairs = zip(cause.write.moment.calls, cause.at.moment.calls, strict=False)
@@ -62,7 +62,7 @@ def candidates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
     )
 
 
-def _would_gain_a_term(cause: Cause, trace: Trace) -> bool:
+def _would_gain_a_term(cause: Overwritten, trace: Trace) -> bool:
     """A step that has had a pass of its own would consume the later one's gradient too."""
     at = cause.at
     if at is None or cause.write is None:

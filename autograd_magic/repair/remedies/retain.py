@@ -14,8 +14,8 @@ from autograd_magic.meanings import Differentiated, Meaning, Retained, Summed
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, Remove, Rewrite, operand, rewrite
+from autograd_magic.repair.remedies.assignables import healing
 from autograd_magic.repair.remedies.candidate import Candidate
-from autograd_magic.repair.remedies.slots import healing
 from autograd_magic.trace.records import Pass, Trace
 
 DIFFERENTIATED = "the loss should be differentiated through that gradient"

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from autograd_magic.meanings import Constant, Leaf, Truncated
+from autograd_magic.meanings import Constant, NewLeaf, Truncated
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
 from autograd_magic.torch_api.steering import Call
@@ -87,7 +87,7 @@ class HoldingConstant(Rule):
 
 
 class MakingLeaves(Rule):
-    def __init__(self, meaning: Leaf, position: Position) -> None:
+    def __init__(self, meaning: NewLeaf, position: Position) -> None:
         self._meaning = meaning
         self._position = position
 

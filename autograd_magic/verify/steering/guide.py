@@ -23,7 +23,7 @@ _RULES: dict[type[Meaning], Callable[[Any, Position], Rule]] = {
     meanings.Restarted: restart.Restarting,
     meanings.Constant: cuts.HoldingConstant,
     meanings.Truncated: cuts.Truncating,
-    meanings.Leaf: cuts.MakingLeaves,
+    meanings.NewLeaf: cuts.MakingLeaves,
     meanings.Differentiated: passes.Differentiating,
     meanings.Postponed: writes.Postponing,
     meanings.PrivateWrite: writes.WritingToCopy,

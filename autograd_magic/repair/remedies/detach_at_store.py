@@ -17,10 +17,10 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, Wrap, call_on
 from autograd_magic.repair.remedies import carriers
+from autograd_magic.repair.remedies.assignables import assignables_of, healing
 from autograd_magic.repair.remedies.candidate import Candidate, constant, subject, truncated
 from autograd_magic.repair.remedies.detach import assignments
-from autograd_magic.repair.remedies.slots import healing, slots_of
-from autograd_magic.trace.records import Held, Scan, Trace
+from autograd_magic.trace.records import Binding, Scan, Trace
 
 CONSTANT = "it is meant as a fixed target or constant"
 
@@ -42,7 +42,7 @@ def as_constant(cause: Cause, trace: Trace, intent: str = CONSTANT) -> Iterator[
 def _first_derivations(cause: Cause, trace: Trace) -> list[Statement]:
     """A constructor may derive its first value from the same leaves. Only a new kernel runs that line."""
     sources = {leaf.name.rpartition(".")[2] for leaf in leaves_beneath(cause.operations) if leaf.name}
-    stores = (store for held in cause.held[:1] for store in origins.all_stores(held, trace))
+    stores = (store for binding in cause.bindings[:1] for store in origins.all_stores(binding, trace))
     return [
         store
         for store in stores
@@ -81,31 +81,35 @@ def edits(cause: Cause, trace: Trace) -> Iterator[tuple[Change, ...]]:
 
 def detach_stored(store: Statement, cause: Cause, trace: Trace) -> list[Change]:
     """Detach within the statement if its tensors can be pointed at; else just after it."""
-    own = [held for held in cause.held if store.stored_keys.intersection(held.keys)]
+    own = [binding for binding in cause.bindings if store.stored_keys.intersection(binding.keys)]
     is_written_into = isinstance(store.node, ast.Expr) and store.payload is store.value
     if store.payload is not None and len(store.targets) <= 1 and not is_written_into:
         attached = _attached_names(cause)
-        found = [_tensors_in(store.payload, _route(store, held), attached) for held in own]
+        found = [_tensors_in(store.payload, _route(store, binding), attached) for binding in own]
         if not own and trace.flow.is_tensor(store.payload):
             found = [[store.payload]]
         if found and all(found):
             return [
                 call_on(store, part, "detach") for part in dict.fromkeys(p for parts in found for p in parts)
             ]
-    slots = [slot for slot in slots_of(cause) if slot.key in store.stored_keys]
-    if slots and (code := assignments(slots, [slot.spelled_by(store) for slot in slots])) and store.targets:
+    assignables = [assignable for assignable in assignables_of(cause) if assignable.key in store.stored_keys]
+    if (
+        assignables
+        and (code := assignments(assignables, [assignable.spelled_by(store) for assignable in assignables]))
+        and store.targets
+    ):
         return [Insert(store, code, after=True)]
     return under_no_grad(store, cause, trace)
 
 
 def _attached_names(cause: Cause) -> set[str]:
-    return {held.keys[-1] for scan in cause.scans for held in scan.held if held.node is not None}
+    return {binding.keys[-1] for scan in cause.scans for binding in scan.bindings if binding.node is not None}
 
 
-def _route(store: Statement, held: Held) -> list[str]:
+def _route(store: Statement, binding: Binding) -> list[str]:
     """The steps from the value that is stored to the tensor inside it."""
-    depth = max(depth for depth, step in enumerate(held.path) if step.key in store.stored_keys)
-    steps = [step.text for step in held.path[depth + 1 :] if step.kind != "cache"]
+    depth = max(depth for depth, step in enumerate(binding.path) if step.key in store.stored_keys)
+    steps = [step.text for step in binding.path[depth + 1 :] if step.kind != "cache"]
     target: ast.expr | None = store.stores[0] if store.stores else None
     while isinstance(target, ast.Subscript) and syntax.without_indices(target) is not target:
         steps, target = steps[1:], target.value
@@ -143,7 +147,7 @@ def under_no_grad(statement: Statement, cause: Cause, trace: Trace) -> list[Chan
         function = statement.function
         local = function.assigned_names.union(function.parameters[1:]) if function else set()
         unknown = local | _attached_names(cause)
-        holders = {held.keys[0] for held in trace.start.held if held.node is not None} - {"self"}
+        holders = {binding.keys[0] for binding in trace.start.bindings if binding.node is not None} - {"self"}
         unknown |= holders & _names_read_whole(statement, trace.start)
         if not statement.calls or unknown & statement.read_keys - statement.stored_keys:
             return []
@@ -152,7 +156,7 @@ def under_no_grad(statement: Statement, cause: Cause, trace: Trace) -> list[Chan
 
 def _names_read_whole(statement: Statement, scan: Scan) -> set[str]:
     """Not `state` in `state.target = f(state.image)`, where the scan shows that image to have no graph."""
-    plain = {name for name, held in scan.by_name.items() if held.node is None}
+    plain = {name for name, binding in scan.by_name.items() if binding.node is None}
     parts = (node for node in statement.expressions if isinstance(node, ast.Attribute))
     owners = {part.value for part in parts if part in statement.targets or ast.unparse(part) in plain}
     named = (node for node in statement.expressions if node not in owners)

@@ -14,19 +14,19 @@ from autograd_magic.program.source import Statement
 from autograd_magic.trace import paths
 from autograd_magic.trace.flow import Flow
 from autograd_magic.trace.paths import Path
-from autograd_magic.trace.records import Held, Scan, Scope, Trace
+from autograd_magic.trace.records import Binding, Scan, Scope, Trace
 from autograd_magic.trace.scanner import MOST_ITEMS
 
 _ITEM_NAMES = ("t", "u", "v", "w")
 
 
 @dataclass(frozen=True)
-class Slot:
+class Assignable:
     """Something that can be assigned to, with the tensors inside it."""
 
     path: Path
     scope: Scope
-    members: tuple[Held, ...]
+    members: tuple[Binding, ...]
     scans: tuple[Scan, ...]
     flow: Flow
 
@@ -99,34 +99,42 @@ class Slot:
         return None
 
 
-def slots_of(cause: Cause) -> list[Slot]:
+def assignables_of(cause: Cause) -> list[Assignable]:
     for scan in cause.scans:
-        if slots := _slots_in(scan, cause):
-            return slots
+        if assignables := _assignables_in(scan, cause):
+            return assignables
     return []
 
 
-def _slots_in(scan: Scan, cause: Cause, *, aliases: bool = False) -> list[Slot]:
-    patterns = {held.pattern for held in cause.held}
+def _assignables_in(scan: Scan, cause: Cause, *, aliases: bool = False) -> list[Assignable]:
+    patterns = {binding.pattern for binding in cause.bindings}
     if aliases:
-        tensors = {held.identity for held in scan.held if held.pattern in patterns}
-        patterns |= {held.pattern for held in scan.held if held.identity in tensors}
-    guilty = [held for held in scan.held if held.pattern in patterns]
-    slots: dict[str, Slot] = {}
-    for held in guilty:
-        variable = paths.variable_of(held.path)
-        if paths.text_of(variable) not in slots:
-            for path, members in _assignable(variable, _under(variable, held.scope, scan.held), patterns):
-                slots[paths.text_of(path)] = Slot(path, held.scope, tuple(members), cause.scans, cause.flow)
-    return list(slots.values())
+        tensors = {binding.identity for binding in scan.bindings if binding.pattern in patterns}
+        patterns |= {binding.pattern for binding in scan.bindings if binding.identity in tensors}
+    guilty = [binding for binding in scan.bindings if binding.pattern in patterns]
+    assignables: dict[str, Assignable] = {}
+    for binding in guilty:
+        variable = paths.variable_of(binding.path)
+        if paths.text_of(variable) not in assignables:
+            for path, members in _assignable(
+                variable, _under(variable, binding.scope, scan.bindings), patterns
+            ):
+                assignables[paths.text_of(path)] = Assignable(
+                    path, binding.scope, tuple(members), cause.scans, cause.flow
+                )
+    return list(assignables.values())
 
 
-def _under(path: Path, scope: Scope, held: Iterable[Held]) -> list[Held]:
+def _under(path: Path, scope: Scope, bindings: Iterable[Binding]) -> list[Binding]:
     prefix = paths.text_of(path)
-    return [item for item in held if item.scope is scope and paths.text_of(item.path[: len(path)]) == prefix]
+    return [
+        item for item in bindings if item.scope is scope and paths.text_of(item.path[: len(path)]) == prefix
+    ]
 
 
-def _assignable(path: Path, members: list[Held], patterns: set[str]) -> Iterator[tuple[Path, list[Held]]]:
+def _assignable(
+    path: Path, members: list[Binding], patterns: set[str]
+) -> Iterator[tuple[Path, list[Binding]]]:
     """A dict or list with other things in it too is left as it is, and its guilty entries are assigned."""
     children = _children(len(path), members) if path[-1].form in ("dict", "list", "deque") else {}
     is_all_guilty = all(member.pattern in patterns for member in members) and _is_full(path, children)
@@ -146,18 +154,18 @@ def _assignable(path: Path, members: list[Held], patterns: set[str]) -> Iterator
             yield from _assignable(own[0].path[: len(path) + 1], own, patterns)
 
 
-def _children(depth: int, members: Iterable[Held]) -> dict[str, list[Held]]:
-    children: dict[str, list[Held]] = {}
+def _children(depth: int, members: Iterable[Binding]) -> dict[str, list[Binding]]:
+    children: dict[str, list[Binding]] = {}
     for member in members:
         children.setdefault(member.path[depth].text, []).append(member)
     return children
 
 
-def _is_full(path: Path, children: dict[str, list[Held]]) -> bool:
+def _is_full(path: Path, children: dict[str, list[Binding]]) -> bool:
     return len(children) >= min(path[-1].size, MOST_ITEMS)
 
 
-def _detached(code: str, depth: int, members: Sequence[Held], nesting: int) -> str | None:
+def _detached(code: str, depth: int, members: Sequence[Binding], nesting: int) -> str | None:
     path = members[0].path[:depth]
     form = path[-1].form
     if form == "tensor":
@@ -192,24 +200,29 @@ def _detached(code: str, depth: int, members: Sequence[Held], nesting: int) -> s
     }.get(form)
 
 
-def existing_slots(
+def existing_assignables(
     cause: Cause, trace: Trace, *, aliases: bool = False, with_graph: bool = True
-) -> list[Slot]:
+) -> list[Assignable]:
     """Those that were there before the check began, by default with a graph."""
-    slots = _slots_in(trace.start, cause, aliases=aliases)
+    assignables = _assignables_in(trace.start, cause, aliases=aliases)
     return [
-        slot for slot in slots if not with_graph or any(member.node is not None for member in slot.members)
+        assignable
+        for assignable in assignables
+        if not with_graph or any(member.node is not None for member in assignable.members)
     ]
 
 
 def healing(cause: Cause, trace: Trace, suffix: str = "") -> tuple[str, ...]:
     """Statements that rid the live variables of the graphs that earlier runs left in them."""
-    codes = ((slot, paths.code_of(slot.path)) for slot in existing_slots(cause, trace, aliases=not suffix))
-    found = ((slot, code, slot.detached(code)) for slot, code in codes if _is_code(code))
+    codes = (
+        (assignable, paths.code_of(assignable.path))
+        for assignable in existing_assignables(cause, trace, aliases=not suffix)
+    )
+    found = ((assignable, code, assignable.detached(code)) for assignable, code in codes if _is_code(code))
     # A module refuses a plain tensor in place of a parameter.
     return tuple(
-        f"{code}.detach_()" if slot.path[-1].is_parameter else f"{code} = {new}{suffix}"
-        for slot, code, new in found
+        f"{code}.detach_()" if assignable.path[-1].is_parameter else f"{code} = {new}{suffix}"
+        for assignable, code, new in found
         if new
     )
 

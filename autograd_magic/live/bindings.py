@@ -16,9 +16,9 @@ from autograd_magic.program.source import Statement
 from autograd_magic.program.syntax import is_dunder
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import Node
-from autograd_magic.trace.holders import TensorFinder
+from autograd_magic.trace.finder import TensorFinder
 from autograd_magic.trace.paths import Path
-from autograd_magic.trace.records import Held, Scope, Trace
+from autograd_magic.trace.records import Binding, Scope, Trace
 from autograd_magic.trace.scanner import grad_fn_of
 
 IsHidden = Callable[[str], bool]  # whether a name is the shell's, not the user's
@@ -26,7 +26,7 @@ Variables = Iterable[tuple[str, Any]]
 
 
 @dataclass(eq=False)
-class Holder:
+class LiveBinding:
     """Keeps its tensor alive, so it must not outlast the look that found it."""
 
     path: Path
@@ -35,9 +35,9 @@ class Holder:
     node: Node | None
 
     @cached_property
-    def held(self) -> Held:
+    def binding(self) -> Binding:
         """For its names: the rest is not filled in."""
-        return Held(self.path, self.scope, (), "", "", 0, 0, None, None)
+        return Binding(self.path, self.scope, (), "", "", 0, 0, None, None)
 
     @property
     def birth(self) -> int:
@@ -52,11 +52,11 @@ def users_variables(namespace: Mapping[str, Any], is_hidden: IsHidden) -> list[t
     ]
 
 
-def find_holders(finder: TensorFinder, variables: Variables, scope: Scope = None) -> Iterator[Holder]:
+def find_bindings(finder: TensorFinder, variables: Variables, scope: Scope = None) -> Iterator[LiveBinding]:
     """Call it under `graph.unobserved()`."""
     try:
         for path, tensor in finder.search(variables):
-            yield Holder(path, scope, tensor, grad_fn_of(tensor))
+            yield LiveBinding(path, scope, tensor, grad_fn_of(tensor))
     finally:
         finder.forget_readers()
 
@@ -70,9 +70,9 @@ class Stores:
         called = (f for name in ("forward", "__call__") for f in program.functions_named(name))
         self.reachable = program.reachable_functions([*running, *called])
 
-    def of(self, holder: Holder) -> Statement | None:
-        store = origins.find_store(holder.held, None, self.trace, self.reachable)
+    def of(self, holder: LiveBinding) -> Statement | None:
+        store = origins.find_store(holder.binding, None, self.trace, self.reachable)
         # Binding `model` does not store `model.state`.
         is_attribute = holder.path[-1].kind == "attribute" and holder.path[-2].form == "object"
         is_attribute = is_attribute and holder.path[-2].object_type is not ModuleType
-        return None if store and is_attribute and origins.closeness(store, holder.held) <= 2 else store
+        return None if store and is_attribute and origins.closeness(store, holder.binding) <= 2 else store

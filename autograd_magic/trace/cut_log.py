@@ -12,21 +12,21 @@ from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph, values
 from autograd_magic.torch_api.graph import Node
 from autograd_magic.trace.leaves import Leaves
-from autograd_magic.trace.lineage import Break, How, Parts
+from autograd_magic.trace.lineage import Cut, How, Parts
 from autograd_magic.trace.records import Leaf, Trace
 from autograd_magic.trace.timeline import Timeline
 
 Origin = Node  # a `grad_fn`, or a leaf tensor
 
 
-class Breaks:
+class CutLog:
     def __init__(self, trace: Trace, timeline: Timeline, leaves: Leaves) -> None:
         self._trace = trace
         self._timeline = timeline
         self._leaves = leaves
-        self._known: dict[object, Break] = {}  # a loop makes each once
+        self._known: dict[object, Cut] = {}  # a loop makes each once
         self._beneath: dict[int, frozenset[Leaf]] = {}
-        self._unplaced: list[Break] = []
+        self._unplaced: list[Cut] = []
         self._last_expression: ast.expr | None = None
         self._last_statement: Statement | None = None
         self._switch: tuple[How, Statement | None] | None = None  # what has turned grad mode off
@@ -65,7 +65,7 @@ class Breaks:
             elif cut.how == "detach" and name not in ("detach", "detach_", "data"):
                 cut.how = "library"
 
-    def of_grad_mode(self, origins: Sequence[Origin]) -> Break:
+    def of_grad_mode(self, origins: Sequence[Origin]) -> Cut:
         if self._switch is None:  # it is off only within this statement
             return self.made("function" if values.inside_custom_function() else "library", origins)
         return self._interned(*self._switch, None, origins, frozenset())
@@ -73,7 +73,7 @@ class Breaks:
     def note_grad_mode_is_on(self) -> None:
         self._switch = None
 
-    def made(self, how: How, origins: Sequence[Origin], earlier: Parts = ()) -> Break:
+    def made(self, how: How, origins: Sequence[Origin], earlier: Parts = ()) -> Cut:
         """With no origins, it is one that waits behind the earlier ones."""
         after = frozenset(cut for part in earlier for cut in part if not cut.after and not origins)
         cut = self._interned(how, self._statement, self._last_expression, origins, after)
@@ -87,13 +87,11 @@ class Breaks:
         statement: Statement | None,
         position: ast.expr | None,
         origins: Sequence[Origin],
-        after: frozenset[Break],
-    ) -> Break:
+        after: frozenset[Cut],
+    ) -> Cut:
         leaves, updates = self.leaves_beneath(origins), len(self._trace.updates)
         key = how, statement, position, leaves, updates, after
-        cut = self._known.get(key) or self._known.setdefault(
-            key, Break(how, statement, leaves, updates, after)
-        )
+        cut = self._known.get(key) or self._known.setdefault(key, Cut(how, statement, leaves, updates, after))
         cut.callers.add(self._timeline.now().calls[:-1])
         for node in (origin for origin in origins if not isinstance(origin, torch.Tensor)):
             operands = graph.edges(node) if type(node).__name__.startswith("SubBackward") else ()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 
 from autograd_magic.diagnose import origins
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.cause import Cause, Overwritten
 from autograd_magic.kinds import diagnose
+from autograd_magic.repair.remedies.assignables import healing
 from autograd_magic.repair.remedies.reallocate import starting_over
-from autograd_magic.repair.remedies.slots import healing
 from autograd_magic.trace import paths
-from autograd_magic.trace.backward import Focus
 from autograd_magic.trace.records import Trace
+from autograd_magic.trace.request import TO_FAULT
 from autograd_magic.trials import Outcome, Trials
 
 _STATE = ("carried-state", "reused-buffer")
@@ -26,7 +26,7 @@ def past_broken_step(outcome: Outcome, trials: Trials) -> Outcome:
         or trace.failure.statement not in trace.updates[-1].moment.calls[-1:]
     ):
         return outcome
-    steps = ((held.path, end) for held in trace.start.held for end in range(1, len(held.path)))
+    steps = ((binding.path, end) for binding in trace.start.bindings for end in range(1, len(binding.path)))
     owners = (path[:end] for path, end in steps if path[end - 1].object_id == trace.updates[-1].optimizer)
     clearing = tuple({f"{paths.code_of(owner)}.state.clear()" for owner in owners})
     again = trials.first(trace.program, clearing) if clearing and not trace.fault else outcome
@@ -46,10 +46,10 @@ def discounted(outcome: Outcome, trials: Trials) -> tuple[Outcome, str | None]:
     if not causes or not all(is_old_state):
         return outcome, None
     preparations = tuple(code for cause in causes for code in healing(cause, outcome.trace))
-    trace = trials.trace(outcome.trace.program, preparations, Focus(stop_at_fault=True))
+    trace = trials.trace(outcome.trace.program, preparations, TO_FAULT)
     patterns = {pattern for cause in causes for pattern in cause.identity}
     # A value that is never made again would stay frozen for good.
-    is_remade = all(any(cause.identity & scan.holdings.keys() for scan in trace.scans) for cause in causes)
+    is_remade = all(any(cause.identity & scan.tallies.keys() for scan in trace.scans) for cause in causes)
     found = diagnose(trace)
     if (
         not preparations
@@ -93,8 +93,8 @@ def as_if_new(outcome: Outcome, set_up: tuple[str, ...], trials: Trials) -> Outc
 def _clearing(cause: Cause, trace: Trace) -> tuple[str, ...]:
     if not cause.operations:  # a leak, whose first value may be stored by a branch of its own
         has_run = trace.executed.issuperset(origins.sibling_stores(cause, trace))
-        return () if has_run or cause.needs_writes else starting_over(cause, trace)
-    if cause.births or cause.needs_writes:
+        return () if has_run or isinstance(cause, Overwritten) else starting_over(cause, trace)
+    if cause.births or isinstance(cause, Overwritten):
         return ()
     if cause.finding.kind in _STATE:
         return healing(cause, trace)

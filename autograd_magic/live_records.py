@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from autograd_magic.report import Annotation, Origin, Severity
+from autograd_magic.schema import Annotation, Origin, Severity
 
 # What keeps a tensor alive: a variable, the `.grad` of one, the shell's `Out`, the frames of the last
 # error, or something that no name leads to.

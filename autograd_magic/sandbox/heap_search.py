@@ -20,7 +20,7 @@ _SCHEDULES = (torch.optim.lr_scheduler.LRScheduler, torch.GradScaler)
 _BATCH = 1000  # objects, which are let go while the processor's cache still holds them
 
 
-class Census:
+class HeapSearch:
     """Every module, optimizer, scheduler, trainable leaf and SQLite connection in the process.
 
     Also the functions whose globals are one of `namespaces`, which would take another walk of the heap.

@@ -16,7 +16,7 @@ import torch
 from autograd_magic.program.modules import is_user_module
 from autograd_magic.program.syntax import is_dunder
 from autograd_magic.torch_api import graph
-from autograd_magic.trace.paths import Form, Path, Step
+from autograd_magic.trace.paths import Form, Hop, Path
 
 # Classes go by id here: a metaclass can make them unhashable.
 _INERT = frozenset(
@@ -272,7 +272,7 @@ def _cached_values(cache: Any) -> Children:
     return [("cache", name, value) for value in values]
 
 
-def _step(route: Route) -> Step:
+def _step(route: Route) -> Hop:
     _, kind, key, value = route
     name: str | None = key if type(key) is str else None
     text = code = f".{key}" if name else ""
@@ -290,7 +290,7 @@ def _step(route: Route) -> Step:
     size = base.__len__(value) if base else len(dict_of(value)) if form == "frozen" else 0
     capacity = value.maxlen if form == "deque" else None
     bounded = kind == "cache" or capacity is not None
-    return Step(kind, text, code, name, id(value), type(value), form, size, bounded, capacity)  # type: ignore[arg-type]
+    return Hop(kind, text, code, name, id(value), type(value), form, size, bounded, capacity)  # type: ignore[arg-type]
 
 
 def _form(value: Any) -> tuple[Form, Any]:

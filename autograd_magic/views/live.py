@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from autograd_magic.report import Origin
-from autograd_magic.sightings import Census, Note, Row
+from autograd_magic.live_records import Census, Note, Row
+from autograd_magic.schema import Origin
 from autograd_magic.views import assets, hosts, text, wording
 
 if TYPE_CHECKING:

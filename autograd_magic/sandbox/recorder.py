@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 
-from autograd_magic.report import NotRestored
 from autograd_magic.sandbox import agenda, gradients, iterators, objects
 from autograd_magic.sandbox.agenda import Agenda
 from autograd_magic.sandbox.blocks import ArrayRecord
@@ -26,7 +25,7 @@ from autograd_magic.sandbox.boundaries import (
     is_service,
 )
 from autograd_magic.sandbox.caches import CACHE_TYPE, CacheRecord
-from autograd_magic.sandbox.census import MODELS
+from autograd_magic.sandbox.heap_search import MODELS
 from autograd_magic.sandbox.libraries import FrameRecord, loaded, native_recorders
 from autograd_magic.sandbox.memory import Memory, in_use
 from autograd_magic.sandbox.objects import BufferRecord, ClassRecord, DictRecord, FieldsRecord, ItemsRecord
@@ -40,6 +39,7 @@ from autograd_magic.sandbox.tensors import (
     WriteCheck,
     is_trainable,
 )
+from autograd_magic.schema import NotRestored
 from autograd_magic.torch_api import loaders, state
 
 _STRAYS_SHARE = 0.1  # of the limit, for what only models that no variable leads to can reach
@@ -60,10 +60,10 @@ _HOLDERS: tuple[type, ...] = (
     functools.partial,
 )
 
-Visit = Callable[["Scanner", Name, Any], None]
+Visit = Callable[["Recorder", Name, Any], None]
 
 
-class Scanner:
+class Recorder:
     """Runs none of the user's code. It enters neither the `excluded` objects, nor those of `opaque` types.
 
     Objects whose ids are in `shared` get no record that writes: it names the thread that works on each.
@@ -145,54 +145,54 @@ class Scanner:
     def _plan(self, kind: type) -> list[Visit]:
         """What to do with each instance of a type."""
         if issubclass(kind, type):
-            return [Scanner._class]
+            return [Recorder._class]
         if issubclass(kind, (types.ModuleType, *self._opaque)):
             return []
         if kind is types.FunctionType:
-            return [Scanner._function]
+            return [Recorder._function]
         if kind is types.BuiltinMethodType:
             return [lambda self, name, method: self.add(name.attribute("__self__"), method.__self__)]
         if issubclass(kind, io.IOBase.__base__ or ()):
-            return [Scanner._stream]
+            return [Recorder._stream]
         if type(kind) is type and kind in iterators.REWINDABLE:
-            return [_record(iterators.IndexRecord), Scanner._holder]
+            return [_record(iterators.IndexRecord), Recorder._holder]
         if type(kind) is type and kind in iterators.STATELESS:
-            return [Scanner._combinator]
+            return [Recorder._combinator]
         if iterators.is_native_iterator(kind) or loaders.is_iterator(kind):
-            return [Scanner._iterator]
+            return [Recorder._iterator]
         plan = self._native_plan(kind)
         if is_channel(kind):
             plan.append(lambda self, name, channel: self.channels.append((name, channel)))
         if is_infrastructure(kind):
             return plan
         visits: list[tuple[type | tuple[type, ...], Visit]] = [
-            (torch.Tensor, Scanner._tensor),
-            (torch.nn.Module, Scanner._module),
-            (torch.optim.Optimizer, Scanner._optimizer),
-            (dict, Scanner._dict),
-            (list, functools.partial(Scanner._items, base=list)),
-            (deque, functools.partial(Scanner._items, base=deque)),
-            (set, functools.partial(Scanner._items, base=set)),
-            (tuple, functools.partial(Scanner._frozen, base=tuple)),
-            (frozenset, functools.partial(Scanner._frozen, base=frozenset)),
-            (bytearray, functools.partial(Scanner._buffer, base=bytearray)),
-            (array.array, functools.partial(Scanner._buffer, base=array.array)),
-            (types.CellType, Scanner._cell),
-            (_HOLDERS, Scanner._holder),
-            (loaded("_csv", "Writer"), Scanner._holder),
-            (CACHE_TYPE, Scanner._cache),
-            (loaded("numpy", "ndarray"), Scanner._array),
+            (torch.Tensor, Recorder._tensor),
+            (torch.nn.Module, Recorder._module),
+            (torch.optim.Optimizer, Recorder._optimizer),
+            (dict, Recorder._dict),
+            (list, functools.partial(Recorder._items, base=list)),
+            (deque, functools.partial(Recorder._items, base=deque)),
+            (set, functools.partial(Recorder._items, base=set)),
+            (tuple, functools.partial(Recorder._frozen, base=tuple)),
+            (frozenset, functools.partial(Recorder._frozen, base=frozenset)),
+            (bytearray, functools.partial(Recorder._buffer, base=bytearray)),
+            (array.array, functools.partial(Recorder._buffer, base=array.array)),
+            (types.CellType, Recorder._cell),
+            (_HOLDERS, Recorder._holder),
+            (loaded("_csv", "Writer"), Recorder._holder),
+            (CACHE_TYPE, Recorder._cache),
+            (loaded("numpy", "ndarray"), Recorder._array),
         ]
         plan += [visit for base, visit in visits if issubclass(kind, base)]
         if state.is_script_object(kind):
-            plan.append(Scanner._script)
+            plan.append(Recorder._script)
         fields = objects.instance_fields(kind)
         if len(fields) > 1:
             is_foreign = objects.module_of(kind) not in self._own_modules and not plan
-            visit = Scanner._foreign_instance if is_foreign else Scanner._instance
+            visit = Recorder._foreign_instance if is_foreign else Recorder._instance
             plan.append(functools.partial(visit, fields=fields))
         if issubclass(kind, loaded("pandas.core.generic", "NDFrame")):
-            plan.append(Scanner._frame)  # after its attributes, one of which it replaces
+            plan.append(Recorder._frame)  # after its attributes, one of which it replaces
         return plan
 
     def _native_plan(self, kind: type) -> list[Visit]:

@@ -12,7 +12,7 @@ from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.trace.lineage import Break
+from autograd_magic.trace.lineage import Cut
 from autograd_magic.trace.records import Leaf, Operation, Pass, Trace
 
 _What = Literal["error", "term", "leaf", "constant", "frozen"]  # the last two may well be meant
@@ -23,12 +23,12 @@ _SAYS_SO = ("detach", "no-grad", "library")
 class Spot:
     """The breaks that one expression or block made, and the wanted leaves behind them."""
 
-    breaks: tuple[Break, ...]
+    cuts: tuple[Cut, ...]
     leaves: frozenset[Leaf]
 
     @property
-    def first(self) -> Break:
-        return self.breaks[0]
+    def first(self) -> Cut:
+        return self.cuts[0]
 
     @property
     def key(self) -> object:
@@ -36,7 +36,7 @@ class Spot:
 
     @property
     def is_target(self) -> bool:
-        return all(cut.is_target for cut in self.breaks)
+        return all(cut.is_target for cut in self.cuts)
 
     @property
     def may_be_meant(self) -> bool:
@@ -50,7 +50,7 @@ class Blockage:
     what: _What
     at: Pass
     spots: tuple[Spot, ...]  # the likeliest first
-    waiting: frozenset[Break]  # that would cut the same value again
+    waiting: frozenset[Cut]  # that would cut the same value again
     rivals: tuple[Spot, ...] = ()  # as likely as the first
     term: Statement | None = None  # that made the term, or added it
     is_shared: bool = False  # the cut value is part of a term that trains, too
@@ -77,31 +77,31 @@ def find(trace: Trace) -> list[Blockage]:
 def is_cut_off(leak: Cause, trace: Trace) -> bool:
     """Does it hold a graph that would be consumed, but for a cut that may be a mistake?"""
     nodes = {
-        birth
-        for blockage in find(trace)
-        for spot in blockage.spots
-        for c in spot.breaks
-        for birth in c.sources
+        birth for blockage in find(trace) for spot in blockage.spots for c in spot.cuts for birth in c.sources
     }
     scans = trace.closer.scans if trace.closer and nodes else ()
-    return any(held.node in nodes and held.pattern in leak.identity for scan in scans for held in scan.held)
+    return any(
+        binding.node in nodes and binding.pattern in leak.identity
+        for scan in scans
+        for binding in scan.bindings
+    )
 
 
-def _key(cut: Break) -> object:
+def _key(cut: Cut) -> object:
     return cut.statement, None if cut.how in ("no-grad", "switched-off", "function") else cut.expression
 
 
-def _spots(breaks: frozenset[Break], wanted: set[Leaf], at: Pass, trace: Trace) -> list[Spot]:
+def _spots(cuts: frozenset[Cut], wanted: set[Leaf], at: Pass, trace: Trace) -> list[Spot]:
     """A value from before a leaf's last step is history, and can only be a constant."""
     steps = [update for update in trace.updates if update.passes <= at.index]
-    by_key: dict[object, dict[Break, frozenset[Leaf]]] = {}
-    for cut in sorted(breaks, key=position):
+    by_key: dict[object, dict[Cut, frozenset[Leaf]]] = {}
+    for cut in sorted(cuts, key=position):
         if leaves := (cut.leaves & wanted).difference(*(step.leaves for step in steps[cut.updates :])):
             by_key.setdefault(_key(cut), {})[cut] = leaves
     return [Spot(tuple(own), frozenset().union(*own.values())) for own in by_key.values()]
 
 
-def position(cut: Break) -> tuple[int, int, str]:
+def position(cut: Cut) -> tuple[int, int, str]:
     return cut.statement.serial if cut.statement else -1, getattr(cut.expression, "col_offset", 0), cut.how
 
 
@@ -109,7 +109,7 @@ def _ranked(
     what: _What,
     at: Pass,
     spots: list[Spot],
-    breaks: frozenset[Break],
+    cuts: frozenset[Cut],
     starved: set[str],
     term: Statement | None = None,
 ) -> Iterator[Blockage]:
@@ -126,7 +126,7 @@ def _ranked(
         spots, key=lambda spot: (merit(spot), spot.is_target, spot.first.how == "choice", spot.may_be_meant)
     ):
         rivals = tuple(spot for spot in spots[1:] if merit(spot) == merit(spots[0]))
-        waiting = frozenset(cut for cut in breaks if not cut.after.isdisjoint(spots[0].breaks))
+        waiting = frozenset(cut for cut in cuts if not cut.after.isdisjoint(spots[0].cuts))
         yield Blockage(what, at, tuple(spots), waiting, rivals, term)
 
 
@@ -152,32 +152,31 @@ def _dead_terms(
     idle = learning.idle_terms(at, trace, whole)
     sums = routes.sums_of(at)
     terms = [operation for term in routes.terms_of(at).values() for operation in term]
-    in_use = _breaks_of([term for term in terms if term not in idle and term not in sums], trace)
+    in_use = _cuts_of([term for term in terms if term not in idle and term not in sums], trace)
     for product in (total for total in sums if total.name.startswith(("Mul", "Div")) and total not in idle):
-        in_use |= _breaks_of([product], trace) - _breaks_of(product.inputs, trace)
+        in_use |= _cuts_of([product], trace) - _cuts_of(product.inputs, trace)
     for term in idle:
-        part = _breaks_of([term], trace)
+        part = _cuts_of([term], trace)
         found = _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term))
-        yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].breaks)) for own in found)
+        yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].cuts)) for own in found)
     addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
     live = {operation.birth for total in sums for operation in total.inputs}
-    cuts = (cut for _, addend in addends for cut in addend.breaks if cut.how in _SAYS_SO)
+    cuts = (cut for _, addend in addends for cut in addend.cuts if cut.how in _SAYS_SO)
     if any(not live.isdisjoint(cut.sources) for cut in cuts):
         return
     earlier = (other for other in trace.passes[: at.index] if not other.is_grad and other.same_iteration(at))
     spent = {operation.birth for other in earlier for operation in other.operations or ()}
     for total, addend in addends:
-        spots, line = _spots(addend.breaks, wanted, at, trace), _line_of(total)
+        spots, line = _spots(addend.cuts, wanted, at, trace), _line_of(total)
         said = all(spot.may_be_meant for spot in spots)
-        is_shared = any(not in_use.isdisjoint(spot.breaks) for spot in spots)
+        is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in spots)
         is_baseline = said and addend.is_subtracted and not _is_weighted(line)
         is_shift = said and is_shared and not any(starved & learning.names(spot.leaves) for spot in spots)
-        has_trained = all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.breaks)
+        has_trained = all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
         what: _What = "constant" if is_baseline or is_shift or has_trained else "term"
         yield from (
-            replace(own, is_shared=is_shared)
-            for own in _ranked(what, at, spots, addend.breaks, starved, line)
+            replace(own, is_shared=is_shared) for own in _ranked(what, at, spots, addend.cuts, starved, line)
         )
 
 
@@ -188,7 +187,7 @@ def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) 
     derivative of a prediction with respect to its input, in an equation, is as much a prediction.
     """
     for term in routes.terms_of(at).values():
-        part = _breaks_of(term, trace)
+        part = _cuts_of(term, trace)
         own = part - {earlier for cut in part for earlier in cut.after}
         draws = frozenset(cut for cut in own if cut.how == "sample" and not cut.is_target)
         slopes = frozenset(
@@ -233,8 +232,8 @@ def _is_switch(line: Statement) -> bool:
     )
 
 
-def _breaks_of(term: list[Operation], trace: Trace) -> frozenset[Break]:
-    return frozenset().union(*(trace.lineage.breaks.get(operation.birth, ()) for operation in term))
+def _cuts_of(term: list[Operation], trace: Trace) -> frozenset[Cut]:
+    return frozenset().union(*(trace.lineage.cuts.get(operation.birth, ()) for operation in term))
 
 
 def _line_of(operation: Operation) -> Statement | None:

@@ -7,15 +7,15 @@ import traceback
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from autograd_magic.live.holders import Holder, IsHidden, Stores, find_holders, users_variables
+from autograd_magic.live.bindings import IsHidden, LiveBinding, Stores, find_bindings, users_variables
 from autograd_magic.program.modules import user_modules
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
-from autograd_magic.trace.holders import TensorFinder
+from autograd_magic.trace.finder import TensorFinder
 from autograd_magic.trace.scanner import MOST_ITEMS, MOST_OBJECTS
 
 
-class Scene:
+class KernelState:
     """Make it, and use it, under `graph.unobserved()`. The program has the user's modules, as they run."""
 
     def __init__(
@@ -37,13 +37,13 @@ class Scene:
 
         finder = TensorFinder(namespace, MOST_ITEMS, MOST_OBJECTS)
         self.variables = users_variables(namespace, is_hidden)
-        self.holders: list[Holder] = list(find_holders(finder, self.variables))
+        self.holders: list[LiveBinding] = list(find_bindings(finder, self.variables))
         for frame, statement in located:
             if statement and statement.function:
                 variables = [item for item in frame.f_locals.items() if item[0] != "_"]
-                self.holders += find_holders(finder, variables, statement.function)
+                self.holders += find_bindings(finder, variables, statement.function)
                 self.variables += variables
-        self.holders += find_holders(finder, [(module.__name__, module) for module in modules])
+        self.holders += find_bindings(finder, [(module.__name__, module) for module in modules])
 
     def innermost(self, site: Iterable[tuple[str, int]]) -> Statement | None:
         """The user's own, of the calls that led somewhere."""

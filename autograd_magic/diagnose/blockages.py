@@ -160,6 +160,7 @@ def _dead_terms(
         found = _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term))
         yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].cuts)) for own in found)
     addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
+    addends = [own for own in addends if not getattr(own[1], "is_comparison", False)]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
     live = {operation.birth for total in sums for operation in total.inputs}
     cuts = (cut for _, addend in addends for cut in addend.cuts if cut.how in _SAYS_SO)

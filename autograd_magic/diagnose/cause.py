@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass, field
+from typing import Literal
 
 from autograd_magic.program.source import Statement
 from autograd_magic.schema import Finding
@@ -62,6 +64,18 @@ class Leaking(Cause):
 
     costliest: str = ""  # the pattern of that holder
     growing: tuple[Scan, ...] = ()  # the scans that show it grow
+
+
+# Handed to NumPy; written in place as an update; written in place on the way to a loss.
+Refusal = Literal["converted", "updated", "overwritten"]
+
+
+@dataclass(frozen=True, eq=False)
+class Refused(Cause):
+    """A tensor that requires grad, at the line where torch refused to treat it as plain data."""
+
+    way: Refusal = "converted"
+    expression: ast.expr | None = None  # that stands for it in that line, as far as the text tells
 
 
 def write_of(cause: Cause) -> Write | None:

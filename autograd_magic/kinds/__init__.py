@@ -17,6 +17,7 @@ from autograd_magic.kinds import (
     cut_graph,
     graph_leak,
     modified_in_place,
+    not_detached,
     not_updated,
     reused_buffer,
     shared_graph,
@@ -32,6 +33,7 @@ _FILES = (
     cut_graph,
     graph_leak,
     modified_in_place,
+    not_detached,
     not_updated,
     reused_buffer,
     shared_graph,
@@ -82,7 +84,9 @@ def notes_on_learning(trace: Trace) -> list[str]:
 def all_causes(trace: Trace) -> list[Cause]:
     """Also those that the user has silenced."""
     if not trace.fault:
-        return [*graph_leak.find(trace)]
+        leaks = graph_leak.find(trace)
+        is_explained = any(leak.finding.used_at for leak in leaks)  # NumPy refused what a leak had stored
+        return [*([] if is_explained else not_detached.find(trace)), *leaks]
     # Leaks are left out: a faulty graph grows as a matter of course, and so does what holds a piece of it.
     return [cause for cause in _errors(trace) if not follows_from_shortcut(cause, trace)]
 

@@ -309,7 +309,7 @@ def _passing(trace: Trace) -> Iterator[Cause]:
 
 def _behind_error(trace: Trace) -> Iterator[Cause]:
     failure, scan = trace.failure, trace.scans[-1]
-    if not failure or not failure.symptom or not (failed := failure.statement):
+    if not failure or failure.symptom in (None, "leaf-written") or not (failed := failure.statement):
         return
     passes = tuple(trace.passes[-1:]) if failure.symptom != "non-leaf" else ()
     read = {syntax.key_of(owner) for owner in failed.gradients_read}

@@ -29,6 +29,7 @@ Kind = Literal[
     "graph-leak",
     "cut-graph",
     "not-updated",
+    "not-detached",
 ]
 Severity = Literal["error", "warning"]
 Span = Literal["iterations", "runs", "cells"]

@@ -9,15 +9,15 @@ from autograd_magic.schema import Annotation, Origin, Severity
 
 # What keeps a tensor alive: a variable, the `.grad` of one, the shell's `Out`, the frames of the last
 # error, or something that no name leads to.
-Keeper = Literal["variable", "gradient", "output", "traceback", "unknown"]
+KeptBy = Literal["variable", "gradient", "output", "traceback", "unknown"]
 
 
 @dataclass(frozen=True)
-class Row:
-    """A tensor that has a graph, or a collection of such."""
+class CensusRow:
+    """A holder of a graph: one tensor, or a collection of them."""
 
     name: str
-    keeper: Keeper
+    kept_by: KeptBy
     made_in: Origin | None
     spent: bool
     nodes: int
@@ -29,7 +29,7 @@ class Row:
 class Census:
     """The holders of graphs, largest first. Rows may share nodes; the totals count each once."""
 
-    rows: tuple[Row, ...] = ()
+    rows: tuple[CensusRow, ...] = ()
     nodes: int = 0
     saved_bytes: int = 0
     complete: bool = True  # with no rows: it is certain that nothing holds a graph
@@ -44,4 +44,4 @@ class Note:
     message: str
     annotations: tuple[Annotation, ...] = ()
     advice: str = ""
-    is_lead: bool = False  # it shows where a gradient is missed; where it was lost takes the check
+    is_lead: bool = False  # it shows where a gradient is missing; only a check finds where it was lost

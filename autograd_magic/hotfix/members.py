@@ -11,13 +11,16 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from autograd_magic.hotfix.optimizers import parameters_of
+from autograd_magic.hotfix.optimizers import parameter_ids
 
 _REGISTRIES = ("_modules", "_parameters")
 
 
 class Members:
-    """Made before any member is registered; `settle` is called after each statement that may do so."""
+    """Follows the layers and parameters that modules gain.
+
+    Make it before any is registered, and call `settle` after each statement that may register one.
+    """
 
     def __init__(self, modules: Sequence[nn.Module], optimizers: Sequence[Optimizer]) -> None:
         self._optimizers = optimizers
@@ -45,7 +48,7 @@ class Members:
 
     def is_behind(self, optimizer: object) -> bool:
         """Has it all of a module's parameters but some that were just registered?"""
-        held = parameters_of(optimizer)
+        held = parameter_ids(optimizer)
         for module, key, _ in self._gained:
             new = {own for other, own, _ in self._gained if other is module}
             named = list(module.named_parameters())
@@ -57,12 +60,12 @@ class Members:
     def _wrap(self, module: nn.Module, key: str, value: Any, wrapper: type) -> None:
         if not isinstance(value, Tensor):
             setattr(module, key, wrapper(value))
-        elif not any(id(value) in parameters_of(own) for own in self._optimizers):  # which would lose it
+        elif not any(id(value) in parameter_ids(own) for own in self._optimizers):  # which would lose it
             setattr(module, key, nn.Parameter(value.detach(), value.requires_grad))
 
 
 def _registered(module: nn.Module) -> set[str]:
-    """A scripted module's registries are no dicts, and gain nothing."""
+    """The names of its layers and parameters; none for a scripted module, whose registries are no dicts."""
     registries = (vars(module).get(name) for name in _REGISTRIES)
     return {key for registry in registries if isinstance(registry, dict) for key in registry}
 

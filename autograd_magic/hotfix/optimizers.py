@@ -13,6 +13,8 @@ _MOST_ITEMS = 200  # of a container that may hold an optimizer
 
 
 class Seat(NamedTuple):
+    """Where an optimizer or scheduler is kept, so that another can be put there."""
+
     owner: Any  # a dict or a list
     key: Any
     value: Any
@@ -34,7 +36,7 @@ def _is_wanted(value: object) -> bool:
 
 
 def _seats_within(name: str, value: object) -> Iterator[tuple[str, Seat]]:
-    """Runs none of the user's code."""
+    """The seats among one value's items or attributes. Runs none of the user's code."""
     owner: Any = value
     if type(value) not in (dict, list):
         try:
@@ -48,7 +50,7 @@ def _seats_within(name: str, value: object) -> Iterator[tuple[str, Seat]]:
 
 
 class Keeper:
-    """Made before the lines that build new optimizers and schedulers; `keep` is called after them."""
+    """Carries optimizers' state over the lines that build new ones. Make it before; call `keep` after."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._namespace = namespace
@@ -70,13 +72,13 @@ class Keeper:
                 seat.owner[seat.key] = old
 
 
-class Fates:
-    """Made before some statements run, to tell what they did to the optimizers that have state."""
+class OptimizerAudit:
+    """Tells what the statements run since it was made did to the optimizers that had state."""
 
     def __init__(self, namespace: dict[str, Any], hidden: Collection[str]) -> None:
         self._namespace, self._hidden = namespace, hidden
         found = ((name, seat.value) for name, seat in self._seats().items())
-        self._old = {name: (own, parameters_of(own)) for name, own in found if getattr(own, "state", None)}
+        self._old = {name: (own, parameter_ids(own)) for name, own in found if getattr(own, "state", None)}
 
     def _seats(self) -> dict[str, Seat]:
         return seats_in({name: own for name, own in self._namespace.items() if name not in self._hidden})
@@ -86,7 +88,7 @@ class Fates:
         for name, (old, held) in self._old.items():
             if name not in now or now[name].value is not old or not old.state:
                 remarks[id(old)] = f"`{name}` starts afresh: its state, such as momentum, was not kept."
-            elif parameters_of(old) > held:
+            elif parameter_ids(old) > held:
                 remarks.setdefault(id(old), f"`{name}` has gained parameters, and has kept its state.")
         for name, seat in now.items():
             if is_behind(seat.value):
@@ -95,13 +97,12 @@ class Fates:
         return list(remarks.values())
 
 
-def parameters_of(optimizer: object) -> set[int]:
-    """Their ids."""
+def parameter_ids(optimizer: object) -> set[int]:
     return {id(own) for group in getattr(optimizer, "param_groups", ()) for own in group["params"]}
 
 
 def _only_adds(old: Optimizer, new: Optimizer) -> bool:
-    """L-BFGS keeps one history for all its parameters, which would not fit more of them."""
+    """Is `new` just `old` with more parameters? Not for L-BFGS, whose one history would not fit them."""
     if new is old or type(new) is not type(old) or isinstance(old, LBFGS):
         return False
     return len(old.param_groups) == len(new.param_groups) and all(

@@ -24,10 +24,14 @@ from autograd_magic.trace.scanner import grad_fn_of
 IsHidden = Callable[[str], bool]  # whether a name is the shell's, not the user's
 Variables = Iterable[tuple[str, Any]]
 
+MOST_STORES = 3  # that a note shows
+MOST_NAMES = 8  # of one tensor, among which the best is chosen
+_BINDS_VARIABLE = 2  # the `closeness` of a statement that assigns the variable at the start of a path
+
 
 @dataclass(eq=False)
 class LiveBinding:
-    """Keeps its tensor alive, so it must not outlast the look that found it."""
+    """One tensor under one name. It keeps the tensor alive, so drop it when the look is over."""
 
     path: Path
     scope: Scope
@@ -35,9 +39,22 @@ class LiveBinding:
     node: Node | None
 
     @cached_property
-    def binding(self) -> Binding:
-        """For its names: the rest is not filled in."""
+    def record(self) -> Binding:
+        """The same as a trace would record it, for `diagnose`. Only its path and scope are filled in."""
         return Binding(self.path, self.scope, (), "", "", 0, 0, None, None)
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def pattern(self) -> str:
+        """The name of its holder, such as `losses[*]`."""
+        return self.record.pattern
+
+    @property
+    def keys(self) -> list[str]:
+        return self.record.keys
 
     @property
     def birth(self) -> int:
@@ -53,7 +70,7 @@ def users_variables(namespace: Mapping[str, Any], is_hidden: IsHidden) -> list[t
 
 
 def find_bindings(finder: TensorFinder, variables: Variables, scope: Scope = None) -> Iterator[LiveBinding]:
-    """Call it under `graph.unobserved()`."""
+    """Each tensor that these variables lead to, by each name. Call it under `graph.unobserved()`."""
     try:
         for path, tensor in finder.search(variables):
             yield LiveBinding(path, scope, tensor, grad_fn_of(tensor))
@@ -62,7 +79,7 @@ def find_bindings(finder: TensorFinder, variables: Variables, scope: Scope = Non
 
 
 class Stores:
-    """Judged from the text of the cells alone."""
+    """Finds the statement that stored a tensor, from the text of the program alone."""
 
     def __init__(self, program: Program, running: Iterable[Statement] = ()) -> None:
         self.trace = Trace(program)
@@ -70,9 +87,15 @@ class Stores:
         called = (f for name in ("forward", "__call__") for f in program.functions_named(name))
         self.reachable = program.reachable_functions([*running, *called])
 
-    def of(self, holder: LiveBinding) -> Statement | None:
-        store = origins.find_store(holder.binding, None, self.trace, self.reachable)
+    def of(self, binding: LiveBinding) -> Statement | None:
+        """The likeliest store, or None if no statement stores to that name."""
+        store = origins.find_store(binding.record, None, self.trace, self.reachable)
         # Binding `model` does not store `model.state`.
-        is_attribute = holder.path[-1].kind == "attribute" and holder.path[-2].form == "object"
-        is_attribute = is_attribute and holder.path[-2].object_type is not ModuleType
-        return None if store and is_attribute and origins.closeness(store, holder.binding) <= 2 else store
+        is_attribute = binding.path[-1].kind == "attribute" and binding.path[-2].form == "object"
+        is_attribute = is_attribute and binding.path[-2].object_type is not ModuleType
+        return None if store and is_attribute and not stores_member(store, binding) else store
+
+
+def stores_member(store: Statement, binding: LiveBinding) -> bool:
+    """Does it store to an attribute or key on the binding's path, and not just to the variable?"""
+    return origins.closeness(store, binding.record) > _BINDS_VARIABLE

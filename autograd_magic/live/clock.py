@@ -13,13 +13,15 @@ MOST_CELLS = 10_000
 
 
 class _Span(NamedTuple):
+    """The births of the nodes that one cell made, `end` excluded."""
+
     start: int
     end: int
     cell: Origin
 
 
 def now() -> int:
-    """Imports no torch: until the user does, no node has been made."""
+    """The birth of the next node. Imports no torch: until the user does, no node has been made."""
     if "torch.autograd" not in sys.modules:
         return 0
     from autograd_magic.torch_api.graph import clock
@@ -28,6 +30,8 @@ def now() -> int:
 
 
 class CellClock:
+    """Reads autograd's clock as each cell begins and ends, and so knows the cell of any birth."""
+
     def __init__(self) -> None:
         self.first = self.started = now()
         self._spans: deque[_Span] = deque(maxlen=MOST_CELLS)

@@ -25,6 +25,8 @@ class _Witness:
 
 @dataclass(frozen=True)
 class _Seen:
+    """A holder as it was after the last cell that changed it."""
+
     oldest: int  # births of its tensors' nodes
     newest: int
     tensor: weakref.ref[torch.Tensor]  # the newest
@@ -35,8 +37,11 @@ class _Seen:
 
 
 class GrowthWatch:
-    """Building a graph step by step over several cells is no fault. So growth counts only in a cell
-    that also goes backward, or in one that is run again."""
+    """Follows holders from cell to cell.
+
+    Building a graph step by step over several cells is no fault. So growth counts only in a cell that also
+    goes backward, or in one that is run again.
+    """
 
     def __init__(self) -> None:
         self._seen: dict[str, _Seen] = {}
@@ -46,17 +51,17 @@ class GrowthWatch:
         self._seen = dict(list(self._seen.items())[-_MOST_FOLLOWED:])
         self._nodes_left = _MOST_NODES
 
-    def keeps_growing(self, holders: Sequence[LiveBinding], cell: str, *, trained: bool) -> bool:
-        """`holders` share a pattern, and are in order of birth."""
-        newest, oldest = holders[-1], holders[0].birth
+    def keeps_growing(self, bindings: Sequence[LiveBinding], cell: str, *, trained: bool) -> bool:
+        """Note one holder's bindings, in order of birth. Has it now grown often enough in a row?"""
+        newest, oldest = bindings[-1], bindings[0].birth
         assert newest.node is not None
-        pattern, items = newest.binding.pattern, sum(step.size for step in newest.path)
+        pattern, items = newest.pattern, sum(hop.size for hop in newest.path)
         before, growths = self._seen.get(pattern), 0
         if before and before.newest == newest.birth:
             return False
         if before and (trained or before.cell == cell):
             is_longer = oldest == before.oldest and items > before.items
-            is_bounded = any(step.bounded for step in newest.path)
+            is_bounded = any(hop.bounded for hop in newest.path)
             if (is_longer and not is_bounded) or self._builds_on(newest, before):
                 growths = before.growths + 1
         witness = newest.node.metadata.setdefault(_WITNESS_KEY, _Witness())
@@ -66,16 +71,19 @@ class GrowthWatch:
         )
         return growths >= _GROWTHS
 
-    def _builds_on(self, holder: LiveBinding, before: _Seen) -> bool:
-        """Mostly the old graph is gone, and this takes no walk."""
+    def _builds_on(self, binding: LiveBinding, before: _Seen) -> bool:
+        """Is the graph seen before part of this one? Mostly it is gone, and this takes no walk."""
         if before.witness() is None:
             return False
-        found = self._reaches(holder.node, before.newest)
+        found = self._reaches(binding.node, before.newest)
         # `+=` keeps the tensor, and builds on its graph however many steps there were.
-        return before.tensor() is holder.tensor if found is None else found
+        return before.tensor() is binding.tensor if found is None else found
 
     def _reaches(self, top: Node, birth: int) -> bool | None:
-        """Oldest first, which follows a running sum straight down. None if it is too far to tell."""
+        """Is the node of that birth beneath `top`? None if it is too far to tell.
+
+        The oldest input comes first, which follows a running sum straight down.
+        """
         pending, seen = [(graph.birth(top), id(top), top)], {top}
         while pending:
             if self._nodes_left <= 0:

@@ -18,12 +18,14 @@ _ALWAYS_FROZEN = 1000  # Python 3.12 freezes a few hundred objects of its own; `
 
 
 class Heap(NamedTuple):
+    """The graphs of all the tensors that the garbage collector knows."""
+
     nodes: list[Node]  # of the tensors, their gradients and the tensors that they are views of
     rules_out_graphs: bool
 
 
 def sweep(most_blocks: int) -> Heap | None:
-    """None if it takes longer than so many blocks of memory would. Call it under `graph.unobserved()`."""
+    """Look at every tensor, under `graph.unobserved()`. None if the heap exceeds `most_blocks`."""
     if sys.getallocatedblocks() > most_blocks:
         return None
     sample = torch.Tensor()  # in case this torch hides its tensors from the collector
@@ -32,21 +34,24 @@ def sweep(most_blocks: int) -> Heap | None:
         return None
     is_everything = any(tensor is sample for tensor in tensors) and gc.get_freeze_count() <= _ALWAYS_FROZEN
     gradients = [gradient for tensor in tensors if (gradient := gradient_of(tensor)) is not None]
-    bindings = (*tensors, *gradients, *map(graph.base_of, tensors))
-    nodes = [node for node in dict.fromkeys(map(grad_fn_of, bindings)) if node is not None]
+    related = (*tensors, *gradients, *map(graph.base_of, tensors))
+    nodes = [node for node in dict.fromkeys(map(grad_fn_of, related)) if node is not None]
     # Whoever holds a graph, even in C++, the graph holds its leaves.
     may_be_in_graph = any(tensor.requires_grad and is_held_natively(tensor) for tensor in tensors)
     return Heap(nodes, is_everything and not nodes and not may_be_in_graph)
 
 
 def gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    """Reading the `.grad` of a non-leaf that retains none would warn."""
+    """Its `.grad`, without the warning that torch gives for a non-leaf that retains none."""
     has_one = not is_outdated_view(tensor) and (tensor.is_leaf or tensor.retains_grad)
     return tensor.grad if has_one else None
 
 
 def _tensors() -> list[torch.Tensor]:
-    """Each refers to its class. A list of all objects could break a tuple that a thread is building."""
+    """Every tensor, found by its reference to its class.
+
+    `gc.get_objects()` could break a tuple that another thread is building.
+    """
     classes: list[type] = [torch.Tensor]
     for known in classes:
         classes += type.__subclasses__(known)

@@ -40,10 +40,12 @@ class Stepper:
 
 
 class StepWatch:
-    """One step with a gradient clears an optimizer for the rest of the cell, and later ones cost a look-up.
+    """Hears every optimizer's steps, and keeps those that find no gradient.
 
-    Its hooks stay between cells: removing them could break a step on another thread, and new ones
-    would make a compiled step compile again.
+    One step with a gradient clears an optimizer for the rest of the cell, and later ones cost a look-up.
+
+    Its hooks stay between cells: removing them could break a step on another thread, and new ones would make
+    a compiled step compile again.
     """
 
     def __init__(self, passes: PassLog) -> None:
@@ -82,6 +84,7 @@ class StepWatch:
         self._unfed(optimizer)
 
     def _unfed(self, optimizer: Optimizer) -> Stepper | None:
+        """Look for a gradient in the optimizer. Returns its record if it is still a suspect."""
         run, stepper = self._passes.run, self._steppers.get(optimizer)
         if not self._passes.is_listening:
             return None
@@ -129,6 +132,7 @@ class StepWatch:
 
 
 def _site() -> Site:
+    """The calls that led here, innermost first, as far as the cell."""
     site = []
     for frame, line in itertools.islice(traceback.walk_stack(sys._getframe()), _MOST_FRAMES):
         site.append((frame.f_code.co_filename, line))

@@ -12,7 +12,7 @@ from autograd_magic.diagnose import wording
 from autograd_magic.live.bindings import IsHidden
 from autograd_magic.live.idle import Stepper
 from autograd_magic.live.kernel_state import KernelState
-from autograd_magic.live.variables import assignments, is_optimizers, optimizers_in
+from autograd_magic.live.variables import assignments, is_inside_optimizer, optimizers_in
 from autograd_magic.live_records import Note
 from autograd_magic.program import syntax
 from autograd_magic.program.program import Program
@@ -63,7 +63,7 @@ def _note(kernel: KernelState, stepper: Stepper, went_backward: bool) -> Note:
 
 
 def _name_at(step: Statement | None) -> str | None:
-    """`scaler.step(opt)` names it as an argument, which could as well be a closure."""
+    """`opt`, for `opt.step()`. Not for `scaler.step(opt)`, whose argument could as well be a closure."""
     calls = step.calls_to("step") if step else []
     receiver = syntax.receiver(calls[0]) if len(calls) == 1 and not calls[0].args else None
     return ast.unparse(receiver) if receiver else None
@@ -76,10 +76,12 @@ def _made(kernel: KernelState, name: str, label: str) -> list[Annotation]:
 
 def _fed_instead(kernel: KernelState, optimizer: Optimizer) -> list[str]:
     """The variables with gradients that no optimizer holds, if this one's tensors belong to no variable."""
-    named = [holder for holder in kernel.holders if not is_optimizers(holder)]
+    named = [binding for binding in kernel.bindings if not is_inside_optimizer(binding)]
     own = set(map(id, parameters_of(optimizer)))
-    if any(id(holder.tensor) in own for holder in named):
+    if any(id(binding.tensor) in own for binding in named):
         return []
-    bindings = {id(tensor) for _, other in optimizers_in(kernel.variables) for tensor in parameters_of(other)}
-    leaves = (holder for holder in named if holder.tensor.is_leaf and id(holder.tensor) not in bindings)
-    return list(dict.fromkeys(holder.path[0].text for holder in leaves if holder.tensor.grad is not None))
+    optimized = {
+        id(tensor) for _, other in optimizers_in(kernel.variables) for tensor in parameters_of(other)
+    }
+    leaves = (binding for binding in named if binding.tensor.is_leaf and id(binding.tensor) not in optimized)
+    return list(dict.fromkeys(binding.path[0].text for binding in leaves if binding.tensor.grad is not None))

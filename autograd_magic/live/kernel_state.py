@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import traceback
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from autograd_magic.live.bindings import IsHidden, LiveBinding, Stores, find_bindings, users_variables
@@ -14,9 +15,14 @@ from autograd_magic.program.source import Source, Statement
 from autograd_magic.trace.finder import TensorFinder
 from autograd_magic.trace.scanner import MOST_ITEMS, MOST_OBJECTS
 
+_LINES_COMPARED = 3
+
 
 class KernelState:
-    """Make it, and use it, under `graph.unobserved()`. The program has the user's modules, as they run."""
+    """The bindings of the globals, the user's modules and the frames of an error.
+
+    Make it, and use it, under `graph.unobserved()`. `program` has the user's modules, as they run.
+    """
 
     def __init__(
         self, error: BaseException | None, program: Program, namespace: Mapping[str, Any], is_hidden: IsHidden
@@ -37,16 +43,22 @@ class KernelState:
 
         finder = TensorFinder(namespace, MOST_ITEMS, MOST_OBJECTS)
         self.variables = users_variables(namespace, is_hidden)
-        self.holders: list[LiveBinding] = list(find_bindings(finder, self.variables))
+        self.bindings: list[LiveBinding] = list(find_bindings(finder, self.variables))
         for frame, statement in located:
             if statement and statement.function:
                 variables = [item for item in frame.f_locals.items() if item[0] != "_"]
-                self.holders += find_bindings(finder, variables, statement.function)
+                self.bindings += find_bindings(finder, variables, statement.function)
                 self.variables += variables
-        self.holders += find_bindings(finder, [(module.__name__, module) for module in modules])
+        self.bindings += find_bindings(finder, [(module.__name__, module) for module in modules])
+
+    @cached_property
+    def read_keys(self) -> set[str]:
+        """The names and keys that the cell, or any function that it may call, reads."""
+        lines = [*self.program.cell.statements, *(s for f in self.stores.reachable for s in f.inner)]
+        return {key for line in lines for key in line.read_keys}
 
     def innermost(self, site: Iterable[tuple[str, int]]) -> Statement | None:
-        """The user's own, of the calls that led somewhere."""
+        """The innermost statement of the user's among these files and lines."""
         return next(filter(None, (self.statement_at(file, line) for file, line in site)), None)
 
     def statement_at(self, filename: str, line: int) -> Statement | None:
@@ -77,8 +89,8 @@ def _is_library(filename: str) -> bool:
 
 
 def _may_be(source: Source, lines: list[str]) -> bool:
-    """Spares parsing most cells."""
-    return all(line in source.text for line in lines[-3:])
+    """Are the last of these lines in the source's text? This spares parsing most cells."""
+    return all(line in source.text for line in lines[-_LINES_COMPARED:])
 
 
 def _code_lines(lines: Iterable[str]) -> list[str]:

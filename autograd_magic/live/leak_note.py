@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from autograd_magic.diagnose import origins, wording
 from autograd_magic.diagnose.ignores import kinds_in
 from autograd_magic.diagnose.leaks.receivers import ScopedName, goes_backward, receivers
-from autograd_magic.live.bindings import LiveBinding, Stores
+from autograd_magic.live.bindings import MOST_STORES, LiveBinding, Stores
 from autograd_magic.live_records import Note
 from autograd_magic.program import syntax
 from autograd_magic.program.program import Program
@@ -21,17 +21,20 @@ from autograd_magic.schema import Annotation
 # or that have so grown, and can still go backward.
 Sign = Literal["dead", "whole", "growing", "gathering"]
 _SHRINKING = ("clear", "pop", "popleft", "popitem", "remove", "heappop", "heappushpop", "heapreplace")
-_MOST_STORES = 3
 _MOST_CELLS = 5  # earlier ones, searched for a backward call
 
 
 class Pile(NamedTuple):
-    holder: LiveBinding  # of its newest tensor
+    """A holder whose graphs look like a leak, before the text has been read for an excuse."""
+
+    newest: LiveBinding
     sign: Sign
     is_collection: bool
 
 
 class LiveLeak(NamedTuple):
+    """A pile that nothing excuses."""
+
     name: str
     sign: Sign
     store: Statement | None
@@ -43,16 +46,16 @@ class LiveLeak(NamedTuple):
 
 
 def leaks_among(piles: Sequence[Pile], program: Program, *, has_optimizer: bool) -> list[LiveLeak]:
-    """`has_optimizer` says whether one has stepped in the cell."""
+    """The piles that the text does not excuse. `has_optimizer`: one has stepped in the cell."""
     stores = Stores(program)
     leaks: dict[str, LiveLeak] = {}
     for pile in piles:
-        binding = pile.holder.binding
+        binding = pile.newest.record
         lines = [s for s in origins.all_stores(binding, stores.trace) if _is_current(s, program)]
         adding = [s for s in lines if _adds(s, binding.keys) and not origins.is_cut(s)]
         store = max(adding, key=lambda s: (origins.closeness(s, binding), _repeats(s)), default=None)
         leak = LiveLeak(
-            wording.collection_name(binding.pattern), pile.sign, store or stores.of(pile.holder), bool(store)
+            wording.collection_name(binding.pattern), pile.sign, store or stores.of(pile.newest), bool(store)
         )
         if not _is_excused(pile, leak.store, stores, has_optimizer=has_optimizer):
             leaks.setdefault(leak.name, leak)
@@ -62,17 +65,19 @@ def leaks_among(piles: Sequence[Pile], program: Program, *, has_optimizer: bool)
 
 
 def _is_current(line: Statement, program: Program) -> bool:
-    """Any function counts: a library may call a hook or callback that no line names."""
+    """May it have run in this cell? Any function may: a library can call a hook that no line names."""
     return line.function is not None or line.source is program.cell
 
 
 def _adds(line: Statement, keys: Sequence[str]) -> bool:
+    """Does it add to what the name holds, where another would replace it?"""
     if any(syntax.without_indices(target) is target for target in line.targets):  # it binds a name
         return keys[-1] in line.stored_keys & line.read_keys
     return True
 
 
 def _repeats(line: Statement) -> bool:
+    """May it run more than once in a cell?"""
     in_function = line.function is not None and line.function.name != "__init__"
     return in_function or any(outer.is_loop for outer in line.enclosing)
 
@@ -80,16 +85,16 @@ def _repeats(line: Statement) -> bool:
 def _is_excused(pile: Pile, store: Statement | None, stores: Stores, *, has_optimizer: bool) -> bool:
     if pile.sign == "growing":
         return False
-    binding, program = pile.holder.binding, stores.trace.program
+    binding, program = pile.newest.record, stores.trace.program
     names = ScopedName(binding.keys[0]), ScopedName(binding.keys[-1])
     if pile.sign == "gathering":
         return _is_sent_backward(names, program)
-    if pile.is_collection and (_is_bounded(pile.holder) or _lists_models(pile.holder)):
+    if pile.is_collection and (_is_bounded(pile.newest) or _lists_models(pile.newest)):
         return True
     if pile.sign == "dead":
         if store and not has_optimizer and _is_within_one_update(store, program):
             return True
-        return pile.is_collection and any(_shrinking_lines(pile.holder, stores))
+        return pile.is_collection and any(_shrinking_lines(pile.newest, stores))
     # It may be on its way to a pass in the next cell, unless the training loop keeps starting it afresh.
     starts = (s for s in origins.all_stores(binding, stores.trace) if not _adds(s, binding.keys))
     running = (s for s in starts if origins.can_run(s, stores.trace, stores.reachable))
@@ -98,7 +103,7 @@ def _is_excused(pile: Pile, store: Statement | None, stores: Stores, *, has_opti
 
 
 def _is_sent_backward(names: Sequence[ScopedName], program: Program) -> bool:
-    """By a line that frees its graph, in any cell: an earlier one may well be run again."""
+    """Does a pass that frees its graph receive one of these? An earlier cell may be run again, and counts."""
     cells = [s for s in program.context if not s.module and "backward" in s.text and names[0].key in s.text]
     for cell in (program.cell, *cells[-_MOST_CELLS:]):
         lines = receivers(names, Program(cell, tuple(s for s in program.sources if s is not cell)))
@@ -108,27 +113,25 @@ def _is_sent_backward(names: Sequence[ScopedName], program: Program) -> bool:
     return False
 
 
-def _is_bounded(holder: LiveBinding) -> bool:
-    return any(step.bounded for step in holder.path)
+def _is_bounded(binding: LiveBinding) -> bool:
+    return any(hop.bounded for hop in binding.path)
 
 
-def _lists_models(holder: LiveBinding) -> bool:
-    """Each keeps its last result, as any model may."""
-    return any(
-        step.is_network and parent.form != "object" for parent, step in itertools.pairwise(holder.path)
-    )
+def _lists_models(binding: LiveBinding) -> bool:
+    """Is it a collection of models? Each keeps its last result, as any model may."""
+    return any(hop.is_network and parent.form != "object" for parent, hop in itertools.pairwise(binding.path))
 
 
-def _shrinking_lines(holder: LiveBinding, stores: Stores) -> Iterator[Statement]:
-    """Those that may empty or trim a collection, or overwrite its items in a ring."""
-    keys = set(holder.binding.keys)
+def _shrinking_lines(binding: LiveBinding, stores: Stores) -> Iterator[Statement]:
+    """The lines that may empty or trim a collection, or overwrite its items in a ring."""
+    keys = set(binding.keys)
     for line in stores.trace.program.mentioning(*keys):
         if not origins.can_run(line, stores.trace, stores.reachable) or not _repeats(line):
             continue
         calls = line.calls_to(*_SHRINKING)
         parts = [part for call in calls for part in (syntax.receiver(call), *call.args[:1]) if part]
         parts += line.node.targets if isinstance(line.node, ast.Delete) else []
-        if origins.closeness(line, holder.binding) > 1 and not isinstance(line.node, ast.AugAssign):
+        if origins.closeness(line, binding.record) > 1 and not isinstance(line.node, ast.AugAssign):
             parts += filter(_replaces_items, line.targets)
         if any(syntax.key_of(part) in keys for part in parts):
             yield line
@@ -163,6 +166,7 @@ def _with_callees(lines: Sequence[Statement], program: Program) -> Iterator[Stat
 
 
 def describe(leaks: Sequence[LiveLeak]) -> Note:
+    """One note for all these leaks."""
     names = tuple(leak.name for leak in leaks)
     subject, keeps = wording.listed(names), "keeps" if len(names) == 1 else "keep"
     signs = {leak.sign for leak in leaks}
@@ -177,4 +181,4 @@ def describe(leaks: Sequence[LiveLeak]) -> Note:
     else:
         message = f"{subject} {keeps} the graphs of past iterations alive"
     lines = [Annotation(k.store.place, "adds to it" if k.adds else "stored here") for k in leaks if k.store]
-    return Note("warning", names, message, tuple(dict.fromkeys(lines))[:_MOST_STORES], advice)
+    return Note("warning", names, message, tuple(dict.fromkeys(lines))[:MOST_STORES], advice)

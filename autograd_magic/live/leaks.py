@@ -27,6 +27,8 @@ _SURE_TENSORS, _SURE_HOLDERS = 200, 30
 
 
 class LeakWatch:
+    """Finds piles after each cell, and remembers which it has judged and noted."""
+
     def __init__(self, passes: PassLog, steps: Collection[int]) -> None:
         self._passes = passes
         self._steps = steps
@@ -44,56 +46,56 @@ class LeakWatch:
         *,
         is_finished: bool,
     ) -> list[Pile]:
-        """Those that the graphs speak for, and whose cell's text has yet to be read."""
+        """The piles that this cell has made, less those already judged for the same text."""
         since, self._since = self._since, graph.clock()
         training, trained = Training(self._passes, self._steps), self._passes.has_trained
         self._growth.begin()
         piles = []
         with graph.unobserved():
-            groups = _groups(namespace, is_hidden, cell, perf_counter() + seconds / 2)
+            holders = _holders(namespace, is_hidden, cell, perf_counter() + seconds / 2)
             deadline = perf_counter() + seconds / 2
-            changed = (holders for holders in groups if holders[-1].birth >= since)
-            for number, holders in enumerate(changed):
+            changed = (bindings for bindings in holders if bindings[-1].birth >= since)
+            for number, bindings in enumerate(changed):
                 if number >= _SURE_HOLDERS and perf_counter() > deadline:
                     break
                 signs: list[Sign] = []
-                if training.is_long and training.has_dead_pile(holders):
+                if training.is_long and training.has_dead_pile(bindings):
                     signs.append("dead")
-                elif training.is_long and has_whole_pile(holders):
+                elif training.is_long and has_whole_pile(bindings):
                     signs.append("whole")
-                if is_finished and self._growth.keeps_growing(holders, cell, trained=trained):
-                    is_usable = not any(is_dead(own.node) for own in (holders[0], holders[-1]))
+                if is_finished and self._growth.keeps_growing(bindings, cell, trained=trained):
+                    is_usable = not any(is_dead(own.node) for own in (bindings[0], bindings[-1]))
                     signs.append("gathering" if is_usable else "growing")
                 for sign in signs:
-                    if (key := (holders[-1].binding.pattern, sign, hash(cell))) not in self._judged:
+                    if (key := (bindings[-1].pattern, sign, hash(cell))) not in self._judged:
                         self._judged.add(key)
-                        piles.append(Pile(holders[-1], sign, is_collection=len(holders) > 1))
+                        piles.append(Pile(bindings[-1], sign, is_collection=len(bindings) > 1))
         return piles
 
     def note(self, piles: Sequence[Pile], program: Program) -> Note | None:
-        """About the leaks among them, each only once."""
+        """A note on the leaks among them that have had none yet."""
         leaks = leak_note.leaks_among(piles, program, has_optimizer=bool(self._steps))
         new = [leak for leak in leaks if leak.identity not in self._noted]
         self._noted.update(leak.identity for leak in new)
         return leak_note.describe(new) if new else None
 
 
-def _groups(
+def _holders(
     namespace: Mapping[str, Any], is_hidden: IsHidden, cell: str, deadline: float
 ) -> list[list[LiveBinding]]:
-    """The holders of each pattern, by birth. What the cell names comes first, then the newest variables."""
+    """The bindings of each holder, by birth. What the cell names comes first, then the newest variables."""
     named = dict.fromkeys(name for name in re.findall(r"[^\W\d]\w*", cell) if name in namespace)
     # Most names that start with an underscore are the shell's history.
     public = (name for name in reversed(list(namespace)) if type(name) is str and name[:1] != "_")
     others = [name for name in itertools.islice(public, _MOST_VARIABLES) if name not in named]
     finder = TensorFinder(namespace, _MOST_ITEMS, _MOST_OBJECTS)
-    groups: dict[str, list[LiveBinding]] = {}
+    holders: dict[str, list[LiveBinding]] = {}
     for names in (named, others):
         visible = (name for name in names if not is_hidden(name) and not is_dunder(name))
         found = find_bindings(finder, [(name, namespace.get(name)) for name in visible])
-        for number, holder in enumerate(found):
+        for number, binding in enumerate(found):
             if number >= _SURE_TENSORS and perf_counter() > deadline:
                 break
-            if holder.node is not None:
-                groups.setdefault(holder.binding.pattern, []).append(holder)
-    return [sorted(holders, key=lambda holder: holder.birth) for holders in groups.values()]
+            if binding.node is not None:
+                holders.setdefault(binding.pattern, []).append(binding)
+    return [sorted(bindings, key=lambda binding: binding.birth) for bindings in holders.values()]

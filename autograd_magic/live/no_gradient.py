@@ -30,12 +30,13 @@ from autograd_magic.torch_api.steps import parameters_of
 _MODES_OFF = ("no_grad", "inference_mode")
 _MODES = (*_MODES_OFF, "enable_grad", "set_grad_enabled")
 _ASKS = "asks for its gradient"
+_MOST_CONSTANTS = 2  # whose assignments a note shows
 
 Clue = tuple[str, list[Annotation]]  # a sentence, and the lines that it is about
 
 
 def may_explain(error: BaseException) -> bool:
-    """Quick, as every error passes through here."""
+    """Might `examine` have a note on it? Quick, as every error passes through here."""
     if not isinstance(error, (TypeError, AttributeError)):
         return refusal_in(error) is not None
     frames = traceback.walk_tb(error.__traceback__)
@@ -45,6 +46,7 @@ def may_explain(error: BaseException) -> bool:
 def examine(
     error: BaseException, program: Program, namespace: Mapping[str, Any], is_hidden: IsHidden
 ) -> Note | None:
+    """The note on an error of a missing graph or gradient, if it is one."""
     with graph.unobserved():
         kernel = KernelState(error, program, namespace, is_hidden)
         refusal = refusal_in(error)
@@ -111,7 +113,7 @@ def _is_only(call: ast.Call, value: bool) -> bool:
 
 
 def _made_without_grad(tensor: torch.Tensor | None, variable: Variable | None) -> Clue | None:
-    """The error has left every `with` block by now, so only the text can tell."""
+    """A clue if it was made with grad mode off. The error has left the `with`, so the text must tell."""
     if tensor is not None and tensor.is_inference():
         return "It was made in inference mode, which builds no graph.", []
     if variable is None or len(variable.stores) != 1:
@@ -126,12 +128,10 @@ def _made_without_grad(tensor: torch.Tensor | None, variable: Variable | None) -
 
 
 def _frozen(kernel: KernelState) -> Clue | None:
-    """One frozen optimizer beside one that is not may be meant, and explains nothing."""
-    running = [*kernel.program.cell.statements, *(s for f in kernel.stores.reachable for s in f.inner)]
-    read = {key for statement in running for key in statement.read_keys}
+    """A clue if all the cell's optimizers are frozen. One beside another that is not may be meant."""
     names: dict[int, str] = {}
     for name, optimizer in optimizers_in(kernel.variables):
-        if name.rpartition(".")[2] in read:
+        if name.rpartition(".")[2] in kernel.read_keys:
             if any(tensor.requires_grad for tensor in parameters_of(optimizer)):
                 return None
             names.setdefault(id(optimizer), name)
@@ -140,7 +140,7 @@ def _frozen(kernel: KernelState) -> Clue | None:
 
 
 def _constants(kernel: KernelState) -> Clue | None:
-    """An update written by hand reads `.grad`, which tells what is meant to learn."""
+    """A clue if the tensors of an update by hand, known by its reads of `.grad`, do not require grad."""
     if not kernel.calls:
         return None
     at, frame = kernel.calls[-1], kernel.frames[-1]
@@ -151,7 +151,7 @@ def _constants(kernel: KernelState) -> Clue | None:
         return None
     names = wording.listed(variable.name for variable in variables)
     verb = "does" if len(variables) == 1 else "do"
-    assigned = [line for v in variables[:2] for line in _assigned(v, f"`{v.name}` is assigned")]
+    assigned = [line for v in variables[:_MOST_CONSTANTS] for line in _assigned(v, f"`{v.name}` is assigned")]
     return f"{names}, whose `.grad` this code reads, {verb} not require grad.", assigned
 
 
@@ -160,7 +160,7 @@ def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
 
 
 def _about_empty_grad(kernel: KernelState, error: BaseException) -> Note | None:
-    """Any None can raise these errors, so the failing line has to use a `.grad` that is None."""
+    """A note if the failing line uses a `.grad` that is None. Any other None raises the same errors."""
     if not kernel.calls:
         return None
     *_, (raised_in, _) = traceback.walk_tb(error.__traceback__)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from autograd_magic.diagnose import naming, reach
-from autograd_magic.live.bindings import LiveBinding
+from autograd_magic.live.bindings import MOST_NAMES, LiveBinding
 from autograd_magic.live.kernel_state import KernelState
 from autograd_magic.live.passes import LoggedPass, PassLog
 from autograd_magic.program.source import Statement
@@ -26,7 +26,9 @@ _MOST_EDGES = 200
 
 @dataclass(frozen=True)
 class Suspect:
-    holder: LiveBinding
+    """A binding that may be the failed pass's entry into the old graph."""
+
+    binding: LiveBinding
     store: Statement | None
     birth: int  # of the old node
     replaced: bool  # the variable holds a newer tensor by now
@@ -34,6 +36,8 @@ class Suspect:
 
 @dataclass(frozen=True)
 class OldGraph:
+    """A graph that a failed pass ran into, and the pass that had used it."""
+
     earlier: LoggedPass | None  # None if it ran before watching began
     within_iteration: bool
     suspects: tuple[Suspect, ...]
@@ -49,7 +53,10 @@ def find_old_graph(
     *,
     freed: bool,
 ) -> OldGraph | None:
-    """`broken` are the nodes whose saved tensors are gone or changed. None if they are the pass's own."""
+    """The old graph that the `broken` nodes belong to. None if they are the failed pass's own.
+
+    A node is broken if its saved tensors are gone (`freed`) or changed.
+    """
     at = log.recent[-1]
     births = set(map(graph.birth, broken))
     earlier = _earlier_pass(log, births, freed=freed)
@@ -84,6 +91,7 @@ def find_old_graph(
 
 
 def _earlier_pass(log: PassLog, births: set[int], *, freed: bool) -> LoggedPass | None:
+    """The latest pass before the failed one that went through a node of these births."""
     *recent, at = log.recent
     passes = [p for p in dict.fromkeys([*log.walked, *recent]) if p != at and not (freed and p.retains)]
     latest_first = sorted(passes, key=lambda logged: logged.clock)[::-1]
@@ -118,20 +126,18 @@ def _frontier(found: Walk, is_old: Callable[[Node], bool], leading: set[Node]) -
 
 
 def _left_by_last_iteration(kernel: KernelState, nodes: set[Node]) -> set[Node]:
-    """Stored further down the loop or function than the failing line: after the earlier pass, yet not new."""
+    """The nodes of tensors stored below the failing line: newer than the earlier pass, yet old."""
 
     def is_further_down(store: Statement | None) -> bool:
         return store is not None and any(_comes_after(store, call) for call in kernel.calls)
 
-    by_pattern = {h.binding.pattern: h for h in kernel.holders if h.node in nodes}
-    late = {pattern for pattern, holder in by_pattern.items() if is_further_down(kernel.stores.of(holder))}
-    return {
-        holder.node for holder in kernel.holders if holder.node in nodes and holder.binding.pattern in late
-    }
+    by_pattern = {b.pattern: b for b in kernel.bindings if b.node in nodes}
+    late = {pattern for pattern, binding in by_pattern.items() if is_further_down(kernel.stores.of(binding))}
+    return {binding.node for binding in kernel.bindings if binding.node in nodes and binding.pattern in late}
 
 
 def _comes_after(store: Statement, call: Statement) -> bool:
-    """Within the loops or the function around `call`: the store itself, or every call of its function."""
+    """Is the store, or every call of its function, below `call` in the loops or function around it?"""
     loops = [outer for outer in call.enclosing if outer.is_loop]
     around = loops[-1] if loops else call.function
     lines = around.inner if around else []
@@ -142,62 +148,65 @@ def _comes_after(store: Statement, call: Statement) -> bool:
 
 
 def _still_held(kernel: KernelState, edge: Edge) -> Suspect | None:
+    """The best name of the tensor at this edge, if a variable still holds it."""
     node, output = edge
-    holders = [h for h in kernel.holders if h.node is node and h.tensor.output_nr == output]
-    suspects = [Suspect(holder, kernel.stores.of(holder), holder.birth, False) for holder in holders[:8]]
+    bindings = [b for b in kernel.bindings if b.node is node and b.tensor.output_nr == output]
+    suspects = [
+        Suspect(binding, kernel.stores.of(binding), binding.birth, False) for binding in bindings[:MOST_NAMES]
+    ]
     return max(suspects, key=lambda suspect: _merit(kernel, suspect), default=None)
 
 
 def _replaced(kernel: KernelState, edge: Edge, period: int | None) -> Suspect | None:
+    """The variable that held it, known by holding its like, made `period` births later."""
     node, output = edge
     due = graph.birth(node) + (period or 0)
-    alike = (h for h in kernel.holders if type(h.node) is type(node) and h.tensor.output_nr == output)
-    newer = sorted((h for h in alike if h.birth > graph.birth(node)), key=lambda h: abs(h.birth - due))
-    suspects = list(_carried(kernel, newer[:8], node, due))
+    alike = (b for b in kernel.bindings if type(b.node) is type(node) and b.tensor.output_nr == output)
+    newer = sorted((b for b in alike if b.birth > graph.birth(node)), key=lambda b: abs(b.birth - due))
+    suspects = list(_carried(kernel, newer[:MOST_NAMES], node, due))
     if not suspects:
         return None
-    nearest = [suspect for suspect in suspects if suspect.holder.node is suspects[0].holder.node]
+    nearest = [suspect for suspect in suspects if suspect.binding.node is suspects[0].binding.node]
     # With two candidates and no exact match, either name might be the wrong one.
-    is_sure = nearest[0].holder.birth == due or len({_variable(s.holder) for s in suspects}) == 1
+    is_sure = nearest[0].binding.birth == due or len({_variable(s.binding) for s in suspects}) == 1
     return max(nearest, key=lambda suspect: _merit(kernel, suspect)) if is_sure else None
 
 
-def _carried(kernel: KernelState, holders: list[LiveBinding], old: Node, due: int) -> Iterator[Suspect]:
-    for holder in holders:
-        store = kernel.stores.of(holder)
-        if store and not _is_read_before(holder, store):
+def _carried(kernel: KernelState, bindings: list[LiveBinding], old: Node, due: int) -> Iterator[Suspect]:
+    """Those of the bindings whose last value may have been the `old` node's tensor."""
+    for binding in bindings:
+        store = kernel.stores.of(binding)
+        if store and not _is_read_before(binding, store):
             continue
-        builds_on_old = (node is old for node in reachable([holder.node], graph.birth(old)))
-        is_due = holder.birth == due
+        builds_on_old = (node is old for node in reachable([binding.node], graph.birth(old)))
+        is_due = binding.birth == due
         # With no line to speak for it, it takes both signs.
         if (is_due or any(builds_on_old)) if store else (is_due and any(builds_on_old)):
-            yield Suspect(holder, store, graph.birth(old), True)
+            yield Suspect(binding, store, graph.birth(old), True)
 
 
-def _is_read_before(holder: LiveBinding, store: Statement) -> bool:
+def _is_read_before(binding: LiveBinding, store: Statement) -> bool:
     """Can the code read the variable's last value before it stores the next?"""
-    if len(paths.variable_of(holder.path)) > 1:
+    if len(paths.variable_of(binding.path)) > 1:
         return True
-    name = holder.binding.keys[0]
+    name = binding.keys[0]
     scope = store.function.inner if store.function else store.source.statements
     return any(name in other.read_keys for other in scope if other.index <= store.index)
 
 
-def _variable(holder: LiveBinding) -> str:
-    return paths.text_of(paths.variable_of(holder.path))
+def _variable(binding: LiveBinding) -> str:
+    return paths.text_of(paths.variable_of(binding.path))
 
 
 def _merit(kernel: KernelState, suspect: Suspect) -> tuple[bool, ...]:
-    """With no trace to tell which line read it, any that may run counts."""
-    holder, store = suspect.holder, suspect.store
-    running = [*kernel.program.cell.statements, *(s for f in kernel.stores.reachable for s in f.inner)]
-    read = {key for statement in running for key in statement.read_keys}
-    others = [other.binding for other in kernel.holders if other.tensor is holder.tensor]
-    feeds_itself = store is not None and holder.binding.keys[-1] in store.read_keys
-    is_carried = store is not None and _is_read_before(holder, store)
+    """How good a name it is; more is better. With no trace, any line that may run counts as a reader."""
+    binding, store = suspect.binding, suspect.store
+    others = [other.record for other in kernel.bindings if other.tensor is binding.tensor]
+    feeds_itself = store is not None and binding.keys[-1] in store.read_keys
+    is_carried = store is not None and _is_read_before(binding, store)
     return (
-        *naming.merit(holder.binding, others, read, kernel.stores.trace),
+        *naming.merit(binding.record, others, kernel.read_keys, kernel.stores.trace),
         is_carried,
-        *naming.lifetime(holder.binding),
+        *naming.lifetime(binding.record),
         feeds_itself,
     )

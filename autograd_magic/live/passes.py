@@ -15,7 +15,6 @@ from autograd_magic.torch_api.passes import (
     BACKWARD_METHOD,
     CALLER_DEPTH,
     Caller,
-    Entry,
     Tap,
     caller_at,
     engine_call,
@@ -26,7 +25,7 @@ from autograd_magic.trace.walk import Mark, Walk, walk
 # Only the first pass of each line is walked: later ones go through the same kind of graph.
 _MOST_WALKED_NODES = 2000
 _MOST_WALKS = 16  # in one cell
-_STEADY_AFTER = 4
+_STEADY_AFTER = 4  # passes at a line, from which on the tap logs them by itself
 _MOST_PASSES = 64
 MOST_CLOCKS = 10_000  # of one line
 
@@ -34,6 +33,8 @@ Site = tuple[tuple[str, int], ...]  # files and lines of the calls that led to a
 
 
 class LoggedPass(NamedTuple):
+    """One call of `backward` or `grad`."""
+
     run: int  # of a cell
     site: Site
     iteration: int  # how often this site has gone backward in this run, counting this time
@@ -44,7 +45,7 @@ class LoggedPass(NamedTuple):
 
 
 class PassLog:
-    """Listens only while a cell runs, and only to the shell's thread: each has a clock of its own."""
+    """The latest passes. It listens only during a cell, to the shell's thread: each has its own clock."""
 
     def __init__(self) -> None:
         self.run = 0
@@ -67,12 +68,12 @@ class PassLog:
 
     @property
     def is_listening(self) -> bool:
-        """Not between cells, nor in a dry run."""
+        """True while a cell runs, except in a dry run."""
         return self._tap.is_outermost
 
     @property
     def latest(self) -> object:
-        """Another object after each pass."""
+        """A token of the latest pass, to compare by identity."""
         return self._tap.entries[-1] if self._tap.entries else None
 
     @property
@@ -81,12 +82,12 @@ class PassLog:
 
     @property
     def has_run(self) -> bool:
-        """Any pass, in the latest run."""
+        """Did the latest cell run any pass?"""
         return bool(self.clocks)
 
     @property
     def has_trained(self) -> bool:
-        """In the latest run. A pass that creates a graph is part of a forward computation."""
+        """Did it run one that creates no graph? One that does is part of a forward computation."""
         latest_first = map(_logged, reversed(self._tap.entries))
         return any(logged.run == self.run and not logged.creates_graph for logged in latest_first)
 
@@ -116,13 +117,13 @@ class PassLog:
             self._tap.entries.clear()
 
 
-def _logged(entry: Entry) -> LoggedPass:
+def _logged(entry: tuple[Any, ...]) -> LoggedPass:
     (run, site), iteration, clock, retains, creates_graph, births = entry
     return LoggedPass(run, site, iteration, clock, retains, creates_graph, births)
 
 
 def _site(tap: FrameType) -> Site | None:
-    """None for a pass within a pass."""
+    """The calls that led to the tap. None for a pass within a pass."""
     calls = []
     frame = tap.f_back
     while frame:
@@ -135,6 +136,7 @@ def _site(tap: FrameType) -> Site | None:
 
 
 def _births(call: graph.EngineCall) -> frozenset[int] | None:
+    """The births of the nodes that the pass will execute. None if they are too many."""
     with graph.unobserved():
         roots = [node for node in map(graph.node_of, call.roots) if node is not None]
         nodes = list(itertools.islice(reachable(roots), _MOST_WALKED_NODES))
@@ -144,4 +146,5 @@ def _births(call: graph.EngineCall) -> frozenset[int] | None:
 
 
 def executed(call: graph.EngineCall) -> Walk:
+    """The nodes that this call of the engine executes."""
     return walk(call, Mark(object(), 0, frees=False))

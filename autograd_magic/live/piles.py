@@ -22,7 +22,8 @@ from autograd_magic.trace.scanner import is_spent, reachable
 _LEAST_UPDATES = 3  # that a pile has to outlast
 _MOST_LINKS = 2000  # followed down one sum
 _NEARBY = 32  # nodes within which a link leads to the one before, and a graph shows that it is spent
-_MOST_SAMPLED = 300
+_MOST_SAMPLED = 300  # nodes among which the uses of a leaf are counted
+_MOST_SCALINGS = 3  # operations on top of a sum, such as a division by its length
 
 
 class Training:
@@ -38,21 +39,21 @@ class Training:
 
     @cached_property
     def _updates(self) -> list[int]:
-        """An update by hand goes unheard: with no optimizer, any pass may have been followed by one."""
+        """The clock at each update. One by hand goes unheard, so with no optimizer every pass counts."""
         return sorted(set(self._steps)) or self._passes
 
     @property
     def is_long(self) -> bool:
-        """Enough for anything to pile up?"""
+        """Were there enough passes for anything to pile up?"""
         return sum(map(len, self._log.clocks.values())) >= _LEAST_UPDATES
 
-    def has_dead_pile(self, holders: Sequence[LiveBinding]) -> bool:
+    def has_dead_pile(self, bindings: Sequence[LiveBinding]) -> bool:
         """Do they keep the graphs of many updates, which no pass has summed up and none ever can?
 
-        `holders` share a pattern, and are in order of birth.
+        `bindings` share a pattern, and are in order of birth.
         """
-        top = holders[-1]
-        links = [holder.node for holder in reversed(holders)]
+        top = bindings[-1]
+        links = [binding.node for binding in reversed(bindings)]
         if len(set(links)) < LEAST_GRAPHS or not self._is_left_behind(links):
             links = self._links_beneath(top.node)
             if not self._is_left_behind(links):
@@ -98,7 +99,10 @@ class Training:
         )
 
     def _went_elsewhere(self, clocks: Sequence[int], links: Sequence[Node]) -> bool:
-        """Only a line's first pass is walked, so that has to be newer than the links."""
+        """Did the line with these clocks go through none of the links?
+
+        Only a line's first pass is walked, so that has to be newer than the links.
+        """
         births = set(map(graph.birth, links))
         return clocks[0] > max(births) and any(
             logged.clock == clocks[0] and logged.births and births.isdisjoint(logged.births)
@@ -112,10 +116,10 @@ def is_dead(top: Node) -> bool:
     return any(state.freed or state.modified is not None for state in map(graph.saved, nearest))
 
 
-def has_whole_pile(holders: Sequence[LiveBinding]) -> bool:
+def has_whole_pile(bindings: Sequence[LiveBinding]) -> bool:
     """Do they list or add up many runs of one model, which no pass has reached?"""
-    tops = list(dict.fromkeys(holder.node for holder in holders))
-    is_sum = holders[-1].tensor.numel() == 1 and _is_long_sum(tops[-1])
+    tops = list(dict.fromkeys(binding.node for binding in bindings))
+    is_sum = bindings[-1].tensor.numel() == 1 and _is_long_sum(tops[-1])
     if not (is_sum or len(tops) >= LEAST_GRAPHS) or is_spent(tops):
         return False
     nodes = itertools.islice(reachable(tops[-1:] if is_sum else tops), _MOST_SAMPLED)
@@ -125,9 +129,9 @@ def has_whole_pile(holders: Sequence[LiveBinding]) -> bool:
 
 
 def _is_long_sum(node: Node) -> bool:
-    """Perhaps divided or scaled at the end."""
+    """Is it a sum of many addends, perhaps divided or scaled at the end?"""
     additions = 0
-    for _ in range(LEAST_GRAPHS + 2):
+    for _ in range(LEAST_GRAPHS - 1 + _MOST_SCALINGS):
         additions += type(node).__name__.startswith("AddBackward")
         inputs = [child for child, _ in graph.edges(node) if child is not None]
         if not inputs:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autograd_magic.diagnose import wording
-from autograd_magic.live.bindings import IsHidden, LiveBinding
+from autograd_magic.live.bindings import MOST_STORES, IsHidden, LiveBinding
 from autograd_magic.live.clock import CellClock
 from autograd_magic.live.kernel_state import KernelState
 from autograd_magic.live.old_graph import OldGraph, Suspect, find_old_graph
@@ -23,7 +23,6 @@ from autograd_magic.torch_api.passes import failed_call
 from autograd_magic.torch_api.references import is_outdated_view
 
 _MOST_INSPECTED = 5000  # asking a freed node takes a C++ exception
-_MOST_STORES = 3
 _CHANGED = "changed in place before backward had used the old value"
 _UNNAMED = {
     GraphError.SECOND_BACKWARD: "This backward pass ran into a graph that an earlier one has freed",
@@ -45,7 +44,7 @@ def examine(
     log: PassLog,
     watched_since: int,
 ) -> Note | None:
-    """Names a tensor only where the evidence points at one."""
+    """The note on a graph error, if it is one. It names a tensor only where the evidence points at one."""
     kind = graph.graph_error(error)
     if kind is None:
         return None
@@ -67,7 +66,10 @@ def examine(
 
 
 def _broken(nodes: Sequence[Node], *, freed: bool) -> list[Node]:
-    """The failed pass has freed its own newest nodes too, so the oldest tell the most."""
+    """The nodes whose saved tensors are gone, or changed, oldest first.
+
+    The failed pass has freed its own newest nodes too, so the oldest tell the most.
+    """
     oldest = sorted(nodes, key=graph.birth)
     half = _MOST_INSPECTED // 2
     inspected = oldest if len(oldest) <= _MOST_INSPECTED else [*oldest[:half], *oldest[-half:]]
@@ -81,10 +83,11 @@ def _at_failure(kernel: KernelState, label: str) -> list[Annotation]:
     return [Annotation(call.place, label) for call in kernel.calls[-1:]]
 
 
-def _subject(holders: Sequence[LiveBinding], singular: str, plural: str) -> tuple[tuple[str, ...], str]:
-    bindings = [holder.binding for holder in holders]
-    names = wording.tensor_names(bindings)
-    subject, is_plural = wording.subject(bindings, names)
+def _subject(bindings: Sequence[LiveBinding], singular: str, plural: str) -> tuple[tuple[str, ...], str]:
+    """The tensors' names, and the start of a sentence about them, with the verb that fits."""
+    records = [binding.record for binding in bindings]
+    names = wording.tensor_names(records)
+    subject, is_plural = wording.subject(records, names)
     return names, f"{subject} {plural if is_plural else singular}"
 
 
@@ -93,23 +96,23 @@ def _about_old_graph(
 ) -> Note | None:
     if not old.suspects:
         return _about_earlier_root(kernel, old) if old.within_iteration else None
-    holders = [suspect.holder for suspect in old.suspects]
+    bindings = [suspect.binding for suspect in old.suspects]
     earlier, at = old.earlier, log.recent[-1]
     if old.within_iteration:
-        names, subject = _subject(holders, "has", "have")
+        names, subject = _subject(bindings, "has", "have")
         message = f"{subject} one graph, and two backward passes need it"
     elif any(suspect.replaced for suspect in old.suspects):
-        names, subject = _subject(holders, "carries", "carry")
+        names, subject = _subject(bindings, "carries", "carry")
         source = "one iteration into the next" if earlier and earlier.run == at.run else "an earlier run"
         message = f"{subject} the graph of {source}"
     else:
-        names, subject = _subject(holders, "still has", "still have")
+        names, subject = _subject(bindings, "still has", "still have")
         fate = "an earlier backward pass has freed" if freed else "is older than a change to what it saved"
         message = f"{subject} a graph that {fate}"
 
     by_store = {suspect.store: suspect for suspect in old.suspects}
     annotations = [Annotation(s.place, _made(suspect, kernel, clock)) for s, suspect in by_store.items() if s]
-    annotations = annotations[:_MOST_STORES]
+    annotations = annotations[:MOST_STORES]
     if not annotations and (cell := clock.cell_of(old.suspects[0].birth)) and cell.cell:
         message += f" (made in {cell.title})"
     first = kernel.innermost(earlier.site) if earlier and freed else None
@@ -120,7 +123,7 @@ def _about_old_graph(
 
 
 def _about_earlier_root(kernel: KernelState, old: OldGraph) -> Note | None:
-    """Its function may have returned, but the earlier pass's line still says what it differentiated."""
+    """Name the tensor by the earlier pass's line, if its function has returned and no variable holds it."""
     first = kernel.innermost(old.earlier.site) if old.earlier else None
     calls = first.calls_to("backward", "grad") if first else []
     if first is None or len(calls) != 1 or old.depth is None:
@@ -138,9 +141,9 @@ def _about_earlier_root(kernel: KernelState, old: OldGraph) -> Note | None:
 
 
 def _made(suspect: Suspect, kernel: KernelState, clock: CellClock) -> str:
-    """The line may be in a function, which another cell called."""
+    """The label of its store. That may be in a function, which another cell called."""
     assert suspect.store
-    verb = "written" if type(suspect.holder.node).__name__ == "CopySlices" else "made"
+    verb = "written" if type(suspect.binding.node).__name__ == "CopySlices" else "made"
     cell = clock.cell_of(suspect.birth)
     obvious = None, suspect.store.source.origin.cell, kernel.program.cell.origin.cell
     is_elsewhere = cell and cell.cell not in obvious
@@ -153,10 +156,10 @@ def _about_write(kernel: KernelState, broken: Sequence[Node], nodes: Sequence[No
     if changed is None:
         return None
     storage = graph.storage_id(changed)
-    sharing = (holder for holder in kernel.holders if graph.storage_id(holder.tensor) == storage)
+    sharing = (binding for binding in kernel.bindings if graph.storage_id(binding.tensor) == storage)
     # Some other slice of the same memory may be neither what was saved nor what was written.
-    holders = [h for h in sharing if not graph.is_view(h.tensor) or h.tensor.is_set_to(changed)][:1]
-    if not holders:
+    bindings = [b for b in sharing if not graph.is_view(b.tensor) or b.tensor.is_set_to(changed)][:1]
+    if not bindings:
         write = only_write(kernel, broken[-1], changed, nodes)
         if write is None:
             return None
@@ -166,9 +169,9 @@ def _about_write(kernel: KernelState, broken: Sequence[Node], nodes: Sequence[No
         )
         advice = "No variable holds it now, but this is the only such write in your code."
         return Note("error", (write.name,), f"`{write.name}` was {_CHANGED}", lines, advice)
-    names, subject = _subject(holders, "was", "were")
+    names, subject = _subject(bindings, "was", "were")
     message = f"{subject} {_CHANGED}"
-    store = kernel.stores.of(holders[0]) if holders[0].node else None
+    store = kernel.stores.of(bindings[0]) if bindings[0].node else None
     stored = [Annotation(store.place, "stored here")] if store else []
     return Note("error", names, message, (*stored, *_at_failure(kernel, "needs the old value")))
 
@@ -179,28 +182,24 @@ def _about_view(kernel: KernelState, error: BaseException) -> Note | None:
     if not graph.writes_to_view(error):
         return _about_outdated_view(kernel)
     statement = kernel.calls[-1]
-    holders = [
-        holder
-        for holder in kernel.holders
-        if holder.scope is statement.function and holder.binding.keys[-1] in statement.stored_keys
+    bindings = [
+        binding
+        for binding in kernel.bindings
+        if binding.scope is statement.function and binding.keys[-1] in statement.stored_keys
     ]
-    if len(holders) != 1:
+    if len(bindings) != 1:
         return None
-    names, subject = _subject(holders, "is", "are")
+    names, subject = _subject(bindings, "is", "are")
     message = f"{subject} written in place, through a view that autograd cannot follow"
     return Note("error", names, message, tuple(_at_failure(kernel, "changes it in place")))
 
 
 def _about_outdated_view(kernel: KernelState) -> Note | None:
     statement = kernel.calls[-1]
-    read = (
-        h
-        for h in kernel.holders
-        if h.scope is statement.function and h.binding.keys[-1] in statement.read_keys
-    )
-    holders = [h for h in read if is_outdated_view(h.tensor)]
-    if not holders:
+    read = (b for b in kernel.bindings if b.scope is statement.function and b.keys[-1] in statement.read_keys)
+    bindings = [b for b in read if is_outdated_view(b.tensor)]
+    if not bindings:
         return None
-    names, subject = _subject(holders, "is a view", "are views")
+    names, subject = _subject(bindings, "is a view", "are views")
     message = f"{subject} of a tensor that has since been changed in place"
     return Note("error", names, message, tuple(_at_failure(kernel, "uses the view")))

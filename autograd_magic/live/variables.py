@@ -1,4 +1,4 @@
-"""What a tensor is called in a scene, and which lines may have assigned it. No code of the user's is run."""
+"""What a tensor is called after a cell, and which lines may have assigned it. No user code is run."""
 
 from __future__ import annotations
 
@@ -11,52 +11,55 @@ import torch
 from torch.optim import Optimizer
 
 from autograd_magic.diagnose import origins
-from autograd_magic.live.bindings import LiveBinding
+from autograd_magic.live.bindings import MOST_NAMES, MOST_STORES, LiveBinding, stores_member
 from autograd_magic.live.kernel_state import KernelState
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
 from autograd_magic.trace.finder import dict_of
 
-_MOST_STORES = 3
-
 
 class Variable(NamedTuple):
+    """A tensor's name, and the lines that assign it."""
+
     name: str
     stores: tuple[Statement, ...]  # the last to run was one of these, as far as the text shows
 
 
 def variable_for(kernel: KernelState, tensor: torch.Tensor | None) -> Variable | None:
-    """A model's name for its own tensor comes first, then the name that the failing line uses."""
+    """The tensor's best name: a model's for its own tensor, then the one that the failing line uses."""
     read = kernel.calls[-1].read_keys if kernel.calls else frozenset()
 
-    def merit(holder: LiveBinding) -> tuple[bool, ...]:
-        is_member = any(step.is_network for step in holder.path)
-        return is_member, bool(_stores(kernel, holder)), holder.binding.keys[-1] in read
+    def merit(binding: LiveBinding) -> tuple[bool, ...]:
+        is_member = any(hop.is_network for hop in binding.path)
+        return is_member, bool(_stores(kernel, binding)), binding.keys[-1] in read
 
-    holders = [holder for holder in kernel.holders if holder.tensor is tensor and not is_optimizers(holder)]
-    best = max(holders[:8], key=merit, default=None)
-    return Variable(best.binding.name, _stores(kernel, best)) if best else None
+    bindings = [
+        binding
+        for binding in kernel.bindings
+        if binding.tensor is tensor and not is_inside_optimizer(binding)
+    ]
+    best = max(bindings[:MOST_NAMES], key=merit, default=None)
+    return Variable(best.name, _stores(kernel, best)) if best else None
 
 
-def is_optimizers(holder: LiveBinding) -> bool:
-    """Was it reached through an optimizer?"""
-    return any(issubclass(step.object_type, Optimizer) for step in holder.path)
+def is_inside_optimizer(binding: LiveBinding) -> bool:
+    return any(issubclass(hop.object_type, Optimizer) for hop in binding.path)
 
 
-def _stores(kernel: KernelState, holder: LiveBinding) -> tuple[Statement, ...]:
-    if len(holder.path) > 1:
-        found = [s for s in origins.all_stores(holder.binding, kernel.stores.trace) if s.targets]
-        found = [s for s in found if origins.closeness(s, holder.binding) > 2]
+def _stores(kernel: KernelState, binding: LiveBinding) -> tuple[Statement, ...]:
+    if len(binding.path) > 1:
+        stores = origins.all_stores(binding.record, kernel.stores.trace)
+        found = [store for store in stores if store.targets and stores_member(store, binding)]
         return tuple(found) if len(found) == 1 else ()
-    found = assignments(kernel, holder.binding.name, holder.scope)
-    if len(found) > 1 and not (holder.tensor.is_leaf and holder.tensor.requires_grad):
+    found = assignments(kernel, binding.name, binding.scope)
+    if len(found) > 1 and not (binding.tensor.is_leaf and binding.tensor.requires_grad):
         found = [s for s in found if not (isinstance(s.value, ast.Call) and syntax.makes_leaf(s.value))]
-    return tuple(found) if len(found) <= _MOST_STORES else ()
+    return tuple(found) if len(found) <= MOST_STORES else ()
 
 
 def assignments(kernel: KernelState, name: str, scope: Statement | None = None) -> list[Statement]:
-    """Those whose value the variable may have at the running line of its scope, or else after the cell."""
+    """The statements whose value the variable may have, at its scope's running line or after the cell."""
     at = next((call for call in reversed(kernel.calls) if call.function is scope), None)
     around = set(at.enclosing if at else ())
     stores = [
@@ -77,14 +80,14 @@ def assignments(kernel: KernelState, name: str, scope: Statement | None = None) 
 
 
 def optimizers_in(variables: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Optimizer]]:
-    """Variables, then their attributes."""
+    """The optimizers in these variables, then those in their attributes, each with its name."""
     owners = list(variables)
     members = [(f"{name}.{key}", item) for name, value in owners for key, item in dict_of(value).items()]
     return ((name, value) for name, value in (*owners, *members) if issubclass(type(value), Optimizer))
 
 
 def value_of(node: ast.expr, frame: FrameType) -> Any:
-    """Of a chain of names, attributes and plain indices. None if it would take a call to tell."""
+    """The value of a chain of names, attributes and plain indices. None if it would take a call to tell."""
     match node:
         case ast.Constant(value=value):
             return value

@@ -29,6 +29,8 @@ _ANY = None  # for an operation that is not known
 
 
 class LiveWrite(NamedTuple):
+    """A line that writes to a variable in place."""
+
     name: str
     line: Statement
 
@@ -36,8 +38,8 @@ class LiveWrite(NamedTuple):
 def only_write(
     kernel: KernelState, broken: Node, changed: torch.Tensor, nodes: Sequence[Node]
 ) -> LiveWrite | None:
-    """`broken` saved `changed`, and `nodes` are those of the failed pass."""
-    if _may_be_librarys(kernel):
+    """The one write that can have changed the tensor which `broken` saved, among the pass's `nodes`."""
+    if _library_may_write(kernel):
         return None
     operation = _operation(broken, changed, nodes)
     writes = [
@@ -59,16 +61,16 @@ def only_write(
     return writes[0] if name in (*function.parameters, *function.assigned_names) else None
 
 
-def _may_be_librarys(kernel: KernelState) -> bool:
+def _library_may_write(kernel: KernelState) -> bool:
     own = {(source.module or "__main__").partition(".")[0] for source in kernel.program.sources}
-    kinds = {step.object_type for holder in kernel.holders for step in holder.path if step.is_network}
+    kinds = {hop.object_type for binding in kernel.bindings for hop in binding.path if hop.is_network}
     packages = {base.__module__.partition(".")[0] for kind in kinds for base in kind.__mro__}
     calls = (call for source in kernel.program.sources for line in source.statements for call in line.calls)
     return any(map(_asks_for_write, calls)) or not packages <= own | {"torch", "builtins", "abc", "typing"}
 
 
 def _asks_for_write(call: ast.Call) -> bool:
-    """Torch's layers and functions write in place only when asked to."""
+    """Does the call ask for a write in place? Torch's layers and functions make none otherwise."""
     has_flag = any(getattr(argument, "value", None) is True for argument in call.args)
     is_positional = has_flag and _TAKES_INPLACE.search(syntax.called_name(call) or "")
     is_operator = syntax.called_name(call) in _OPERATOR_FUNCTIONS
@@ -78,7 +80,7 @@ def _asks_for_write(call: ast.Call) -> bool:
 
 
 def _operation(broken: Node, changed: torch.Tensor, nodes: Sequence[Node]) -> str | None:
-    """`add` for `AddBackward0`. A write to a part or through a view leaves `CopySlices`, which may be any."""
+    """The operation that wrote it, such as `add`. A write to a part or through a view may be any."""
     writer = grad_fn_of(graph.base_of(changed))
     if writer is None and _is_result(broken, changed):
         # Whatever read it after the write has the writer for its input.
@@ -97,6 +99,7 @@ def _is_result(node: Node, saved: torch.Tensor) -> bool:
 
 
 def _writes_in(line: Statement) -> Iterator[tuple[ast.expr, str | None]]:
+    """Each target that the line writes in place, with the operation."""
     if isinstance(line.node, ast.AugAssign):
         yield line.node.target, _OPERATORS.get(type(line.node.op))
     else:
@@ -107,7 +110,7 @@ def _writes_in(line: Statement) -> Iterator[tuple[ast.expr, str | None]]:
 
 
 def _is_counting(line: Statement) -> bool:
-    """Like `seen += len(x)` or `total += loss.item()`, for a variable that starts as a number."""
+    """Is it like `seen += len(x)` or `total += loss.item()`, for a variable that starts as a number?"""
     if not isinstance(line.node, ast.AugAssign) or not isinstance(line.node.target, ast.Name):
         return False
     scope = line.function.inner if line.function else None

@@ -15,8 +15,7 @@ from autograd_magic.notebook.edited_history import EditedHistory
 from autograd_magic.schema import Edit
 from autograd_magic.views import wording
 from autograd_magic.views.diff import hunks
-
-_WIDTH = 100
+from autograd_magic.views.text import WIDTH
 
 argument = magic_arguments.argument
 
@@ -73,14 +72,12 @@ class ApplyMagics(Magics):
         cell = fix.recipe.program.cell
         self.shell.set_next_input(cell.text.rstrip())
         applied = "Applied" if fix.verified else "Applied, though not verified"
-        print(_paragraphs(f"{applied}. Your weights are as they were. Run the cell below."))
+        print(_paragraphs(f"{applied}. Your weights are unchanged. Run the cell below."))
         for edit in fix.edits:
             if edit.file or edit.before != cell.original.text:
                 place = edit.file or f"{edit.title}, which you need not run again"
-                print(
-                    "", _paragraphs(f"This edit is in effect. To keep it, paste it into {place}:"), sep="\n"
-                )
-                print(*_diff(edit), sep="\n")
+                heading = _paragraphs(f"This edit is in effect. To keep it, paste it into {place}:")
+                print("", heading, *_diff(edit), sep="\n")
         if remarks:
             print("", _paragraphs(*remarks), sep="\n")
 
@@ -93,9 +90,10 @@ class ApplyMagics(Magics):
         except CannotApply as refusal:
             raise UsageError(_paragraphs(f"Nothing was undone. {refusal}")) from None
         by_hand = f"If you have made its edit to {wording.titles(fix.edits)}, take that back too."
-        print(_paragraphs(f"Undone. Your weights are as they were just now. {by_hand}", *remarks))
+        print(_paragraphs(f"Undone. Your weights are unchanged. {by_hand}", *remarks))
 
     def _from_the_top(self) -> list[str]:
+        """The offer to run the notebook from the top instead, with what that would do again."""
         cells = self._history.before(None)
         found = list(zip(cells, self._applier.effects([cell.text for cell in cells]), strict=True))
         costs = {
@@ -107,7 +105,7 @@ class ApplyMagics(Magics):
 
 
 def _paragraphs(*texts: str) -> str:
-    wrapped = (textwrap.fill(wording.printable(text), _WIDTH, break_long_words=False) for text in texts)
+    wrapped = (textwrap.fill(wording.printable(text), WIDTH, break_long_words=False) for text in texts)
     return "\n".join(wrapped)
 
 

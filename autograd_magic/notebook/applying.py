@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import linecache
 import re
-import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -28,9 +27,9 @@ from autograd_magic.views import wording
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from autograd_magic.hotfix.change import Change
+    from autograd_magic.hotfix.install import Hotfix
 
-_MOST_STATEMENTS = 3
+_MOST_STATEMENTS = 3  # that a remark quotes
 _CHANGES_NOTHING = re.compile(r"\s*(#|%autograd_|%load_ext\b|$)")
 
 
@@ -51,7 +50,7 @@ class Fix:
 
 
 class Applier:
-    """One for each shell. It hears of every check whose host comes from `history`."""
+    """Keeps a shell's fixes, and applies and undoes them. It hears of each check through `history`."""
 
     def __init__(self, shell: InteractiveShell, history: EditedHistory, cells: Cells) -> None:
         self.on_change: list[Callable[[], None]] = []  # after each apply and undo
@@ -59,7 +58,7 @@ class Applier:
         self._shell = shell
         self._history = history
         self._report: Report | None = None
-        self._applied: dict[Fix, Change] = {}
+        self._applied: dict[Fix, Hotfix] = {}
         self._undone: weakref.WeakSet[Fix] = weakref.WeakSet()
         self._runs = 0  # of code that may have changed something
         history.on_report.append(self._keep)
@@ -71,7 +70,7 @@ class Applier:
 
     @property
     def applied(self) -> tuple[Fix, ...]:
-        """Oldest first."""
+        """The fixes that are in effect, oldest first."""
         return tuple(self._applied)
 
     def obstacle(self, fix: Fix) -> str | None:
@@ -83,11 +82,11 @@ class Applier:
         return staleness.obstacle(fix.recipe, fix.checked_at, self._history)
 
     def apply(self, fix: Fix, *, even_unverified: bool = False) -> list[str]:
-        """Make it take effect, so that only the checked cell is left to run, or raise `Refusal`.
+        """Make it take effect, so that only the checked cell is left to run, or raise `CannotApply`.
 
         Returns remarks for the user. If code has run since the check, this first takes one dry run.
         """
-        from autograd_magic.hotfix.change import put_into_effect
+        from autograd_magic.hotfix.install import put_into_effect
 
         if not fix.verified and not even_unverified:
             raise CannotApply("This fix could not be verified.")
@@ -98,7 +97,7 @@ class Applier:
         try:
             self._applied[fix] = put_into_effect(recipe, self._shell.user_ns, host, self._name_cell)
         except Exception as error:
-            reason = wording.one_line(traceback.format_exception_only(error)[-1]).replace("`", "'")[:200]
+            reason = wording.error_line(error)
             failure = f"The variables could not be prepared for it ({reason}). {staleness.AGAIN}"
         else:
             for source in recipe.edited:
@@ -108,7 +107,7 @@ class Applier:
         raise CannotApply(failure)  # not in the handler: the error's frames hold tensors
 
     def undo(self, fix: Fix) -> list[str]:
-        """Take its code back, and keep all that was learnt since; or raise `Refusal`. Returns remarks."""
+        """Take its code back, and keep all that was learnt since; or raise `CannotApply`. Returns remarks."""
         if reason := _busy() or self.undo_obstacle(fix):
             raise CannotApply(reason)
         host = self._history.host(fix.recipe.program.cell)
@@ -122,6 +121,7 @@ class Applier:
         return [kept] if fix.recipe.lasting else []
 
     def undo_obstacle(self, fix: Fix) -> str | None:
+        """Why it cannot be undone now, if it cannot."""
         if fix not in self._applied:
             return "This fix is not applied."
         later = self.applied[self.applied.index(fix) + 1 :]
@@ -138,7 +138,7 @@ class Applier:
         return [effects_of(cell, program) for cell in cells]
 
     def note_cell(self, cell: Source) -> None:
-        """A cell has run, or is running. A dry run does not count."""
+        """Count a cell that has run or is running, unless it is a dry run or changes nothing."""
         if not cell.line_offset and not all(map(_CHANGES_NOTHING.match, cell.text.splitlines())):
             self.note_run()
 
@@ -163,7 +163,7 @@ class Applier:
         )
 
     def _rehearsed(self, fix: Fix, recipe: Recipe) -> str | None:
-        """Only running it can tell whether what ran since the check matters."""
+        """What goes wrong in a dry run of the fix now. Only that tells whether later code matters."""
         has_moved_on = self._runs != fix.checked_at.runs
         if not fix.can_rehearse:
             return f"Code has run since the check. {staleness.AGAIN}" if has_moved_on else None
@@ -174,7 +174,7 @@ class Applier:
         return trouble and f"With the variables as they are now, {trouble}. {staleness.AGAIN}"
 
     def _name_cell(self, text: str, number: int) -> str:
-        """As if the shell had run it, so that a traceback says `In [n]`."""
+        """Register a text as if the shell had run it, so a traceback says `In [n]`. Gives its file name."""
         return str(self._shell.compile.cache(text, number, text))
 
     def _changed(self) -> None:
@@ -188,7 +188,7 @@ def _busy() -> str | None:
 
 
 def _remarks(recipe: Recipe) -> list[str]:
-    """What the diff does not show."""
+    """Sentences on what applying it does that the diff does not show."""
     kept = "was not written: make the edit there too, or it is lost when the module is next loaded"
     remarks = [f"`{source.origin.title}` {kept}." for source in recipe.edited if source.origin.file]
     codes = (code.replace("__import__('torch')", "torch") for code in recipe.set_up)

@@ -19,10 +19,12 @@ MOST_CARDS = 50
 
 @dataclass(eq=False)
 class _Posting:
+    """A card on the board, with the state of its fixes."""
+
     key: str
     card: Card
     fixes: Sequence[Fix]  # in the card's order
-    ran: int
+    ran: int  # the shell's count when it was posted
     applied_then: frozenset[Fix]
     obstacles: dict[Fix, str] = field(default_factory=dict)
     remarks: Sequence[str] = ()  # on what Apply did
@@ -31,127 +33,138 @@ class _Posting:
 
 
 class Board:
+    """The latest card of each cell, and the cards whose fixes can be undone."""
+
     def __init__(self, history: EditedHistory, applier: Applier) -> None:
         self._history = history
         self._applier = applier
-        self._entries: dict[str, _Posting] = {}  # the latest for each cell
+        self._postings: dict[str, _Posting] = {}  # the latest for each cell
         self._undoable: dict[Fix, _Posting] = {}  # oldest first
         self._known: tuple[Fix, ...] = applier.applied
         applier.on_change.append(self._follow_applier)
 
     def add(self, card: Card, cell: Source, fixes: Sequence[Fix] = ()) -> None:
-        entry = _Posting(_key(cell), card, fixes, self._history.count, frozenset(self._applier.applied))
-        entry.obstacles = self._obstacles(fixes)
-        self._entries.pop(cell.text.strip(), None)  # from before its id was known
-        self._entries.pop(entry.key, None)
-        self._entries = dict([*self._entries.items(), (entry.key, entry)][-MOST_CARDS:])
+        posting = _Posting(_key(cell), card, fixes, self._history.count, frozenset(self._applier.applied))
+        posting.obstacles = self._obstacles(fixes)
+        self._postings.pop(cell.text.strip(), None)  # from before its id was known
+        self._postings.pop(posting.key, None)
+        self._postings = dict([*self._postings.items(), (posting.key, posting)][-MOST_CARDS:])
 
     def offers_fix_for(self, cell: Source) -> bool:
-        entry = self._entries.get(_key(cell))
-        if not entry or not entry.fixes or self._is_applied(entry) or self._staleness(entry):
+        posting = self._postings.get(_key(cell))
+        if not posting or not posting.fixes or self._is_applied(posting) or self._staleness(posting):
             return False
-        return _is_same(entry.card["cells"][0]["text"], cell.text)
+        return _is_same(posting.card["cells"][0]["text"], cell.text)
 
     def dismiss(self, card_id: str) -> None:
-        self._entries = {key: entry for key, entry in self._entries.items() if entry.card["id"] != card_id}
+        self._postings = {
+            key: posting for key, posting in self._postings.items() if posting.card["id"] != card_id
+        }
 
     def apply(self, card_id: str, index: int, cell_ids: Sequence[object]) -> bool:
-        """Whether the kernel now has the fix. If not, its card says why."""
-        entry, fix = self._find(card_id, index)
+        """Apply a card's fix, and say whether the kernel now has it. If not, the card says why."""
+        posting, fix = self._find(card_id, index)
         # A cell that ran before we were loaded could not be found by its text once that is edited.
-        for cell, cell_id in zip(entry.card["cells"], cell_ids, strict=False):
+        for cell, cell_id in zip(posting.card["cells"], cell_ids, strict=False):
             cell["id"] = cell_id if isinstance(cell_id, str) else cell["id"]
         try:
             if fix not in self._applier.applied:
-                remarks = self._applier.apply(fix, even_unverified=True)  # its card warns if it is
+                remarks = self._applier.apply(fix, even_unverified=True)  # the card has warned of that
                 # A file has a banner of its own, which goes when the fix is copied in.
                 files = [edit.title for edit in fix.edits if edit.file]
-                entry.remarks = [text for text in remarks if not any(file in text for file in files)]
+                posting.remarks = [text for text in remarks if not any(file in text for file in files)]
         except CannotApply as refusal:
-            entry.obstacles[fix] = str(refusal)
+            posting.obstacles[fix] = str(refusal)
         return fix in self._applier.applied
 
     def undo(self, card_id: str, index: int) -> list[str]:
-        """Returns remarks, or raises `Refusal`. Another page on this kernel may have asked first."""
+        """Undo a card's fix, unless another page has. Returns remarks, or raises `CannotApply`."""
         _, fix = self._find(card_id, index)
         return self._applier.undo(fix) if fix in self._applier.applied else []
 
     def note_start(self, cell_id: str | None) -> bool:
-        """Whether it is the cell that an applied fix was waiting for."""
+        """Note that a cell begins, and say whether an applied fix was waiting for it."""
         waiting = [
-            e for e in self._undoable.values() if not e.has_run and e.card["cells"][0]["id"] == cell_id
+            own
+            for own in self._undoable.values()
+            if not own.has_run and own.card["cells"][0]["id"] == cell_id
         ]
-        for entry in waiting:
-            entry.has_run = True
+        for posting in waiting:
+            posting.has_run = True
         return bool(waiting)
 
     def note_run(self, cell: Source, error: BaseException | None) -> None:
-        for fix, entry in list(self._undoable.items()):
-            if _overwrites(cell, entry.card, entry.fixes.index(fix)) or any(map(self._is_lost, fix.edits)):
+        """Bring the cards up to date after a cell has run."""
+        for fix, posting in list(self._undoable.items()):
+            if _overwrites(cell, posting.card, posting.fixes.index(fix)) or any(
+                map(self._is_lost, fix.edits)
+            ):
                 del self._undoable[fix]
-                self.dismiss(entry.card["id"])
-        for entry in self._entries.values():
-            entry.obstacles = self._obstacles(list(entry.obstacles))
-        if kept := self._entries.get(_key(cell)):
+                self.dismiss(posting.card["id"])
+        for posting in self._postings.values():
+            posting.obstacles = self._obstacles(list(posting.obstacles))
+        if kept := self._postings.get(_key(cell)):
             kept.has_failed |= isinstance(error, Exception) and kept.card["status"] == "clean"
             if error is None and (kept.card["status"] == "failed" or self._is_applied(kept)):
-                del self._entries[kept.key]
+                del self._postings[kept.key]
 
     def state(self) -> dict[str, Any]:
+        """The board as the `state` message of the protocol has it."""
         applied = None
         if self._undoable:
-            fix, entry = [*self._undoable.items()][-1]
+            fix, posting = [*self._undoable.items()][-1]
             applied = {
-                "card": self._card(entry),
-                "fix": entry.fixes.index(fix),
-                "remarks": list(entry.remarks),
-                "hasRun": entry.has_run,
+                "card": self._card(posting),
+                "fix": posting.fixes.index(fix),
+                "remarks": list(posting.remarks),
+                "hasRun": posting.has_run,
             }
         return {
-            "cards": [*map(self._card, self._entries.values())],
+            "cards": [*map(self._card, self._postings.values())],
             "applied": applied,
             "unsaved": [cards.from_edit(edit, None) for edit in self._unsaved()],
         }
 
     def _follow_applier(self) -> None:
-        """`%autograd_apply` counts too. A fix that is undone brings its card back."""
+        """Follow each apply and undo, also by `%autograd_apply`. An undone fix brings its card back."""
         before, self._known = self._known, self._applier.applied
-        for entry in self._entries.values():
-            for fix in set(entry.fixes).intersection(self._known).difference(before):
-                self._undoable[fix] = entry
-                entry.remarks, entry.has_run = (), False
+        for posting in self._postings.values():
+            for fix in set(posting.fixes).intersection(self._known).difference(before):
+                self._undoable[fix] = posting
+                posting.remarks, posting.has_run = (), False
         for fix in [fix for fix in self._undoable if fix not in self._known]:
-            entry = self._undoable.pop(fix)
-            self._entries[entry.key] = entry
+            posting = self._undoable.pop(fix)
+            self._postings[posting.key] = posting
 
     def _find(self, card_id: str, index: int) -> tuple[_Posting, Fix]:
-        for entry in (*self._entries.values(), *self._undoable.values()):
-            if entry.card["id"] == card_id and 0 <= index < len(entry.fixes):
-                return entry, entry.fixes[index]
+        for posting in (*self._postings.values(), *self._undoable.values()):
+            if posting.card["id"] == card_id and 0 <= index < len(posting.fixes):
+                return posting, posting.fixes[index]
         raise CannotApply("The kernel no longer has this report. Check the cell again.")
 
     def _obstacles(self, fixes: Sequence[Fix]) -> dict[Fix, str]:
         waiting = (fix for fix in fixes if fix not in self._applier.applied)
         return {fix: reason for fix in waiting if (reason := self._applier.obstacle(fix))}
 
-    def _is_applied(self, entry: _Posting) -> bool:
-        return any(fix in self._applier.applied for fix in entry.fixes)
+    def _is_applied(self, posting: _Posting) -> bool:
+        return any(fix in self._applier.applied for fix in posting.fixes)
 
-    def _card(self, entry: _Posting) -> Card:
+    def _card(self, posting: _Posting) -> Card:
         fixes = [
-            {**shown, "obstacle": entry.obstacles.get(fix, "")}
-            for shown, fix in zip(entry.card["fixes"], entry.fixes, strict=False)
+            {**shown, "obstacle": posting.obstacles.get(fix, "")}
+            for shown, fix in zip(posting.card["fixes"], posting.fixes, strict=False)
         ]
-        now = {"ran": entry.ran, "stale": self._staleness(entry), "isApplied": self._is_applied(entry)}
-        return {**entry.card, "fixes": fixes, **now}
+        now = {"ran": posting.ran, "stale": self._staleness(posting), "isApplied": self._is_applied(posting)}
+        return {**posting.card, "fixes": fixes, **now}
 
-    def _staleness(self, entry: _Posting) -> str:
-        if entry.has_failed:
+    def _staleness(self, posting: _Posting) -> str:
+        """Why the card is outdated; empty if it is not."""
+        if posting.has_failed:
             return "The cell has failed since the check."
-        texts = {cell["text"].rstrip() for cell in entry.card["cells"]}
-        for fix in entry.applied_then.symmetric_difference(self._applier.applied).difference(entry.fixes):
+        texts = {cell["text"].rstrip() for cell in posting.card["cells"]}
+        for fix in posting.applied_then.symmetric_difference(self._applier.applied).difference(posting.fixes):
             if any(edit.file or {edit.before.rstrip(), edit.after.rstrip()} & texts for edit in fix.edits):
-                change = "undone" if fix in entry.applied_then else "applied"
+                change = "undone" if fix in posting.applied_then else "applied"
                 return f"A fix has been {change} since the check."
         return ""
 
@@ -183,5 +196,6 @@ def _overwrites(cell: Source, card: Card, index: int) -> bool:
     """Is it a cell of that fix, run with another text? Then there is nothing left to undo."""
     edits = (edit for edit in card["fixes"][index]["edits"] if edit["cell"] is not None)
     return any(
-        _is_cell(card["cells"][e["cell"]], cell) and not _is_same(e["after"], cell.text) for e in edits
+        _is_cell(card["cells"][edit["cell"]], cell) and not _is_same(edit["after"], cell.text)
+        for edit in edits
     )

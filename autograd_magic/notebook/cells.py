@@ -15,7 +15,7 @@ from autograd_magic.schema import Origin
 
 
 class Cells:
-    """A cell that another runs, as `%%capture` does, is part of that one."""
+    """Calls its listeners around each cell. One that another runs, as `%%capture` does, is part of that."""
 
     def __init__(self, shell: InteractiveShell, history: History) -> None:
         self.clock = CellClock()
@@ -55,7 +55,7 @@ class Cells:
         self._running = None
         self.clock.end()
         error = (result.error_before_exec or result.error_in_exec) if result else KeyboardInterrupt()
-        # The cell is over: an interrupt that comes now need only cut our own work short.
+        # The cell is over: an interrupt that comes now need only end our own work.
         with contextlib.suppress(KeyboardInterrupt):
             for listener in self.on_end:
                 listener(cell, error)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Revision(NamedTuple):
-    """What ran as `before` now is `after`."""
+    """An applied or undone edit: the cell or module that ran as `before` now runs as `after`."""
 
     file: str | None
     before: str
@@ -38,7 +38,7 @@ class Revision(NamedTuple):
 
 
 class EditedHistory(History):
-    """IPython's own record is left as it is."""
+    """A history with its revisions laid over it. IPython's own record is left as it is."""
 
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
@@ -47,7 +47,7 @@ class EditedHistory(History):
 
     @property
     def count(self) -> int:
-        """Of the latest cell."""
+        """The execution count of the latest cell."""
         return len(self._texts) - 1
 
     def revise(self, source: Source, text: str) -> None:
@@ -55,7 +55,7 @@ class EditedHistory(History):
         self.revisions.append(Revision(file, source.text, text, self.count, module, spec_of(module)))
 
     def revised(self, source: Source, since: int = 0) -> Source:
-        """With the revisions from that position on."""
+        """The source as it reads after the revisions from position `since` on."""
         for revision in self.revisions[since:]:
             if revision.holds_for(source):
                 source = dataclasses.replace(source, text=revision.after)

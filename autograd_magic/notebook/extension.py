@@ -19,6 +19,8 @@ from autograd_magic.views.display import close_widgets
 
 
 class _Extension:
+    """Everything that the package keeps in one shell."""
+
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
         self.history = history = EditedHistory(shell)
@@ -55,7 +57,7 @@ class _Extension:
 
 
 def _loaded(shell: InteractiveShell) -> _Extension:
-    """The sidebar may have loaded it before the user does. Its findings and its switch then stay."""
+    """The shell's extension, started if need be. The sidebar may have loaded it before the user does."""
     extension: _Extension | None = getattr(shell, EXTENSION, None)
     if extension is None:
         extension = _Extension(shell)

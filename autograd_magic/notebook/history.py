@@ -63,7 +63,7 @@ class History:
             self._failed[len(self._texts) - 1] = _is_autograds(result.error_in_exec)
 
     def _note_last_error(self) -> None:
-        """From before the extension was loaded. The code in its traceback tells the cell."""
+        """Note a failure from before the extension was loaded. The code in its traceback tells the cell."""
         frames = (frame for frame, _ in traceback.walk_tb(getattr(sys, "last_traceback", None)))
         frame = next((frame for frame in frames if frame.f_globals is self._shell.user_global_ns), None)
         if frame and (manager := self._shell.history_manager):
@@ -73,7 +73,7 @@ class History:
 
     @property
     def _texts(self) -> list[str]:
-        """Indexed by execution count."""
+        """The text of each cell, by execution count."""
         manager = self._shell.history_manager
         return manager.input_hist_raw if manager else []
 
@@ -83,7 +83,7 @@ class History:
         return source_of(Origin(number, self._ids.get(number), None), self._texts[number])
 
     def origin(self, info: Any) -> Origin:
-        """Of the cell that is about to run."""
+        """The origin of the cell that is about to run."""
         return Origin(len(self._texts) if info.store_history else None, self.current_id, None)
 
     def latest(self, info: Any) -> Source:
@@ -120,7 +120,7 @@ class History:
         return later[0] if later else None
 
     def _with_code(self) -> Iterator[Source]:
-        """Newest first. `%load_ext`, `h?` and the like are no code, but a `%run` that autograd stopped is."""
+        """The cells with code, newest first. `%load_ext` and `h?` are none; a `%run` that failed is."""
         for number in range(len(self._texts) - 1, 0, -1)[:MOST_CELLS]:
             cell = self.cell(number)
             lines = [line.strip() for line in cell.text.splitlines()] if cell else []
@@ -142,16 +142,17 @@ class History:
         return tuple(cells)
 
     def host(self, checked: Source | None) -> Host:
+        """What a check of that cell needs from this shell."""
         hidden = frozenset(filter(self._is_shells_own, map(str, self._shell.user_ns)))
         flags = self._shell.compile.flags & __future__.annotations.compiler_flag
         return Host(self.before(checked), hidden, _silenced, future_flags=flags)
 
     def is_shell_name(self, name: str) -> bool:
-        """`_` is no variable to report, whoever set it last."""
+        """Is it a name that no report should use? `_` is one, whoever set it last."""
         return name == "_" or self._is_shells_own(name)
 
     def _is_shells_own(self, name: str) -> bool:
-        """A user may well call their own data `In` and `Out`."""
+        """Did the shell make this variable? A user may well call their own data `In` and `Out`."""
         if not _SHELL_NAME.fullmatch(name):
             return False
         shell, value = self._shell, self._shell.user_ns.get(name)
@@ -178,7 +179,7 @@ def _is_same_cell(cell: Source, other: Source | None) -> bool:
 
 
 def host_for(namespace: dict[str, Any]) -> Host:
-    """`check(code, globals())` in a notebook knows the notebook's cells."""
+    """The host for `check(code, namespace)`: in a notebook's globals, one that knows its cells."""
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
     return History(shell).host(None) if shell and shell.user_ns is namespace else Host()

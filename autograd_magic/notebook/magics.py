@@ -31,7 +31,7 @@ class AutogradMagics(Magics):
 
     def __init__(self, shell: InteractiveShell, history: History, sidebar: Sidebar, applier: Applier) -> None:
         super().__init__(shell)
-        self.history = history
+        self._history = history
         self._sidebar = sidebar
         self._applier = applier
 
@@ -43,14 +43,14 @@ class AutogradMagics(Magics):
     @argument(
         "--runs",
         type=int,
-        default=2,
+        default=Options.runs,
         metavar="N",
         help="Runs of the cell; each starts from what the last left. Default 2.",
     )
     @argument(
         "--budget",
         type=float,
-        default=10,
+        default=Options.budget,
         metavar="SECONDS",
         help="Target time for the whole check. Long loops are shortened to fit. Default 10.",
     )
@@ -95,7 +95,7 @@ class AutogradMagics(Magics):
         arguments = magic_arguments.parse_argstring(self.autograd_check, line.partition("#")[0])
         options = _options(arguments)
         source = self._source(arguments.cell, cell)
-        display = Display(self.history.current_id, arguments.text, self.shell)
+        display = Display(self._history.current_id, arguments.text, self.shell)
 
         def deliver(report: Report, then_run: bool = False) -> None:
             if arguments.variable:
@@ -104,7 +104,10 @@ class AutogradMagics(Magics):
             self._sidebar.add_report(report, source)
 
         host = dataclasses.replace(
-            self.history.host(source), progress=display.progress, preview=display.preview, interrupted=deliver
+            self._history.host(source),
+            progress=display.progress,
+            preview=display.preview,
+            interrupted=deliver,
         )
         try:
             report = check_cell(source, self.shell.user_ns, options, host)
@@ -131,8 +134,8 @@ class AutogradMagics(Magics):
                 raise UsageError(
                     f"%%autograd_check checks its own cell. For In [{number}], use %autograd_check {number}."
                 )
-            return self.history.current(body)
-        source = self.history.previous() if number is None else self.history.cell(number)
+            return self._history.current(body)
+        source = self._history.previous() if number is None else self._history.cell(number)
         if source is None:
             raise UsageError("No cell has run yet." if number is None else f"There is no In [{number}].")
         return source

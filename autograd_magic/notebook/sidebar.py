@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,12 +52,13 @@ class Sidebar:
         cells.on_end.append(self._end_cell)
 
     def offer(self) -> None:
-        """Only to a front end that names its cells: notebook runners warn of a comm that they do not know."""
+        """Open the comm if the front end names its cells. Notebook runners warn of one they do not know."""
         metadata = getattr(self._shell, "parent_header", {}).get("metadata", {})
         if hosts.has_kernel(self._shell) and metadata.get("cellId"):
             self.open()
 
     def open(self) -> str:
+        """Open the comm, if it is not open, and give its id."""
         if self._comm is None:
             self._comm = _open_comm()
             self._comm.on_msg(self._receive)
@@ -109,7 +109,7 @@ class Sidebar:
         except KeyboardInterrupt:
             self._send("problem", text="Interrupted.")
         except (Exception, SystemExit) as error:
-            self._send("problem", text=_last_line(error))
+            self._send("problem", text=wording.error_line(error))
 
     def _answer(self, request: object) -> None:
         match request:
@@ -155,25 +155,21 @@ class Sidebar:
         self._send("tensors", **table)
 
     def _check(self, cell: Source) -> None:
-        last_words: list[Report] = []
+        reports: list[Report] = []
         host = dataclasses.replace(
             self._history.host(cell),
             progress=lambda text: self._send("progress", text=text),
-            interrupted=last_words.append,
+            interrupted=reports.append,
         )
         try:
-            last_words.append(check_cell(cell, self._shell.user_ns, Options(), host))
+            reports.append(check_cell(cell, self._shell.user_ns, Options(), host))
         except (Exception, SystemExit) as error:
-            summary = f"The cell raised an error of its own: {_last_line(error)}"
-            left = last_words[-1].not_restored if last_words else ()
-            last_words.append(Report("could-not-check", summary, not_restored=left))
+            summary = f"The cell raised an error of its own: {wording.error_line(error)}"
+            left = reports[-1].not_restored if reports else ()
+            reports.append(Report("could-not-check", summary, not_restored=left))
         finally:
-            if last_words:
-                self.add_report(last_words[-1], cell)
-
-
-def _last_line(error: BaseException) -> str:
-    return wording.one_line(traceback.format_exception_only(error)[-1])[:500]
+            if reports:
+                self.add_report(reports[-1], cell)
 
 
 def _open_comm() -> Any:

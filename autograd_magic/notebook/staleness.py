@@ -24,7 +24,10 @@ class Progress:
 
 
 def obstacle(recipe: Recipe, checked_at: Progress, history: EditedHistory) -> str | None:
-    """Running a cell again as it was, or with the fix pasted in, is no obstacle."""
+    """What has changed under the fix since its check, if anything.
+
+    Running a cell again as it was, or with the fix pasted in, is no obstacle.
+    """
     numbers = range(checked_at.cells + 1, history.count + 1)
     since = [cell for cell in map(history.cell, numbers) if cell]
     for source in recipe.edited:
@@ -57,7 +60,7 @@ def _of_cell(source: Source, since: list[Source]) -> str | None:
 
 
 def _redefinition(recipe: Recipe, since: list[Source]) -> str | None:
-    """Of a function that the trial ran or the fix edits, with another body."""
+    """The obstacle if a function that the trial ran, or the fix edits, has since got another body."""
     sources = {function.source for function in recipe.functions}.union(recipe.edited)
     names = {name for source in sources for name in source.function_names}
     cells = [cell for cell in since if cell.function_names & names and not cell.line_offset]

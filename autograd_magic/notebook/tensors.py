@@ -17,7 +17,7 @@ from autograd_magic.schema import Origin
 
 
 def census_of(shell: InteractiveShell, history: History, clock: CellClock, seconds: float) -> Census | str:
-    """Or the reason why there can be none. Imports no torch: without it, nothing holds a graph."""
+    """The shell's census, or why there can be none. Imports no torch: without it, nothing has a graph."""
     if "torch" not in sys.modules:
         return Census()
     if objection := preflight.about_torch():
@@ -31,7 +31,7 @@ def census_of(shell: InteractiveShell, history: History, clock: CellClock, secon
 
 
 def _tracebacks(shell: InteractiveShell) -> list[TracebackType]:
-    """Kept for `%debug` and `%tb`, with every local variable of the functions that failed.
+    """The tracebacks kept for `%debug` and `%tb`, which hold the locals of the functions that failed.
 
     An error also keeps those that it was raised from.
     """

@@ -33,6 +33,8 @@ _LEARNING_KINDS = frozenset({"cut-graph", "not-updated"})
 
 @dataclasses.dataclass
 class _Watching:
+    """What watch mode keeps while it is on."""
+
     passes: PassLog
     leaks: LeakWatch
     steps: StepWatch
@@ -43,6 +45,8 @@ class _Watching:
 
 
 class Watch:
+    """Turns watch mode on and off, and shows its notes after each cell."""
+
     def __init__(self, shell: InteractiveShell, history: EditedHistory, cells: Cells) -> None:
         self.on_note: list[Callable[[Note, Program], None]] = []
         self._shell = shell
@@ -57,7 +61,7 @@ class Watch:
         return self._watching is not None
 
     def turn_on(self, *, within_cell: bool) -> str | None:
-        """Gives the reason, if it cannot be. This imports torch, so as to hear of the very first pass."""
+        """Turn it on, or give the reason why not. This imports torch, so as to hear the very first pass."""
         if self._watching:
             return None
         if objection := preflight.about_torch():
@@ -145,7 +149,7 @@ class Watch:
                     self._say(note, program)
 
     def _look_for_leaks(self, watching: _Watching, cell: Source, error: BaseException | None) -> None:
-        """Also after an error, as a leak ends in an interrupt or runs out of memory."""
+        """Note the cell's leaks, also after an error: a leak ends in an interrupt, or runs out of memory."""
         from autograd_magic.live.postmortem import is_graph_error
 
         # Putting a tensor back after a dry run adds a node to it.
@@ -160,7 +164,7 @@ class Watch:
                 self._say(note, program)
 
     def _program(self, cell: Source) -> Program:
-        """With each module as it runs, which after Apply is not as its file reads."""
+        """The cell and its context, with each module as it runs: after Apply, not as its file reads."""
         modules = read_modules(user_modules(self._shell.user_ns, cell.text))
         return Program(cell, (*map(self._history.revised, modules), *self._history.before(cell)))
 
@@ -179,6 +183,7 @@ def _is_ignored(note: Note) -> bool:
 
 
 def _admit(watching: _Watching, fault: Exception) -> None:
+    """Say, once, that watch mode itself has failed."""
     if not watching.has_failed:
         watching.has_failed = True
         print(f"%autograd_watch could not look at this cell, which is unaffected: {fault!r}", file=sys.stderr)

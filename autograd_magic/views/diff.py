@@ -12,6 +12,8 @@ from typing import Literal, NamedTuple
 
 from autograd_magic.schema import Contents, Edit, Repair
 
+_MOST_WRAPPED_LINES = 3  # of a longer block, only the ends are shown
+
 
 class DiffLine(NamedTuple):
     sign: Literal["+", "-", " "]
@@ -47,7 +49,7 @@ def hunks(edit: Edit, report: Contents | None = None) -> list[list[DiffLine]]:
 
 
 def one_line_change(edit: Edit, report: Contents) -> tuple[str, str] | None:
-    """Where and what, if the edit writes one line whose place needs no picture."""
+    """The place and text of the one line that an edit writes, if it is that simple."""
     before, after, first = _lines(edit.before), _lines(edit.after), _first_line(edit, report)
     opcodes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
     changes = [bounds for tag, *bounds in opcodes if tag != "equal"]
@@ -65,7 +67,7 @@ def one_line_change(edit: Edit, report: Contents) -> tuple[str, str] | None:
 
 
 def optional_edits(repair: Repair) -> list[Edit]:
-    """What its edits add to the essential ones."""
+    """What a repair's edits add to its essential ones."""
     essential = {edit.before: edit.after for edit in repair.essential}
     further = (replace(edit, before=essential.get(edit.before, edit.before)) for edit in repair.edits)
     return [edit for edit in further if edit.before != edit.after]
@@ -99,7 +101,7 @@ def _summed_up(edit: Edit, first: int | None) -> tuple[list[DiffLine], list[Diff
     def sum_up(verb: str, header: list[DiffLine], old_start: int, new_start: int, length: int) -> None:
         header[0] = DiffLine("+", f"{header[0].text}  # {verb} {_span(first, old_start, length)}")
         ends = new[new_start : new_start + length]
-        if length > 3:
+        if length > _MOST_WRAPPED_LINES:
             ends[1:-1] = [f"{' ' * _indent(ends[1] if ends[1].strip() else ends[0])}..."]
         before[old_start : old_start + length] = [[]] * length
         after[new_start : new_start + length] = [[DiffLine(" ", text) for text in ends]] + [[]] * (length - 1)

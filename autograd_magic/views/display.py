@@ -24,7 +24,7 @@ _widgets: weakref.WeakKeyDictionary[InteractiveShell, dict[str, ReportWidget]] =
 
 
 class Display:
-    """Call `progress` and `preview` at will, `show` at most once, and `close` always.
+    """The output of one check. Call `progress` and `preview` at will, `show` at most once, `close` always.
 
     A new display with the same `cell_key` frees the previous one's widget.
     """

@@ -29,6 +29,8 @@ _LEGENDS: dict[View, dict[Stroke, str]] = {
 
 
 class Figure(NamedTuple):
+    """One picture of a report."""
+
     view: View
     stage: Literal["before", "after"]
     placed: Layout
@@ -49,7 +51,7 @@ class Figure(NamedTuple):
 
     @property
     def description(self) -> str:
-        """For those who cannot see it."""
+        """The picture in words, for those who cannot see it."""
         if self.view == "graph":
             return f"{self.title}, in lanes: {'; '.join(band.title for band in self.placed.bands)}"
         boxes = (f"{box.label} ({box.caption})" for box in self.placed.boxes if box.node.kind != "backward")
@@ -57,7 +59,7 @@ class Figure(NamedTuple):
 
 
 def figures_of(report: Contents) -> list[Figure]:
-    """The one to show first comes first. Only a verified repair is drawn."""
+    """A report's pictures, the one to open on first. Only a verified repair is drawn."""
     befores: dict[View, Layout | None] = {"graph": _graph(report, report.graph)}
     befores["learning"] = lay_out_learning(report)
     afters: dict[View, Layout | None] = {}

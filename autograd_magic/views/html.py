@@ -14,6 +14,8 @@ from autograd_magic.views import assets, diff, layout, lifetimes, plot, wording
 from autograd_magic.views.figures import Figure, figures_of
 from autograd_magic.views.learning import what_learns
 
+_NARROWEST_FIGURE = 420  # pixels
+
 
 def render_html(report: Contents, *, then_run: bool = False, widget_follows: bool = False) -> str:
     """The static report, with its styles and pictures. It needs no script and no kernel, and offers none.
@@ -50,7 +52,7 @@ def render_template(name: str, **values: Any) -> str:
 def _render_report(report: Contents, figures: Sequence[Figure], **options: Any) -> str:
     # The room that the figure needs to stay beside the findings, and be legible.
     widths = (figure.placed.width for figure in figures if figure.stage == "before")
-    width = max(420, round(layout.SMALLEST_SCALE * max(widths, default=0)))
+    width = max(_NARROWEST_FIGURE, round(layout.SMALLEST_SCALE * max(widths, default=0)))
     return render_template("report.html", report=report, figures=figures, figure_width=width, **options)
 
 

@@ -10,16 +10,17 @@ from autograd_magic.schema import Place
 from autograd_magic.views.wording import one_line
 
 COLUMNS = 24
+_TITLE_COLUMNS = 16
 # Generous widths of one character, since the reader's fonts are unknown.
-CODE_WIDTH, TITLE_WIDTH, CAPTION_WIDTH = 7.3, 7.0, 5.9
+CODE_WIDTH, TITLE_WIDTH, TAG_WIDTH, HEADING_WIDTH, CAPTION_WIDTH = 7.3, 7.0, 6.6, 6.4, 5.9
 
 
 def width_of(text: str, character_width: float) -> int:
     return round(character_width * sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text))
 
 
-def shortened(texts: Iterable[str], columns: int = COLUMNS) -> dict[str, str]:
-    """Each without its middle; but those that would then read alike keep the part in which they differ."""
+def abbreviated(texts: Iterable[str], columns: int = COLUMNS) -> dict[str, str]:
+    """Each text without its middle; those that would then read alike keep the part that differs."""
     whole = {text: one_line(text) for text in texts}
     alike: dict[str, set[str]] = {}
     for line in whole.values():
@@ -38,7 +39,7 @@ def where(places: Sequence[Place]) -> str:
     lines = sorted({place.line for place in places if place.title == title})
     elsewhere = len({place for place in places if place.title != title})
     stretch = f"lines {lines[0]}\N{EN DASH}{lines[-1]}" if lines[1:] else f"line {lines[0]}"
-    return f"{_ends(one_line(title), 16)}, {stretch}" + (f" (+{elsewhere})" if elsewhere else "")
+    return f"{_ends(one_line(title), _TITLE_COLUMNS)}, {stretch}" + (f" (+{elsewhere})" if elsewhere else "")
 
 
 def _ends(text: str, columns: int) -> str:
@@ -46,7 +47,7 @@ def _ends(text: str, columns: int) -> str:
 
 
 def _told_apart(lines: Sequence[str], columns: int) -> dict[str, str]:
-    """What they all start and end with is cut down. If that leaves them long, they stay long."""
+    """The lines with only their shared start and end abbreviated. If that leaves them long, they stay so."""
     start = _shared_start(lines)
     end = _shared_start([line[start:][::-1] for line in lines])
     part = columns // 2 - 1

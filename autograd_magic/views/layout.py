@@ -6,14 +6,14 @@ its row from lane to lane, so that a carried value is a level arrow over a lane'
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Literal
 
 from autograd_magic.schema import Graph, GraphEdge, GraphNode, Lane
 from autograd_magic.views import labels, wording
-from autograd_magic.views.labels import CAPTION_WIDTH, CODE_WIDTH, TITLE_WIDTH, width_of
-from autograd_magic.views.routing import GridCell, Side, Wire, Wiring, wire
+from autograd_magic.views.labels import CAPTION_WIDTH, CODE_WIDTH, TAG_WIDTH, TITLE_WIDTH, width_of
+from autograd_magic.views.wiring import GridCell, Side, Wire, Wiring, lay_wires
 
 Point = tuple[int, int]
 # broken: a cut that is the fault. trains, unused: a gradient that an update does, or does not, consume.
@@ -30,6 +30,11 @@ _LANE_GAP = 4
 _MARGIN = 12
 _TRACK_PITCH = 7
 _ARROW_ROOM = 14
+_BOX_PADDING, _TAG_PADDING = 20, 12  # both sides together
+_TAG_GAP = 8  # between a tag and the wire that it stands beside
+_CLEARANCE = 4  # between a wire and a lane's title or border
+_ROUNDED_INSET = 6  # how far a parameter's rounded end falls short of its box, at a port
+_BORDER = 2
 _PORT_OFFSET = 13  # keeps plain edges clear of the marked ones and of their tags
 
 
@@ -77,6 +82,8 @@ class Tag:
 
 @dataclass(frozen=True)
 class Arrow:
+    """An edge, by the corners of its line."""
+
     edge: GraphEdge
     points: tuple[Point, ...]
     tag: Tag | None
@@ -85,7 +92,7 @@ class Arrow:
 
     @property
     def path(self) -> str:
-        """As SVG writes it."""
+        """Its line as an SVG path."""
         (x, y), *rest = self.points
         if not self.is_curve:
             return f"M{x} {y}" + "".join(f"L{to_x} {to_y}" for to_x, to_y in rest)
@@ -96,6 +103,8 @@ class Arrow:
 
 @dataclass(frozen=True)
 class Layout:
+    """A whole picture, ready to be drawn."""
+
     width: int
     height: int
     bands: tuple[Band, ...]
@@ -115,15 +124,15 @@ def lay_out(graph: Graph, tags: Mapping[GraphEdge, str], cut_findings: Set[int] 
     edges = [
         e for e in dict.fromkeys(graph.edges) if e.source != e.target and {e.source, e.target} <= cells.keys()
     ]
-    wiring = wire(sorted(edges, key=lambda edge: (edge.role != "flow", edge in tags)), cells)
-    top = _HEADER_HEIGHT + wiring.tracks_above() * _TRACK_PITCH + 4
+    wiring = lay_wires(sorted(edges, key=lambda edge: (edge.role != "flow", edge in tags)), cells)
+    top = _HEADER_HEIGHT + wiring.tracks_above() * _TRACK_PITCH + _CLEARANCE
 
     bands: list[Band] = []
     boxes: dict[str, Box] = {}
     ports = _ports(wiring, tags)
     tags = _one_for_each_port(wiring, ports, tags)
     tag_room = _tag_room(wiring, tags)
-    short = labels.shortened(node.label for node in graph.nodes)
+    short = labels.abbreviated(node.label for node in graph.nodes)
     x = 0
     for column, (lane, nodes) in enumerate(zip(lanes, columns, strict=True)):
         left = _gutter(wiring, column, "left") + tag_room.get((column, "left"), 0)
@@ -140,15 +149,16 @@ def lay_out(graph: Graph, tags: Mapping[GraphEdge, str], cut_findings: Set[int] 
         x += bands[-1].width + _LANE_GAP
 
     arrows = []
-    for route in wiring.routes:
-        edge, points = route.edge, _points(route, ports[route.edge], wiring, bands, boxes)
+    for wire in wiring.wires:
+        edge, points = wire.edge, _points(wire, ports[wire.edge], wiring, bands, boxes)
         stroke: Stroke = "broken" if edge.role != "flow" and edge.finding in cut_findings else edge.role
         arrows.append(Arrow(edge, points, _tag(tags[edge], points) if edge in tags else None, stroke))
-    height = max((box.y for box in boxes.values()), default=0) + NODE_HEIGHT // 2 + _MARGIN + 2
+    height = height_of(boxes.values())
     return Layout(max(x - _LANE_GAP, 0), height, tuple(bands), tuple(boxes.values()), tuple(arrows))
 
 
 def _assign_cells(columns: list[list[GraphNode]]) -> dict[str, GridCell]:
+    """A column and row for each node. A statement keeps its row from lane to lane, where it can."""
     usual_rows: dict[object, int] = {}
     tallest = max(map(len, columns), default=0)
     cells = {}
@@ -165,79 +175,79 @@ def _assign_cells(columns: list[list[GraphNode]]) -> dict[str, GridCell]:
 
 def _gutter(wiring: Wiring, column: int, side: Side) -> int:
     tracks = wiring.tracks_beside(column, side)
-    return _MARGIN + (_ARROW_ROOM + (tracks - 1) * _TRACK_PITCH if tracks else 4)
+    return _MARGIN + (_ARROW_ROOM + (tracks - 1) * _TRACK_PITCH if tracks else _CLEARANCE)
 
 
 def _ports(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[GraphEdge, int]:
     """How far below its target's centre each edge arrives. Two marked ones leave room for a tag each."""
     arriving: dict[tuple[str, str], list[Wire]] = {}
-    for route in sorted(wiring.routes, key=lambda route: (route.course != "over", route.source.row)):
-        arriving.setdefault(_entry(route), []).append(route)
+    for wire in sorted(wiring.wires, key=lambda wire: (wire.course != "over", wire.source.row)):
+        arriving.setdefault(_arrival(wire), []).append(wire)
     # A marked edge leaves by the middle of the right side, where one from within the lane would arrive.
-    taken = {(r.edge.source, "beside") for r in wiring.routes if r.edge.role != "flow" and r.course != "down"}
+    taken = {(w.edge.source, "beside") for w in wiring.wires if w.edge.role != "flow" and w.course != "down"}
     ports: dict[GraphEdge, int] = {}
-    for entry, routes in arriving.items():
-        marked = [route.edge for route in routes if route.edge.role != "flow" or route.edge in tags]
-        ports |= {route.edge: 0 if marked[1:] else -_PORT_OFFSET for route in routes}
+    for arrival, wires in arriving.items():
+        marked = [wire.edge for wire in wires if wire.edge.role != "flow" or wire.edge in tags]
+        ports |= {wire.edge: 0 if marked[1:] else -_PORT_OFFSET for wire in wires}
         if marked[1:]:
             ports |= dict.fromkeys(marked, TAG_HEIGHT // 2 + 1) | {marked[0]: -(TAG_HEIGHT // 2 + 1)}
-        elif entry not in taken:
+        elif arrival not in taken:
             ports |= dict.fromkeys(marked, 0)
     return ports
 
 
-def _entry(route: Wire) -> tuple[str, str]:
+def _arrival(wire: Wire) -> tuple[str, str]:
     """The node, and the side of it, at which an edge arrives."""
-    return route.edge.target, route.course if route.course in ("down", "beside") else "left"
+    return wire.edge.target, wire.course if wire.course in ("down", "beside") else "left"
 
 
 def _one_for_each_port(
     wiring: Wiring, ports: Mapping[GraphEdge, int], tags: Mapping[GraphEdge, str]
 ) -> dict[GraphEdge, str]:
-    """Tags stand at an arrow's head, where two would cover each other."""
+    """The tags, with those that would cover each other at one arrow's head joined."""
     sharing: dict[object, list[GraphEdge]] = {}
-    for route in (route for route in wiring.routes if route.edge in tags):
-        port = 0 if route.course == "down" else ports[route.edge]
-        sharing.setdefault((_entry(route), port), []).append(route.edge)
+    for wire in (wire for wire in wiring.wires if wire.edge in tags):
+        port = 0 if wire.course == "down" else ports[wire.edge]
+        sharing.setdefault((_arrival(wire), port), []).append(wire.edge)
     return {edges[-1]: ", ".join(dict.fromkeys(tags[edge] for edge in edges)) for edges in sharing.values()}
 
 
 def _tag_room(wiring: Wiring, tags: Mapping[GraphEdge, str]) -> dict[tuple[int, Side], int]:
     room: dict[tuple[int, Side], int] = {}
-    for route in wiring.routes:
-        if route.edge in tags:
-            side: Side = "right" if route.course in ("down", "beside") else "left"
-            under_node = _NARROWEST_NODE // 2 if route.course == "down" else 0
-            gap = route.target.column, side
-            room[gap] = max(room.get(gap, 0), tag_width(tags[route.edge]) + 8 - under_node)
+    for wire in wiring.wires:
+        if wire.edge in tags:
+            side: Side = "right" if wire.course in ("down", "beside") else "left"
+            under_node = _NARROWEST_NODE // 2 if wire.course == "down" else 0
+            gap = wire.target.column, side
+            room[gap] = max(room.get(gap, 0), tag_width(tags[wire.edge]) + _TAG_GAP - under_node)
     return room
 
 
 def _points(
-    route: Wire, port: int, wiring: Wiring, bands: list[Band], boxes: Mapping[str, Box]
+    wire: Wire, port: int, wiring: Wiring, bands: list[Band], boxes: Mapping[str, Box]
 ) -> tuple[Point, ...]:
     def track_x(column: int, side: Side) -> int:
-        inset = _MARGIN + wiring.beside[column, side][route.bus] * _TRACK_PITCH
+        inset = _MARGIN + wiring.beside[column, side][wire.bus] * _TRACK_PITCH
         return bands[column].x + (inset if side == "left" else bands[column].width - inset)
 
-    source, target = boxes[route.edge.source], boxes[route.edge.target]
-    if route.course == "down":
+    source, target = boxes[wire.edge.source], boxes[wire.edge.target]
+    if wire.course == "down":
         return (source.x, source.y + NODE_HEIGHT // 2), (target.x, target.y - NODE_HEIGHT // 2)
 
-    offset = _PORT_OFFSET if route.edge.role == "flow" else 0
-    under_curve = 6 if source.node.kind == "parameter" else 0
+    offset = _PORT_OFFSET if wire.edge.role == "flow" else 0
+    under_curve = _ROUNDED_INSET if source.node.kind == "parameter" else 0
     start = source.x + source.width // 2 - under_curve, source.y + offset
     end = target.x - target.width // 2, target.y + port
-    if route.course == "across":
+    if wire.course == "across":
         return (start[0], end[1]), end
-    if route.course == "beside":
-        x = track_x(route.source.column, "right")
+    if wire.course == "beside":
+        x = track_x(wire.source.column, "right")
         return start, (x, start[1]), (x, end[1]), (end[0] + target.width, end[1])
-    down = track_x(route.target.column, "left")
-    if route.course == "next":
+    down = track_x(wire.target.column, "left")
+    if wire.course == "next":
         return start, (down, start[1]), (down, end[1]), end
-    up = track_x(route.source.column, "right")
-    y = _HEADER_HEIGHT - 4 + wiring.above[route.bus] * _TRACK_PITCH
+    up = track_x(wire.source.column, "right")
+    y = _HEADER_HEIGHT - _CLEARANCE + wiring.above[wire.bus] * _TRACK_PITCH
     return start, (up, start[1]), (up, y), (down, y), (down, end[1]), end
 
 
@@ -246,17 +256,23 @@ def _tag(text: str, points: tuple[Point, ...]) -> Tag:
     (from_x, _), (x, y) = points[-2:]
     width = tag_width(text)
     if from_x == x:
-        return Tag(text, x + 8 + width // 2, y - (_ROW_PITCH - NODE_HEIGHT) // 2, width)
-    distance = _ARROW_ROOM + 2 + width // 2
+        return Tag(text, x + _TAG_GAP + width // 2, y - (_ROW_PITCH - NODE_HEIGHT) // 2, width)
+    distance = _ARROW_ROOM + _BORDER + width // 2
     return Tag(text, x - distance if from_x < x else x + distance, y, width)
 
 
+def height_of(boxes: Iterable[Box]) -> int:
+    """The height of a picture with these boxes."""
+    return max((box.y for box in boxes), default=0) + NODE_HEIGHT // 2 + _MARGIN + _BORDER
+
+
 def tag_width(text: str) -> int:
-    return width_of(text, 6.6) + 12
+    return width_of(text, TAG_WIDTH) + _TAG_PADDING
 
 
 def box_width(label: str, caption: str) -> int:
-    return max(width_of(label, CODE_WIDTH) + 20, width_of(caption, CAPTION_WIDTH) + 20, _NARROWEST_NODE)
+    text_width = max(width_of(label, CODE_WIDTH), width_of(caption, CAPTION_WIDTH))
+    return max(text_width + _BOX_PADDING, _NARROWEST_NODE)
 
 
 def tone_of(node: GraphNode) -> Tone:

@@ -17,7 +17,7 @@ _BACKWARD_CALL = re.compile(r"\.backward\([^()]*\)$")
 
 
 def what_learns(report: Contents) -> str:
-    """Empty unless the report is clean and has routes. Only what was seen to be updated is "trained"."""
+    """Sentences on which terms train what, for a clean report. "Trains" means an update was seen."""
     if report.status != "clean":
         return ""
     reached: dict[tuple[bool, str], list[str]] = {}
@@ -56,7 +56,7 @@ def variable_of(name: str) -> str:
 
 
 def _groups(parameters: Sequence[str], everything: Sequence[str]) -> tuple[str, ...]:
-    """A layer stands for its weight and bias, a group for its members, and a model for all its many parts."""
+    """The fewest names for these: a layer for its weight and bias, a model for all its many parts."""
     layers = (name.removesuffix(".weight") for name in parameters if name.endswith(".weight"))
     names = {*parameters, *(layer for layer in layers if f"{layer}.bias" in parameters)}
     for model in set(map(variable_of, everything)):

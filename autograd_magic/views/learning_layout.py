@@ -43,13 +43,16 @@ _ORDER: tuple[Stroke, ...] = ("unused", "flow", "trains", "fault", "broken")  # 
 _MOST_GROUPS = 8  # beyond this, those with one fate share a box
 _COLUMNS = 28
 _TOP, _MARGIN, _PITCH, _HEADING_HEIGHT = 36, 12, 52, 20
-_GAPS = 112, 60
+_GAPS = 112, 60  # after the terms, and after the parameters
+_BOX_SLACK, _ABOVE_BOX = 5, 7  # beside a box's text; between a heading and its box
 _PORT_PITCH = 6
 _BESIDE_TAG = 48  # so that it hides no arrow's ends
 
 
 @dataclass(eq=False)
 class _Item:
+    """A box before it is placed."""
+
     node: GraphNode
     caption: str
     is_idle: bool = False
@@ -58,6 +61,8 @@ class _Item:
 
 
 class _Link(NamedTuple):
+    """An arrow before it is placed."""
+
     source: _Item
     target: _Item
     stroke: Stroke
@@ -65,7 +70,7 @@ class _Link(NamedTuple):
 
 
 def lay_out_learning(report: Contents, repaired: bool = False) -> Layout | None:
-    """Of the program as it is, or of the repaired one. None if the report knows no route."""
+    """The Learning view of the program, or of the repaired one. None if the report knows no route."""
     own = report.repair if repaired else report
     if own is None or not (own.routes and own.trainables):
         return None
@@ -112,7 +117,7 @@ def _term(route: Route, index: int, report: Contents, repaired: bool) -> _Item:
 
 
 def _is_blamed(route: Route, report: Contents) -> bool:
-    """A term that trains is not to blame for a part of the model that no optimizer holds."""
+    """Is the term at fault? One that trains is not, for a part of the model that no optimizer holds."""
     return route.finding is not None and (_is_cut(route.finding, report) or not route.trained)
 
 
@@ -180,6 +185,7 @@ def _name(names: Sequence[str], everything: Sequence[str]) -> str:
 
 
 def _gradient(route: Route, group: Trainable, report: Contents) -> Stroke | None:
+    """The stroke from a term to a group of parameters; None for no arrow."""
     is_reached = group.name in route.parameters
     if group.name in route.trained:
         return "trains"
@@ -238,8 +244,11 @@ def _arrange(columns: list[list[_Item]], gradients: Sequence[_Link], steps: Sequ
         ]
         return fmean(heights) if heights else y
 
-    holder = {link.source: link.target for link in reversed(steps)}
-    kin = {item: [other for other in groups if holder.get(other) is holder.get(item)] for item in groups}
+    optimizer_of = {link.source: link.target for link in reversed(steps)}
+    kin = {
+        item: [other for other in groups if optimizer_of.get(other) is optimizer_of.get(item)]
+        for item in groups
+    }
     groups[:] = sorted(groups, key=lambda item: (pull(kin[item]), groups.index(kin[item][0])))
     spare = (terms[-1].y + terms[0].y - (len(groups) - 1) * _PITCH) / 2
     for index, item in enumerate(groups):
@@ -253,15 +262,15 @@ def _arrange(columns: list[list[_Item]], gradients: Sequence[_Link], steps: Sequ
 
 def _placed(columns: list[list[_Item]], links: Sequence[_Link], report: Contents) -> Layout:
     items = [item for column in columns for item in column]
-    short = labels.shortened((text for item in items for text in (item.node.label, item.heading)), _COLUMNS)
+    short = labels.abbreviated((text for item in items for text in (item.node.label, item.heading)), _COLUMNS)
     shift = _TOP + NODE_HEIGHT // 2 - min(item.y - (_HEADING_HEIGHT if item.heading else 0) for item in items)
     tags = _tags(links, report)
     boxes: dict[_Item, Box] = {}
     bands, headings, x = [], [], 0
     for title, column, gap in zip(_TITLES, columns, (*_GAPS, 0), strict=False):
         widths = (layout.box_width(short[item.node.label], item.caption) for item in column)
-        room = (labels.width_of(short[item.heading], labels.CAPTION_WIDTH + 0.5) for item in column)
-        half = max(*widths, *room, labels.width_of(title, labels.TITLE_WIDTH)) // 2 + 5
+        room = (labels.width_of(short[item.heading], labels.HEADING_WIDTH) for item in column)
+        half = max(*widths, *room, labels.width_of(title, labels.TITLE_WIDTH)) // 2 + _BOX_SLACK
         for item in column:
             tone: Tone = layout.tone_of(item.node)
             tone = "idle" if tone == "plain" and item.is_idle else tone
@@ -270,7 +279,7 @@ def _placed(columns: list[list[_Item]], links: Sequence[_Link], report: Contents
                 item.node, short[item.node.label], item.caption, x + _MARGIN + half, y, 2 * half, tone
             )
             if item.heading:
-                headings.append(Heading(short[item.heading], x + _MARGIN, y - NODE_HEIGHT // 2 - 7))
+                headings.append(Heading(short[item.heading], x + _MARGIN, y - NODE_HEIGHT // 2 - _ABOVE_BOX))
         bands.append(Band(title, "", x, 2 * (half + _MARGIN)))
         tagged = (
             layout.tag_width(text) + _BESIDE_TAG for link, text in tags.items() if link.source in column
@@ -291,20 +300,20 @@ def _placed(columns: list[list[_Item]], links: Sequence[_Link], report: Contents
             source.node.id, target.node.id, "flow" if link.finding is None else "fault", link.finding
         )
         arrows.append(Arrow(edge, (start, end), tag, link.stroke, is_curve=True))
-    height = max(box.y for box in boxes.values()) + NODE_HEIGHT // 2 + _MARGIN + 2
+    height = layout.height_of(boxes.values())
     width = bands[-1].x + bands[-1].width
     return Layout(width, height, tuple(bands), tuple(boxes.values()), tuple(arrows), tuple(headings))
 
 
 def _port(link: _Link, links: Sequence[_Link]) -> int:
-    """Arrows of one stroke meet in one head. Those of others have their own, so that none hides another."""
+    """How far below its target's centre an arrow arrives. Each stroke has a head of its own."""
     arriving = sorted((own for own in links if own.target is link.target), key=lambda own: own.source.y)
     strokes = list(dict.fromkeys(own.stroke for own in arriving))
     return (2 * strokes.index(link.stroke) - len(strokes) + 1) * _PORT_PITCH
 
 
 def _tags(links: Sequence[_Link], report: Contents) -> dict[_Link, str]:
-    """For each finding, at the last place where its gradient is seen."""
+    """A tag for each finding, at the last place where its gradient is seen."""
     verb = "fix" if report.repair and report.repair.verified else "try"
     tags = {}
     for index, finding in enumerate(report.findings):

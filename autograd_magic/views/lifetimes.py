@@ -17,6 +17,8 @@ _ROLES = {"plain state": "state with no graph"}
 
 @dataclass(frozen=True)
 class LifetimeRow:
+    """One name, and its tensors from lane to lane."""
+
     label: str
     tensor: str  # the name that picking it selects; empty for the parameters
     role: str
@@ -45,7 +47,7 @@ def headings(lanes: Sequence[Lane]) -> list[tuple[str, list[str]]]:
 
 
 def rows(report: Contents) -> list[LifetimeRow]:
-    """Those of the findings first, and the parameters last."""
+    """The table's rows: those of the findings first, and the parameters last."""
     lanes = columns(report)
     tensors = wording.non_parameters(report)[: wording.LIFETIME_ROWS]
     found = []

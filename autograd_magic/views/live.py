@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from autograd_magic.live_records import Census, Note, Row
+from autograd_magic.live_records import Census, CensusRow, Note
 from autograd_magic.schema import Origin
 from autograd_magic.views import assets, hosts, text, wording
 
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
 _HEADINGS = {"name": "Holder", "made": "Made in", "state": "Graph", "nodes": "Nodes", "size": "Keeps alive"}
-_FIGURES = ("nodes", "size")
-_KEEPERS = {
+_NUMBERS = ("nodes", "size")
+_KEPT_BY = {
     "variable": "",
     "gradient": "a gradient with a graph",
     "output": "a cell's output",
@@ -40,7 +40,7 @@ def show_census(shell: InteractiveShell, census: Census) -> None:
 
 
 def census_table(census: Census) -> dict[str, Any]:
-    """In the words that the magic and the sidebar share."""
+    """A census's rows and summary, in the words that the magic and the sidebar share."""
     if not census.rows:
         unsure = "No holder of a graph was found, but one may be out of the search's reach."
         return {"rows": [], "summary": "Nothing holds a graph." if census.complete else unsure}
@@ -53,11 +53,11 @@ def census_table(census: Census) -> dict[str, Any]:
     return {"rows": [_row(row) for row in census.rows], "summary": summary}
 
 
-def _row(row: Row) -> dict[str, Any]:
+def _row(row: CensusRow) -> dict[str, Any]:
     at_least = "" if row.exact else "≥ "
     return {
         "name": wording.one_line(row.name),
-        "keeper": _KEEPERS[row.keeper],
+        "keeper": _KEPT_BY[row.kept_by],
         "made": row.made_in.title if row.made_in and (row.made_in.cell or row.made_in.file) else "",
         "cell": {"id": row.made_in.cell_id, "count": row.made_in.cell} if row.made_in else None,
         "state": "spent" if row.spent else "live",
@@ -67,11 +67,11 @@ def _row(row: Row) -> dict[str, Any]:
 
 
 def _as_text(rows: list[dict[str, Any]], summary: str) -> str:
-    named = [{**row, "name": f"{row['name']} ({row['keeper']})"} if row["keeper"] else row for row in rows]
+    named = [{**row, "name": f"{row['name']} ({row['kept_by']})"} if row["keeper"] else row for row in rows]
     table = [_HEADINGS, *named] if rows else []
     widths = {key: max((len(row[key]) for row in table), default=0) for key in _HEADINGS}
     lines = [
-        "   ".join((str.rjust if key in _FIGURES else str.ljust)(row[key], widths[key]) for key in _HEADINGS)
+        "   ".join((str.rjust if key in _NUMBERS else str.ljust)(row[key], widths[key]) for key in _HEADINGS)
         for row in table
     ]
     return "\n".join([*lines, summary])

@@ -18,7 +18,10 @@ def edge_tags(report: Contents, graph: Graph) -> dict[GraphEdge, str]:
 
 
 def _fault_tag(report: Contents) -> str:
-    """A report of release 0.1 does not say where its edit goes. For a lone carried graph, that is here."""
+    """The tag of a fault's edge. A report of release 0.1 does not say where its edit goes.
+
+    For a lone carried graph, it goes on this edge.
+    """
     remedies = report.repair.remedies if report.repair else ()
     is_plain = len(remedies) == len(report.findings) == 1 and report.findings[0].kind == "carried-state"
     return f"fix: {remedies[0]}" if is_plain and not report.findings[0].remedies else "at fault"

@@ -25,7 +25,7 @@ _TENSORS_DESCRIBED = 6
 
 
 def view_data(report: Contents, then_run: bool = False, in_shell: bool = False) -> dict[str, Any]:
-    """Plain JSON values. Only `markup` is HTML; scripts must treat all the rest as text."""
+    """The report as plain JSON values. Only `markup` is HTML; scripts must treat the rest as text."""
     figures = figures_of(report)
     repair = report.repair
     repairs = [repair.edits, *(other.edits for other in repair.alternatives)] if repair else []
@@ -107,7 +107,7 @@ def _layout(tensor: Crossing | TensorLayout) -> dict[str, Any]:
 
 
 def _passing_tensors(report: Contents) -> list[dict[str, Any]]:
-    """Those that are drawn, but outlive nothing: a function's locals, say."""
+    """The tensors that are drawn, but outlive nothing: a function's locals, say."""
     described = {crossing.name for crossing in _described(report)}
     found = {layout.name: (layout, node) for node in report.graph.nodes for layout in node.layouts}
     return [

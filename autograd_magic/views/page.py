@@ -12,6 +12,8 @@ from autograd_magic.views.network import view_data
 
 
 class Section(NamedTuple):
+    """A part of a page: a report under a heading, or words alone."""
+
     heading: str
     paragraphs: Sequence[str]
     report: Contents | None

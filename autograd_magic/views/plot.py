@@ -15,7 +15,7 @@ WIDTH, HEIGHT = 280, 124
 LEFT, RIGHT, TOP, BOTTOM = 50, 268, 16, 94  # of the area that the lines are drawn in
 _MOST_POINTS = 32
 _MOST_LEAKS = 3
-_MOST_TICKS = 4
+_MOST_X_TICKS, _MOST_Y_TICKS = 4, 3
 
 Value = tuple[int, int, int]  # run, iteration and what is measured
 Point = tuple[float, float]
@@ -24,6 +24,8 @@ Tick = tuple[float, str]
 
 @dataclass(frozen=True)
 class Series:
+    """One program's values in a chart."""
+
     name: str  # "before" or "after"
     lines: tuple[tuple[Point, ...], ...]  # one for each run
     summary: str
@@ -31,6 +33,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Plot:
+    """One chart, in the coordinates of its SVG."""
+
     title: str
     series: tuple[Series, ...]
     x_ticks: tuple[Tick, ...]
@@ -39,7 +43,7 @@ class Plot:
 
 
 def plots(report: Contents) -> list[Plot]:
-    """A leak's nodes are counted as its finding counts them; otherwise, those of all variables."""
+    """Charts of nodes and saved bytes. Nodes are counted for each leak, or else for all variables."""
     graphs = {"before": report.graph}
     if report.repair and report.repair.verified:
         graphs["after"] = report.repair.graph
@@ -74,7 +78,7 @@ def _plot(title: str, histories: Mapping[str, Sequence[Value]], spell: Callable[
     lengths = {run: iteration for run, iteration, _ in everything}
     starts = dict(zip(lengths, itertools.accumulate(lengths.values(), initial=0), strict=False))
     total = sum(lengths.values())
-    y_step = _step(max(value for _, _, value in everything), 3)
+    y_step = _step(max(value for _, _, value in everything), _MOST_Y_TICKS)
     peak = y_step * max(1, math.ceil(max(value for _, _, value in everything) / y_step))
 
     def x(run: int, iteration: int) -> float:
@@ -88,7 +92,7 @@ def _plot(title: str, histories: Mapping[str, Sequence[Value]], spell: Callable[
         runs = itertools.groupby(sorted(values), lambda value: value[0])
         lines = tuple(_thin([(x(run, at), y(value)) for _, at, value in own]) for run, own in runs)
         series.append(Series(name, lines, _summary([value for _, _, value in sorted(values)], spell)))
-    x_step = _step(total, _MOST_TICKS)
+    x_step = _step(total, _MOST_X_TICKS)
     return Plot(
         title,
         tuple(series),

@@ -36,6 +36,7 @@ def render_text(
 
 
 def render_note(note: Note, closing: Sequence[str], colour: bool = False) -> str:
+    """A note of watch mode, followed by the paragraphs in `closing`."""
     writer = _Writer(colour)
     headline = writer.headline("autograd_watch", note.severity, note.message)
     return "\n".join([*headline, *writer.annotations(note.annotations), *writer.paragraphs(closing)])
@@ -43,6 +44,8 @@ def render_note(note: Note, closing: Sequence[str], colour: bool = False) -> str
 
 @dataclass(frozen=True)
 class _Writer:
+    """Writes the parts of a report as blocks of lines."""
+
     colour: bool
 
     def report(self, report: Contents) -> Iterator[Block]:
@@ -59,7 +62,7 @@ class _Writer:
         yield notes
 
     def findings(self, report: Contents) -> Iterator[Block]:
-        """With their lines below the fix, if there are several and the lines would push it down."""
+        """The findings and their fix. If several findings' lines would push the fix down, they follow it."""
         heads = [self.headline(f"{f.severity}[{f.kind}]", f.severity, f.message) for f in report.findings]
         places = [self.annotations(_by_line(finding)) for finding in report.findings]
         whole = [line for head, own in zip(heads, places, strict=True) for line in head + own]
@@ -159,7 +162,7 @@ class _Writer:
 
 
 def _by_line(finding: Finding) -> list[Annotation]:
-    """One annotation for a line that plays two parts."""
+    """A finding's annotations, with one for a line that plays two parts."""
     labels: dict[Place, list[str]] = {}
     for annotation in wording.annotated_lines(finding):
         labels.setdefault(annotation.place, []).append(annotation.label)
@@ -167,7 +170,7 @@ def _by_line(finding: Finding) -> list[Annotation]:
 
 
 def _trimmed(hunk: list[DiffLine]) -> list[DiffLine]:
-    """A line that is replaced shows its own place, and needs no neighbours."""
+    """The hunk without its context, if it replaces one line: that shows its own place."""
     if "".join(sign for sign, _ in hunk).strip() != "-+":
         return hunk
     old, new = textwrap.dedent("\n".join(text for sign, text in hunk if sign != " ")).split("\n")

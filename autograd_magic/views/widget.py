@@ -15,7 +15,7 @@ from autograd_magic.views.network import view_data
 
 
 class ReportWidget(anywidget.AnyWidget):
-    """vis-network is sent when a page asks for it: as state, it would be saved with every report."""
+    """One report. vis-network is sent when a page asks: as state, it would be saved with every report."""
 
     _esm = assets.script("widget.js")
     _css = assets.styles(*assets.INTERACTIVE_STYLES)

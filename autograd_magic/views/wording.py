@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
@@ -24,7 +25,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CODE_SPAN = re.compile(r"`([^`]+)`")
 _NAMES_SHOWN = 4
-_OUTPUT_SHOWN = 4000
+_OUTPUT_SHOWN, _ERROR_SHOWN = 4000, 500  # characters
 
 LIFETIME_ROWS = 40
 OPTIONAL_HEADING = "To save memory too:"
@@ -38,6 +39,13 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text.strip()).replace("\n", "\\n").replace("\t", " ")
+
+
+def error_line(error: BaseException) -> str:
+    """An error's type and message, to quote in a sentence."""
+    # A syntax error's source lines come first, and are indented. Notes come last.
+    line = next(line for line in traceback.format_exception_only(error) if not line.startswith(" "))
+    return one_line(line).replace("`", "'")[:_ERROR_SHOWN]
 
 
 def code_spans(prose: str) -> Iterator[tuple[str, bool]]:
@@ -59,6 +67,7 @@ def size(number_of_bytes: int) -> str:
 
 
 def series(items: Sequence[str]) -> str:
+    """`a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
@@ -108,7 +117,7 @@ def uncapitalised(sentence: str) -> str:
 
 
 def at_fault(report: Contents) -> list[str]:
-    """What the tensors at fault span, where that is part of a fault."""
+    """Sentences on what the tensors at fault span, where that is part of a fault."""
     by_spans: dict[tuple[str, ...], list[str]] = {}
     for crossing in report.crossings if any(finding.spans for finding in report.findings) else ():
         if crossing.role == "at fault" and crossing.spans:
@@ -128,12 +137,6 @@ def non_parameters(report: Contents) -> list[Crossing]:
     """The crossings worth a row each, those at fault first."""
     rows = [crossing for crossing in report.crossings if crossing.role != "parameter"]
     return sorted(rows, key=lambda crossing: crossing.role != "at fault")
-
-
-def parameters_line(report: Contents) -> str:
-    names = [crossing.name for crossing in parameters(report)]
-    harmless = "a leaf, with no history" if len(names) == 1 else "leaves, with no history"
-    return f"{count(len(names), 'parameter')} ({harmless}): {some_names(names)}" if names else ""
 
 
 def cuts(report: Contents) -> list[Annotation]:

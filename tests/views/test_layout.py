@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from autograd_magic.schema import Graph, GraphEdge, GraphNode, Lane, Route, Trainable
 from autograd_magic.views.figures import figures_of
-from autograd_magic.views.labels import shortened
+from autograd_magic.views.labels import abbreviated
 from autograd_magic.views.layout import NODE_HEIGHT, TAG_HEIGHT, lay_out
 from autograd_magic.views.learning_layout import lay_out_learning
 from tests.views import reports
@@ -86,14 +86,14 @@ def test_a_shared_box_gives_the_stretch_of_its_lines():
 
 def test_long_names_keep_what_tells_them_apart():
     names = [f"model.transformer.layers[{layer}].self_attention.out_proj.weight" for layer in (3, 11)]
-    short = shortened([*names, "a_single_name_that_is_far_too_long"])
+    short = abbreviated([*names, "a_single_name_that_is_far_too_long"])
     assert ["[3]" in short[names[0]], "[11]" in short[names[1]]] == [True, True]
     assert max(map(len, short.values())) <= 28
 
 
 @given(st.sets(st.text("ab.", max_size=6).map(lambda middle: f"{'x' * 15}{middle}{'y' * 15}")))
 def test_no_two_names_are_shortened_alike(names):
-    assert len(set(shortened(names).values())) == len(names)
+    assert len(set(abbreviated(names).values())) == len(names)
 
 
 @st.composite

@@ -27,16 +27,18 @@ class Switch:
 
 @dataclass(frozen=True)
 class Switched:
-    setting: Switch
+    """A switch that was changed, and its new value."""
+
+    switch: Switch
     new: object
 
     def take_back(self) -> None:
-        """Unless the user has set it since."""
-        if self.setting.read() is self.new:
-            self.setting.write(self.setting.value)
+        """Set the old value, unless the user has set another since."""
+        if self.switch.read() is self.new:
+            self.switch.write(self.switch.value)
 
 
-def settings_in(namespaces: Sequence[dict[str, Any]], modules: Sequence[torch.nn.Module]) -> list[Switch]:
+def switches_in(namespaces: Sequence[dict[str, Any]], modules: Sequence[torch.nn.Module]) -> list[Switch]:
     """Grad mode, the flags of layers and their parameters, and what the user's definitions are bound to."""
     found = [Switch(torch.is_grad_enabled, torch.set_grad_enabled, torch.is_grad_enabled())]
     for module in modules:
@@ -49,11 +51,12 @@ def settings_in(namespaces: Sequence[dict[str, Any]], modules: Sequence[torch.nn
     return found
 
 
-def switched(settings: Sequence[Switch]) -> list[Switched]:
-    changed = [Switched(own, new) for own in settings if (new := own.read()) is not own.value]
+def switched(switches: Sequence[Switch]) -> list[Switched]:
+    """Those that have changed since they were read. A cache that was replaced is emptied."""
+    changed = [Switched(own, new) for own in switches if (new := own.read()) is not own.value]
     changed = [own for own in changed if isinstance(own.new, (bool, *_DEFINITIONS))]
     for own in changed:
-        if clear := getattr(own.setting.value, "cache_clear", None):  # its results hold graphs
+        if clear := getattr(own.switch.value, "cache_clear", None):  # its results hold graphs
             clear()
     return changed
 

@@ -27,6 +27,8 @@ class GridCell(NamedTuple):
 
 @dataclass(frozen=True)
 class Wire:
+    """An edge, the cells at its ends, and the course that it takes between them."""
+
     edge: GraphEdge
     source: GridCell
     target: GridCell
@@ -59,7 +61,7 @@ class Tracks:
 class Wiring:
     """Every edge's course, and the track of each bus beside each column and above them all."""
 
-    routes: list[Wire]
+    wires: list[Wire]
     beside: Mapping[tuple[int, Side], Mapping[Bus, int]]
     above: Mapping[Bus, int]
 
@@ -70,24 +72,25 @@ class Wiring:
         return len(set(self.above.values()))
 
 
-def wire(edges: Sequence[GraphEdge], cells: Mapping[str, GridCell]) -> Wiring:
+def lay_wires(edges: Sequence[GraphEdge], cells: Mapping[str, GridCell]) -> Wiring:
+    """Give each edge a course, and each bus its tracks."""
     occupied = set(cells.values())
     beside: dict[tuple[int, Side], Tracks] = defaultdict(Tracks)
     above = Tracks()
-    routes = []
+    wires = []
     for edge in edges:
         source, target = cells[edge.source], cells[edge.target]
-        route = Wire(edge, source, target, _course(source, target, occupied))
-        routes.append(route)
-        if route.course == "beside":
-            beside[source.column, "right"].reserve(route.bus, source.row, target.row)
-        elif route.course == "next":
-            beside[target.column, "left"].reserve(route.bus, source.row, target.row)
-        elif route.course == "over":
-            beside[source.column, "right"].reserve(route.bus, source.row, _ABOVE_FIRST_ROW)
-            above.reserve(route.bus, source.column, target.column)
-            beside[target.column, "left"].reserve(route.bus, _ABOVE_FIRST_ROW, target.row)
-    return Wiring(routes, {gap: tracks.numbers() for gap, tracks in beside.items()}, above.numbers())
+        wire = Wire(edge, source, target, _course(source, target, occupied))
+        wires.append(wire)
+        if wire.course == "beside":
+            beside[source.column, "right"].reserve(wire.bus, source.row, target.row)
+        elif wire.course == "next":
+            beside[target.column, "left"].reserve(wire.bus, source.row, target.row)
+        elif wire.course == "over":
+            beside[source.column, "right"].reserve(wire.bus, source.row, _ABOVE_FIRST_ROW)
+            above.reserve(wire.bus, source.column, target.column)
+            beside[target.column, "left"].reserve(wire.bus, _ABOVE_FIRST_ROW, target.row)
+    return Wiring(wires, {gap: tracks.numbers() for gap, tracks in beside.items()}, above.numbers())
 
 
 def _course(source: GridCell, target: GridCell, occupied: set[GridCell]) -> Course:

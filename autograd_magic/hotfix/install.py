@@ -15,8 +15,8 @@ import torch
 from autograd_magic.host import Host
 from autograd_magic.hotfix.functions import Namer, namespaces_of, show_lines, swaps_for
 from autograd_magic.hotfix.members import Members
-from autograd_magic.hotfix.optimizers import Fates
-from autograd_magic.hotfix.settings import Switched, settings_in, switched
+from autograd_magic.hotfix.optimizers import OptimizerAudit
+from autograd_magic.hotfix.switches import Switched, switched, switches_in
 from autograd_magic.program.modules import spec_of
 from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source
@@ -27,17 +27,17 @@ from autograd_magic.trace.execute import captured_output
 
 
 @dataclass(frozen=True)
-class Change:
+class Hotfix:
     """A recipe that is in effect. Holds no tensor."""
 
     recipe: Recipe
     old_code: Mapping[FunctionType, CodeType]
     switches: list[Switched]
-    specs: Mapping[Source, object]
+    specs: Mapping[Source, object]  # of the edited modules, to tell whether one was loaded again
     remarks: list[str]  # on what became of optimizers
 
     def take_back(self, namespace: dict[str, Any], host: Host, name_cell: Namer) -> None:
-        """Code and switches go back, also in functions that were made since. Values stay."""
+        """Put code and switches back, also in functions that were made since. Values stay."""
         swaps = swaps_for(self.recipe.reverse, namespace, name_cell, host.future_flags)
         with interrupts_deferred():
             _install({function: self.old_code.get(function, code) for function, code in swaps.items()})
@@ -48,8 +48,8 @@ class Change:
                     show_lines(source.origin.file, source.original.text)
 
 
-def put_into_effect(recipe: Recipe, namespace: dict[str, Any], host: Host, name_cell: Namer) -> Change:
-    """If it raises, nothing has changed."""
+def put_into_effect(recipe: Recipe, namespace: dict[str, Any], host: Host, name_cell: Namer) -> Hotfix:
+    """Swap the edited functions in and run the recipe's set-up. If it raises, nothing has changed."""
     swaps = swaps_for(recipe.program, namespace, name_cell, host.future_flags)
     old_code = {function: function.__code__ for function in swaps}
     try:
@@ -63,7 +63,7 @@ def put_into_effect(recipe: Recipe, namespace: dict[str, Any], host: Host, name_
         if source.origin.file:
             show_lines(source.origin.file, source.text)
     specs = {source: spec_of(source.module) for source in recipe.edited}
-    return Change(recipe, weakref.WeakKeyDictionary(old_code), switches, specs, remarks)
+    return Hotfix(recipe, weakref.WeakKeyDictionary(old_code), switches, specs, remarks)
 
 
 def _install(codes: Mapping[FunctionType, CodeType]) -> None:
@@ -74,9 +74,10 @@ def _install(codes: Mapping[FunctionType, CodeType]) -> None:
 
 
 def _set_up(recipe: Recipe, namespace: dict[str, Any], host: Host) -> tuple[list[Switched], list[str]]:
-    census, names, fates = HeapSearch(()), set(namespace), Fates(namespace, host.hidden_names)
-    settings = settings_in(namespaces_of(recipe.program, namespace), census.modules)
-    members = Members(census.modules if recipe.lasting else (), census.optimizers)
+    """Run the recipe's statements. Gives the switches that they changed, and remarks on optimizers."""
+    heap, names, audit = HeapSearch(()), set(namespace), OptimizerAudit(namespace, host.hidden_names)
+    switches = switches_in(namespaces_of(recipe.program, namespace), heap.modules)
+    members = Members(heap.modules if recipe.lasting else (), heap.optimizers)
     with _all_or_nothing(recipe, namespace, host), host.silenced(), captured_output():
         for code in recipe.set_up:
             exec(code, namespace)
@@ -85,10 +86,12 @@ def _set_up(recipe: Recipe, namespace: dict[str, Any], host: Host) -> tuple[list
         for name in namespace.keys() - names:
             if name.startswith("__"):  # the statements' own helpers
                 del namespace[name]
-        return switched(settings), fates.remarks(members.is_behind)
+        return switched(switches), audit.remarks(members.is_behind)
 
 
 class _Transaction(Snapshot):
+    """A snapshot that is restored only if its block fails."""
+
     is_kept = False
 
     def restore(self) -> None:

@@ -26,7 +26,7 @@ def status(trace: Trace, causes: Sequence[Cause]) -> Status:
 
 
 def findings(trace: Trace, causes: Sequence[Cause]) -> tuple[Finding, ...]:
-    """With a word on those that take a second run. A first run that was shortened may have met them too."""
+    """The findings, marking those that take a second run. After a shortcut, that cannot be told."""
     if trace.failure and trace.failure.run > 1 and not trace.fault:
         return tuple(
             _on_rerun(cause.finding, "fails", "warning") if isinstance(cause, NotLearning) else cause.finding
@@ -167,7 +167,7 @@ def _skipped(statement: Statement) -> str:
 
 
 def _shortened(shortcuts: Sequence[Shortcut]) -> str:
-    """Of one execution of a loop."""
+    """The note on one execution of a loop."""
     place, last = shortcuts[0].statement.place, shortcuts[-1]
     if last.key[2] == 0:
         return f"Stopped {place} (`{place.text}`) after {count(shortcuts[0].iterations, 'backward pass')}."

@@ -21,10 +21,10 @@ from autograd_magic.trace.records import BackwardFault, Trace, ViewFault
 from autograd_magic.trace.request import AT_START, TO_FAULT, USUAL, WHOLE, Course, Focus
 from autograd_magic.trace.tracer import Tracer, Workspace
 
-# Shares of the budget that all the runs of one trace may take before their loops are cut.
+# Shares of the budget that all the runs of one trace may take before their loops are shortened.
 _FIRST_SHARE = 0.1
 _LATER_SHARE = 0.04
-_REFERENCE_SHARE = 0.4  # it makes the cuts of another trace, and this only stops one that goes astray
+_REFERENCE_SHARE = 0.4  # it takes the shortcuts of another trace, and this only stops one that goes astray
 _LIMIT_SHARE = 0.5  # for one loop that later lines may need whole
 _PASSES_FOR_SILENT_WRITES = 4
 _MOST_PASSES_TO_REPEAT = 50  # in every later trace, if skipping sooner shows the same fault
@@ -32,6 +32,8 @@ _MOST_PASSES_TO_REPEAT = 50  # in every later trace, if skipping sooner shows th
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
+    """A trace, and the causes of what went wrong in it."""
+
     trace: Trace
     causes: Sequence[Cause]
     preparations: tuple[str, ...] = ()  # that every later trial has to make too
@@ -42,6 +44,8 @@ def deadline_of(options: Options) -> float:
 
 
 class Trials:
+    """The trials of one check, which share a snapshot, a budget and a pace."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -65,7 +69,7 @@ class Trials:
         return self._deadline - perf_counter()
 
     def first(self, program: Program, preparations: tuple[str, ...] = ()) -> Outcome:
-        """Later traces repeat this one's cuts, and go at least as far as its fault."""
+        """Trace and diagnose. Later traces take this one's shortcuts, and go at least as far as its fault."""
         trace = self._scouted(program, preparations)
         least = trace.fault.at.index + 2 if isinstance(trace.fault, BackwardFault) else 0
         self._pace = dataclasses.replace(
@@ -135,7 +139,7 @@ class Trials:
         focus: Focus = USUAL,
         following: Trace | None = None,
     ) -> Trace:
-        """With `following`, loops are cut where they were in that trace."""
+        """One trial. With `following`, loops are shortened as they were in that trace."""
         pace = self._pace
         if following:
             pace = Pace(

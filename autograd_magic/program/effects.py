@@ -32,7 +32,7 @@ class Effects(NamedTuple):
 
 
 def effects_of(cell: Source, program: Program) -> Effects:
-    """`program` has the functions that it may call. What a library does inside is known by name only."""
+    """What running the cell does. What a library does inside is known by name only."""
     calls = [call for statement in run_by(cell, program) for call in statement.calls]
     by_shell = _SHELL_MAGIC.match(cell.text) and _WRITING_COMMAND.search(cell.text)
     by_magic = by_shell or _WRITING_MAGIC.match(cell.text)

@@ -42,7 +42,7 @@ class Gate:
 
 
 def gates_in(statement: ast.stmt) -> list[Gate]:
-    """In an order that every parse agrees on."""
+    """The gates of a statement's own expressions, in an order that every parse agrees on."""
     if isinstance(statement, (ast.Assert, ast.ClassDef, *syntax.FUNCTIONS)):
         return []
     found = filter(None, (_gate(*part) for part in _parts(statement)))

@@ -111,7 +111,7 @@ def _home(value: Any) -> ModuleType | None:
 
 
 def spec_of(module: str | None) -> object:
-    """Another object each time that the module is loaded."""
+    """The module's spec, which is another object each time that it is loaded."""
     return getattr(sys.modules.get(module or ""), "__spec__", None)
 
 
@@ -120,7 +120,7 @@ def read_modules(modules: Iterable[ModuleType]) -> list[Source]:
 
 
 def read_module(name: str, path: str) -> Source | None:
-    """With its own line ends, so that an edit keeps them."""
+    """The module's text, with its own line ends, so that an edit keeps them. None if it is unreadable."""
     try:
         with open(path, "rb") as file:
             encoding, _ = tokenize.detect_encoding(file.readline)

@@ -11,6 +11,8 @@ from autograd_magic.program.source import Source, Statement
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """The checked cell, and the sources of what it may call."""
+
     cell: Source
     context: tuple[Source, ...] = ()  # the user's modules, then earlier cells, oldest first
 

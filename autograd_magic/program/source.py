@@ -44,7 +44,7 @@ class Source:
 
     @cached_property
     def function_names(self) -> frozenset[str]:
-        """Read off the text with no parse, so a `def` in a comment or a string counts too."""
+        """The names after each `def`. Read with no parse, so one in a comment or a string counts too."""
         return frozenset(_DEFINITION.findall(self.text))
 
     @cached_property
@@ -148,7 +148,7 @@ class Statement:
 
     @property
     def id(self) -> str:
-        """The same in every revision that leaves this statement's first line alone."""
+        """A name for it, the same in every revision that leaves its first line alone."""
         return self.source.ids[self]
 
     @cached_property
@@ -323,7 +323,7 @@ class Statement:
 
     @property
     def writes_in_place(self) -> bool:
-        """As far as its own text shows: `x += 1`, `x[0] = 1` or `x.add_(1)`."""
+        """Does its own text show a write in place: `x += 1`, `x[0] = 1` or `x.add_(1)`?"""
         by_index = any(syntax.without_indices(target) is not target for target in self.targets)
         by_method = any(syntax.is_in_place_method(syntax.called_name(call)) for call in self.calls)
         return by_index or by_method or isinstance(self.node, ast.AugAssign)
@@ -339,7 +339,7 @@ class Statement:
 
     @cached_property
     def writes_through_data(self) -> bool:
-        """In place, and unseen by torch's check of versions."""
+        """Does it write in place through `.data`, unseen by torch's check of versions?"""
         in_place = isinstance(self.node, ast.AugAssign) or self.writes_in_place
         return in_place and any("data" in syntax.keys_of(store)[1:] for store in self.stores)
 

@@ -29,7 +29,7 @@ def arms(node: ast.AST) -> list[tuple[ArmKey, ast.expr]]:
 
 
 def expressions_of(statement: ast.stmt) -> list[ast.expr]:
-    """Its own, nested ones too, but none of the statements inside it."""
+    """A statement's own expressions, nested ones too, but none of the statements inside it."""
     parts = [part for part in ast.iter_child_nodes(statement) if isinstance(part, (ast.expr, ast.withitem))]
     return [node for part in parts for node in ast.walk(part) if isinstance(node, ast.expr)]
 
@@ -59,7 +59,7 @@ def receiver(node: ast.AST) -> ast.expr | None:
 
 
 def is_in_place_method(name: str | None) -> bool:
-    """Torch's convention: one trailing underscore."""
+    """Does it write in place, by torch's convention of one trailing underscore?"""
     return (
         name is not None
         and name.endswith("_")
@@ -89,7 +89,7 @@ def is_dotted_name(node: ast.expr) -> bool:
 
 
 def is_inside(inner: ast.expr, outer: ast.expr) -> bool:
-    """For two expressions of one text."""
+    """Is one part of the other? Both must be of one text."""
     starts, ends = [(n.lineno, n.col_offset) for n in (outer, inner)], [_end(n) for n in (inner, outer)]
     return inner is not outer and starts[0] <= starts[1] and ends[0] <= ends[1]
 

@@ -25,6 +25,8 @@ _IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 class Usage:
+    """Which variables a cell binds, needs and changes."""
+
     def __init__(self, cell: Source, program: Program) -> None:
         self.cell = cell
         self._program = program

@@ -32,6 +32,8 @@ _VIEW_MODIFIED = re.compile(r"is a view and .{0,60}modified inplace|A view was c
 
 
 class GraphError(enum.Enum):
+    """The errors that torch raises about a graph that can no longer be used."""
+
     SECOND_BACKWARD = enum.auto()
     MODIFIED = enum.auto()
     VIEW_MODIFIED = enum.auto()
@@ -88,26 +90,26 @@ class Saved:
 
 
 @functools.lru_cache(maxsize=1024)
-def _saved_slots(node_type: type) -> tuple[str, ...]:
+def _saved_fields(node_type: type) -> tuple[str, ...]:
     return tuple(name for name in dir(node_type) if name.startswith("_raw_saved_"))
 
 
 def saved(node: Node, *, check_versions: bool = True) -> Saved:
-    """Never runs an unpack hook: that could recompute a checkpoint, or be counted."""
+    """The state of what a node saved. Runs no unpack hook, which could recompute a checkpoint."""
     if type(node).__name__ == "CopySlices":
         return Saved(hidden=True)
     intact = False
-    for slot in _saved_slots(type(node)):  # type: ignore[arg-type]
+    for name in _saved_fields(type(node)):  # type: ignore[arg-type]
         own: list[torch.Tensor] = []
         try:
-            raw = getattr(node, slot)
-            entries = [entry for entry in (raw if isinstance(raw, tuple) else (raw,)) if entry is not None]
-            intact = intact or any(entry.data is not None for entry in entries)
-            if all(entry.unpack_hook is None for entry in entries):
-                own = [entry.data for entry in entries if entry.data is not None]
-                if check_versions or len(own) < len(entries):
+            raw = getattr(node, name)
+            values = [value for value in (raw if isinstance(raw, tuple) else (raw,)) if value is not None]
+            intact = intact or any(value.data is not None for value in values)
+            if all(value.unpack_hook is None for value in values):
+                own = [value.data for value in values if value.data is not None]
+                if check_versions or len(own) < len(values):
                     getattr(
-                        node, "saved_tensors" if slot == "_raw_saved_tensors" else slot.removeprefix("_raw")
+                        node, "saved_tensors" if name == "_raw_saved_tensors" else name.removeprefix("_raw")
                     )
         except RuntimeError as error:
             if graph_error(error) is GraphError.SECOND_BACKWARD:
@@ -123,7 +125,7 @@ def version(tensor: torch.Tensor) -> int:
 
 
 def storage_id(tensor: torch.Tensor) -> int:
-    """Equal for a tensor and its views."""
+    """A number for its memory, equal for a tensor and its views."""
     try:
         return int(tensor.untyped_storage()._cdata)
     except (RuntimeError, NotImplementedError):
@@ -218,7 +220,7 @@ def eager() -> Iterator[None]:
 
 
 def backward_on_this_thread() -> contextlib.AbstractContextManager[Any]:
-    """An accelerator's passes run on a thread of its own, whose clock would number the nodes they make."""
+    """Run passes here, and not on an accelerator's thread, whose clock would number their nodes."""
     return torch.autograd.set_multithreading_enabled(False)
 
 
@@ -237,14 +239,14 @@ def module_members(module: torch.nn.Module) -> list[tuple[str, Any]]:
 
 
 def saved_tensors(node: Node) -> Iterator[torch.Tensor]:
-    """Those that the node still holds. Far cheaper than `saved`, as it provokes no error."""
-    for slot in _saved_slots(type(node)):  # type: ignore[arg-type]
+    """The tensors that the node still holds. Far cheaper than `saved`, as it provokes no error."""
+    for name in _saved_fields(type(node)):  # type: ignore[arg-type]
         try:
-            raw = getattr(node, slot)
+            raw = getattr(node, name)
         except RuntimeError:
             return
-        for entry in raw if isinstance(raw, tuple) else (raw,):
-            if entry is not None and isinstance(data := entry.data, torch.Tensor):
+        for value in raw if isinstance(raw, tuple) else (raw,):
+            if value is not None and isinstance(data := value.data, torch.Tensor):
                 yield data
 
 

@@ -31,7 +31,7 @@ def engine_call(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> EngineC
 
 
 def failed_call(error: BaseException) -> EngineCall | None:
-    """The outermost: a reentrant checkpoint runs a pass within the user's."""
+    """The pass that raised this error. Of nested ones, as in a reentrant checkpoint, the outermost."""
     engine = torch.autograd.graph._engine_run_backward.__code__
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_code is engine:
@@ -41,7 +41,7 @@ def failed_call(error: BaseException) -> EngineCall | None:
 
 
 def caller_at(frame: FrameType) -> Caller:
-    """Two frames, since passes of quite different kinds may share a helper that calls `backward`."""
+    """Where a frame and its caller stand: passes of different kinds may share a helper."""
     return frame.f_lasti, frame.f_back.f_lasti if frame.f_back else -1
 
 
@@ -49,7 +49,7 @@ def caller_at(frame: FrameType) -> Caller:
 class Tap:
     """Calls `listener` before each pass, between `attach` and `detach`.
 
-    In a tight loop even that call shows, so for a caller in `shortcuts` the tap makes the entry itself.
+    In a tight loop even that call shows, so for a caller in `bypasses` the tap makes the entry itself.
     """
 
     listener: Listener
@@ -85,7 +85,7 @@ class Tap:
 
     @property
     def is_outermost(self) -> bool:
-        """Under another wrapper, such as a dry run's, a pass may not be what it seems."""
+        """Is no other wrapper around it? Under a dry run's, a pass may not be what it seems."""
         autograd: Any = torch.autograd
         return self._attached is not None and autograd._engine_run_backward is self._attached[1]
 
@@ -98,7 +98,7 @@ class Tap:
 
 
 def keep_from_compiler(function: Callable[..., Any], *, callees_too: bool) -> None:
-    """A compiled training step would compile it too. `torch.compiler.disable` takes seconds to import."""
+    """Keep a compiled step from compiling this too. `torch.compiler.disable` takes seconds to import."""
     frames = torch._C._dynamo.eval_frame
     skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
     strategy = frames._FrameExecStrategy(skip, skip if callees_too else default)

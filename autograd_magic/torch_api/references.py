@@ -12,7 +12,7 @@ TensorBase: Any = torch._C.TensorBase
 
 
 def is_held_natively(tensor: torch.Tensor) -> bool:
-    """By a graph, a view or a TorchScript module, say. Its Python object counts for one reference."""
+    """Does native code hold it, such as a graph or a view? Its Python object counts for one reference."""
     return int(TensorBase._use_count(tensor)) > 1
 
 
@@ -23,7 +23,7 @@ def saved_result(node: Node) -> torch.Tensor | None:
 
 
 def is_outdated_view(tensor: torch.Tensor) -> bool:
-    """Its base has been written in a way that autograd cannot follow. Even `is_leaf` then raises."""
+    """Has its base been written in a way that autograd cannot follow? Even `is_leaf` then raises."""
     try:
         _ = tensor.grad_fn
     except RuntimeError:

@@ -13,6 +13,8 @@ from autograd_magic.torch_api.passes import failed_call
 
 
 class Reason(enum.Enum):
+    """Why torch refused, as a pattern of its message."""
+
     NO_GRAPH = r"element (\d+) of tensors does not require grad and does not have a grad_fn"
     UNUSED_INPUT = r"differentiated Tensor(?:s| at index (\d+)) appears to not have been used in the graph"
     CONSTANT_INPUT = r"differentiated Tensors does not require grad"

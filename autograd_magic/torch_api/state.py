@@ -60,7 +60,7 @@ def set_field(tensor: torch.Tensor, name: str, value: object) -> None:
 
 
 def version(tensor: torch.Tensor) -> int | None:
-    """None for an inference tensor, which counts no writes."""
+    """Its count of writes; None for an inference tensor, which keeps none."""
     return None if TensorBase.is_inference(tensor) else int(field(tensor, "_version"))
 
 
@@ -126,7 +126,7 @@ def _is_compressed(tensor: torch.Tensor) -> bool:
 
 
 def storages(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
-    """Those that writing to a tensor can reach."""
+    """The storages that writing to a tensor can reach."""
     with _C.DisableTorchFunction():
         if wraps_other_tensors(tensor):
             inner = [value for value in vars(tensor).values() if isinstance(value, torch.Tensor)]
@@ -207,7 +207,7 @@ class WriteWatcher(TorchDispatchMode):
 
     @contextlib.contextmanager
     def on_this_thread(self) -> Iterator[None]:
-        """`with` also sets flags of the whole process, which threads would put back in the wrong order."""
+        """Watch this thread alone. `with` also sets flags of the process, which threads would mix up."""
         _push_mode(self)
         try:
             yield

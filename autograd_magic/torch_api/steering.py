@@ -57,7 +57,7 @@ def mapped(value: Any, change: Callable[[Any], Any], kind: type = torch.Tensor) 
 
 
 def tensors_of(result: Any) -> list[torch.Tensor]:
-    """Those that a call returned, in order."""
+    """The tensors that a call returned, in order."""
     if isinstance(result, (list, tuple)):
         return [tensor for item in result for tensor in tensors_of(item)]
     return [result] if isinstance(result, torch.Tensor) else []
@@ -106,7 +106,7 @@ def custom_functions(handler: Callable[[Call], Any]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def custom_function_inputs(change: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
-    """For an `apply` that was looked up before the check: it passes its inputs through this helper."""
+    """Change the inputs of each `Function.apply`, even of one that was looked up before the check."""
     unwrap, owner = functorch_utils.unwrap_dead_wrappers, threading.get_ident()
 
     def changed(args: tuple[Any, ...]) -> Any:

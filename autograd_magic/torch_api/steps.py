@@ -22,8 +22,9 @@ Listener = Callable[[Optimizer], None]
 def listen(
     before: Listener, after: Listener, muted: Container[int], clocks: deque[int]
 ) -> contextlib.ExitStack:
-    """Until the result is closed. Compiled steps are not heard, nor optimizers whose id is `muted`.
+    """Call `before` and `after` around each step, until the result is closed.
 
+    Compiled steps are not heard, nor optimizers whose id is `muted`.
     Autograd's clock at each step, muted or not, goes into `clocks`.
     """
     hooks = contextlib.ExitStack()
@@ -55,10 +56,10 @@ def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
 
 
 def needs_gradients(optimizer: Optimizer) -> bool:
-    """Known only of torch's own `step`. Another may average weights, or search with no gradient."""
+    """Is its `step` torch's own? Another may average weights, or search with no gradient."""
     return type(optimizer).step.__module__.startswith("torch.optim.")
 
 
 def has_gradient_hook(tensor: torch.Tensor) -> bool:
-    """One that runs once `.grad` is filled, and so may use it and clear it."""
+    """Has it a hook that runs once `.grad` is filled, and so may use it and clear it?"""
     return bool(tensor._post_accumulate_grad_hooks)

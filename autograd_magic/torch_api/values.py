@@ -30,7 +30,7 @@ def name_of(call: Call) -> str:
 
 
 def arguments_read(call: Call, name: str) -> list[Any]:
-    """Those whose values matter, and not just their shape and type."""
+    """The arguments whose values matter, and not just their shape and type."""
     if name in _SHAPED_AFTER_OTHERS or call.function is torch.autograd.grad:
         return list(call.args[:1])
     is_template = name.endswith("_like") or name == "new" or name.startswith("new_")
@@ -43,12 +43,12 @@ def target_of(call: Call, name: str) -> Any:
 
 
 def inside_custom_function() -> bool:
-    """In its `forward` both modes of differentiation are off; `no_grad` leaves one on."""
+    """Is one's `forward` running? Both modes of differentiation are off there; `no_grad` leaves one on."""
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def has_gradient(tensor: torch.Tensor) -> bool:
-    """One that is not all zeros. Reads little of it where it can, and copies none."""
+    """Has it a gradient that is not all zeros? Reads little of it where it can, and copies none."""
     gradient = tensor.grad if tensor.is_leaf else None
     if gradient is None:
         return False

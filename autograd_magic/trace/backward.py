@@ -21,6 +21,7 @@ from autograd_magic.trace.writes import WriteLog
 
 _DETAILED_ITERATIONS = 4  # at each line; later ones only at powers of two
 _DETAILED_LOOP_EXECUTIONS = 4
+_READING_PERIOD = 16  # in which two passes that reuse a graph have all their leaves read
 _DRAWN_ITERATIONS = 3
 _MOST_DRAWN_NODES = 5000
 _MOST_PASSES_TO_AN_UPDATE = 256
@@ -31,6 +32,8 @@ class StopTrace(Stop):
 
 
 class BackwardWatch:
+    """Runs each pass, and records it and any fault that it shows."""
+
     def __init__(
         self,
         trace: Trace,
@@ -74,7 +77,7 @@ class BackwardWatch:
             self.updates += self._leaves.observe_again(len(self._trace.passes) - 1)
 
     def run_pass(self, call: EngineCall, *, observe: bool) -> Any:
-        """`observe` asks for the leaves to be read even if this pass is not recorded in detail."""
+        """Record a pass and run it. With `observe`, its leaves are read even if it is not a detailed one."""
         trace = self._trace
         enough = self._course.enough_passes
         if enough and len(trace.passes) >= (
@@ -185,7 +188,7 @@ class BackwardWatch:
         elif found.reused:
             self.updates += self._leaves.observe(found.leaves_under(found.reused), record.index)
         # Staleness takes two readings, so reuse now makes the next pass worth reading.
-        self._observe_next = bool(found.reused) and record.iteration % 16 < 2
+        self._observe_next = bool(found.reused) and record.iteration % _READING_PERIOD < 2
 
     def _is_outdated(self, node: Node, leaf: torch.Tensor, mark: Mark) -> bool:
         if not self._leaves.changed_since(leaf, mark.index):

@@ -18,11 +18,12 @@ from autograd_magic.torch_api.graph import Node
 
 _OBJECT_BYTES = 700  # of a node, or a tensor apart from its data; see benchmarks/leak_cost.py
 _MOST_ITERATIONS = 6
+_LEAST_PARTS = 3  # the newest, the oldest, and one that counts
 _MOST_NODES = 20_000
 
 
 def of_items(tops: Sequence[Node], ends: Sequence[int], kept: Set[int]) -> int:
-    """For a collection. `ends` are the births at which its items were complete, in order."""
+    """The cost of one item of a collection. `ends` are the births at which its items were complete."""
     before, ends = ends[-_MOST_ITERATIONS - 1 : -_MOST_ITERATIONS] or [-1], ends[-_MOST_ITERATIONS:]
     nodes = list(itertools.islice(_newest_first(tops, before[0]), _MOST_NODES))
     parts = itertools.groupby(nodes, lambda node: bisect.bisect_left(ends, graph.birth(node)))
@@ -30,7 +31,7 @@ def of_items(tops: Sequence[Node], ends: Sequence[int], kept: Set[int]) -> int:
 
 
 def of_links(tops: Sequence[Node], stride: int, kept: Set[int]) -> int:
-    """For a sum or state, which gains `stride` nodes at a time."""
+    """The cost of one link of a sum or state, which gains `stride` nodes at a time."""
     nodes = list(itertools.islice(_newest_first(tops, -1), min(stride * _MOST_ITERATIONS, _MOST_NODES)))
     parts = [nodes[start : start + stride] for start in range(0, len(nodes), stride)]
     return _typical(parts, kept, is_whole=len(nodes) < _MOST_NODES)
@@ -42,7 +43,7 @@ def _typical(parts: list[list[Node]], kept: Set[int], *, is_whole: bool) -> int:
     The oldest part is charged with what all share, and the newest may yet be freed by a pass.
     So neither counts, if there are others.
     """
-    if not parts or (len(parts) < 3 and not is_whole):
+    if not parts or (len(parts) < _LEAST_PARTS and not is_whole):
         return 0
     seen, sizes = set(kept), []
     for part in reversed(parts):

@@ -56,12 +56,12 @@ class Counts:
         self._loops = loops
         self._totals: Counter[Statement] = Counter()
 
-    def operand(self, key: tuple[int, int], slot: int, is_last: bool, value: T) -> T:
+    def operand(self, key: tuple[int, int], place: int, is_last: bool, value: T) -> T:
         if not self._loops or get_ident() != self.thread:
             return value
         condition = self.conditions.get(key) or self._condition(key)
         operands = condition.operands
-        operands[slot] = value if type(value) is int else _as_numbers(value)
+        operands[place] = value if type(value) is int else _as_numbers(value)
         if is_last and None not in operands:
             try:
                 condition.outcomes[outcome := condition.gate.holds(*operands)] += 1

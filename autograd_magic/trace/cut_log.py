@@ -1,4 +1,4 @@
-"""Make the record of each break: what lies behind it, and which line and expression are to blame."""
+"""Make the record of each cut: what lies behind it, and which line and expression are to blame."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ from autograd_magic.trace.lineage import Cut, How, Parts
 from autograd_magic.trace.records import Leaf, Trace
 from autograd_magic.trace.timeline import Timeline
 
-Origin = Node  # a `grad_fn`, or a leaf tensor
+Upstream = Node  # where a gradient would go: a `grad_fn`, or a leaf tensor
 
 
 class CutLog:
+    """Makes each `Cut` once, and places it at the expression that made it."""
+
     def __init__(self, trace: Trace, timeline: Timeline, leaves: Leaves) -> None:
         self._trace = trace
         self._timeline = timeline
@@ -54,7 +56,7 @@ class CutLog:
         return "function" if values.inside_custom_function() else "no-grad", caller
 
     def after_expression(self, statement: Statement, node: ast.expr) -> None:
-        """The first expression to finish after a break is the one that made it."""
+        """The first expression to finish after a cut is the one that made it."""
         self._last_expression = node
         unplaced, self._unplaced = self._unplaced, []
         for cut in (cut for cut in unplaced if cut.statement is statement):
@@ -65,7 +67,7 @@ class CutLog:
             elif cut.how == "detach" and name not in ("detach", "detach_", "data"):
                 cut.how = "library"
 
-    def of_grad_mode(self, origins: Sequence[Origin]) -> Cut:
+    def of_grad_mode(self, origins: Sequence[Upstream]) -> Cut:
         if self._switch is None:  # it is off only within this statement
             return self.made("function" if values.inside_custom_function() else "library", origins)
         return self._interned(*self._switch, None, origins, frozenset())
@@ -73,8 +75,8 @@ class CutLog:
     def note_grad_mode_is_on(self) -> None:
         self._switch = None
 
-    def made(self, how: How, origins: Sequence[Origin], earlier: Parts = ()) -> Cut:
-        """With no origins, it is one that waits behind the earlier ones."""
+    def made(self, how: How, origins: Sequence[Upstream], earlier: Parts = ()) -> Cut:
+        """The cut that the running expression makes. With no origins, it waits behind the earlier ones."""
         after = frozenset(cut for part in earlier for cut in part if not cut.after and not origins)
         cut = self._interned(how, self._statement, self._last_expression, origins, after)
         if cut.expression is None:
@@ -86,7 +88,7 @@ class CutLog:
         how: How,
         statement: Statement | None,
         position: ast.expr | None,
-        origins: Sequence[Origin],
+        origins: Sequence[Upstream],
         after: frozenset[Cut],
     ) -> Cut:
         leaves, updates = self.leaves_beneath(origins), len(self._trace.updates)
@@ -98,10 +100,10 @@ class CutLog:
             cut.sources.update(graph.birth(own) for own in (node, *dict(operands)) if own is not None)
         return cut
 
-    def leaves_beneath(self, origins: Iterable[Origin]) -> frozenset[Leaf]:
+    def leaves_beneath(self, origins: Iterable[Upstream]) -> frozenset[Leaf]:
         return frozenset().union(*map(self._leaves_beneath, origins))
 
-    def _leaves_beneath(self, origin: Origin) -> frozenset[Leaf]:
+    def _leaves_beneath(self, origin: Upstream) -> frozenset[Leaf]:
         if isinstance(origin, torch.Tensor):
             return frozenset([self._leaves.of(origin)])
         found: set[Leaf] = set()

@@ -14,12 +14,12 @@ import torch
 
 @contextlib.contextmanager
 def repeatable(seed: int) -> Iterator[None]:
-    """Only on this thread, and never for `os.urandom` or `secrets`, whose results may be keys."""
-    owner, source = threading.get_ident(), random.Random(seed)
+    """Draw those seeds from `seed`. Only on this thread, and never for `os.urandom` or `secrets`."""
+    thread, source = threading.get_ident(), random.Random(seed)
 
     def seeded(original: Callable[..., Any], instead: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            return (instead if threading.get_ident() == owner else original)(*args, **kwargs)
+            return (instead if threading.get_ident() == thread else original)(*args, **kwargs)
 
         return call
 
@@ -42,8 +42,8 @@ def repeatable(seed: int) -> Iterator[None]:
 
         stand_ins.append((bit_generator, "randbits", source.getrandbits))
     with contextlib.ExitStack() as stack:
-        for holder, name, instead in stand_ins:
-            if original := vars(holder).get(name):
-                stack.callback(setattr, holder, name, original)
-                setattr(holder, name, seeded(original, instead))
+        for owner, name, instead in stand_ins:
+            if original := vars(owner).get(name):
+                stack.callback(setattr, owner, name, original)
+                setattr(owner, name, seeded(original, instead))
         yield

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import traceback
 from collections.abc import Iterator
 
 from autograd_magic.trace.records import Symptom
 
+_MOST_CAUSES = 8  # a chain of them may be a circle
 _SYMPTOMS: dict[Symptom, re.Pattern[str]] = {
     "no-graph": re.compile("does not require grad|not have been used in the graph"),
-    "non-leaf": re.compile("can't optimize a non-leaf"),
+    "non-leaf": re.compile("can't optimize a non-leaf|only change requires_grad flags of leaf"),
+    "leaf-written": re.compile("leaf Variable that requires grad is being used in an in-place"),
     "no-gradient": re.compile("NoneType"),
 }
 
 
 def symptom_of(error: BaseException, reads_gradients: bool) -> Symptom | None:
-    """Of a program that does not learn."""
+    """What the error says about a tensor's graph or gradient, if anything."""
     own = (e for e in causes(error) if isinstance(e, (RuntimeError, ValueError, TypeError, AttributeError)))
     found = next((name for e in own for name, words in _SYMPTOMS.items() if words.search(str(e))), None)
     return None if found == "no-gradient" and not reads_gradients else found
@@ -33,9 +34,9 @@ def is_refusal(error: BaseException) -> bool:
 
 
 def causes(error: BaseException, or_contexts: bool = False) -> Iterator[BaseException]:
-    """Libraries and thread pools re-raise errors as their own."""
+    """The error and those behind it: libraries and thread pools raise errors again as their own."""
     current: BaseException | None = error
-    for _ in itertools.repeat(None, 8):
+    for _ in range(_MOST_CAUSES):
         if current is not None:
             yield current
             current = current.__cause__ or (current.__context__ if or_contexts else None)

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import inspect
 import io
+import itertools
 import linecache
 import os
 import sys
@@ -25,7 +26,7 @@ _AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 @contextlib.contextmanager
 def room_to_recurse() -> Iterator[None]:
-    """Python compiles longer expressions from text than it can visit, or compile, as a tree."""
+    """Raise the recursion limit: Python compiles longer expressions from text than from a tree."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _DEEPEST))
     try:
@@ -47,8 +48,8 @@ def compile_groups(source: Source, groups: list[list[ast.stmt]], future_flags: i
         return [compile(whole, filename, "exec", dont_inherit=True)]
     futures = list(filter(is_future, whole.body))
     return [
-        compile(ast.Module(futures + group, []), filename, "exec", _AWAIT | future_flags, dont_inherit=True)
-        for group in groups
+        compile(ast.Module(body, []), filename, "exec", _AWAIT | future_flags, dont_inherit=True)
+        for body in ([*futures, *itertools.filterfalse(is_future, group)] for group in groups)
     ]
 
 
@@ -67,7 +68,7 @@ def register_lines(source: Source) -> str:
 
 
 def run_for_real(source: Source, namespace: dict[str, Any], future_flags: int = 0) -> Any:
-    """With no probes and no sandbox. Returns the value of a final expression."""
+    """Run a cell with no probes and no sandbox. Returns the value of a final expression."""
     __tracebackhide__ = True
     body = ast.parse(source.python).body
     codes = compile_groups(source, [[node] for node in body], future_flags)
@@ -88,7 +89,7 @@ def execute(code: CodeType, namespace: dict[str, Any]) -> Any:
 
 
 def ends_script(error: BaseException, source: Source) -> bool:
-    """`sys.exit(main())` is how a script succeeds."""
+    """Is it a script's way to succeed, as with `sys.exit(main())`?"""
     return isinstance(error, SystemExit) and error.code in (0, None) and source.origin.file is not None
 
 

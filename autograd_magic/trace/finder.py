@@ -19,7 +19,7 @@ from autograd_magic.torch_api import graph
 from autograd_magic.trace.paths import Form, Hop, Path
 
 # Classes go by id here: a metaclass can make them unhashable.
-_INERT = frozenset(
+_PLAIN = frozenset(
     map(id, (int, float, complex, bool, str, bytes, type(None), range, slice, torch.dtype, torch.device))
 )
 # Large, and no place where anyone keeps a graph.
@@ -73,7 +73,7 @@ class TensorFinder:
     def search(
         self, roots: Iterable[tuple[str, Any]], kind: str = "name"
     ) -> Iterator[tuple[Path, torch.Tensor]]:
-        """Objects that an earlier search met are not entered again."""
+        """Each tensor that the roots lead to, with its path. No object is entered in two searches."""
         pending: deque[Route] = deque((None, kind, name, value) for name, value in roots)
         # Optimizers come last, so that parameters are named after their models.
         optimizers: list[Route] = []
@@ -91,12 +91,12 @@ class TensorFinder:
                 if self._objects_left < 0:
                     self.complete = False
                     continue
-                for step, key, child in reader(value):
-                    if id(type(child)) not in _INERT:
-                        pending.append((route, step, key, child))
+                for how, key, child in reader(value):
+                    if id(type(child)) not in _PLAIN:
+                        pending.append((route, how, key, child))
 
     def forget_readers(self) -> None:
-        """They refer back to the finder, which would keep all that it met alive until a collection."""
+        """Drop the readers, whose references back to the finder would keep all that it met alive."""
         self._readers.clear()
 
     def _reader(self, kind: type) -> Callable[[Any], Children] | None:
@@ -105,7 +105,7 @@ class TensorFinder:
         return self._readers[id(kind)][1]
 
     def _choose_reader(self, kind: type) -> Callable[[Any], Children] | None:
-        if id(kind) in _INERT or str(kind.__module__).partition(".")[0] in _FOREIGN_PACKAGES:
+        if id(kind) in _PLAIN or str(kind.__module__).partition(".")[0] in _FOREIGN_PACKAGES:
             return None
         readers: list[tuple[type, Callable[[Any], Children]]] = [
             (torch.nn.Module, _network_members),
@@ -187,7 +187,7 @@ class TensorFinder:
                     *path[:-1],
                     path[-1]._replace(form="object", size=0),
                 )  # a subclass, not as a container
-            path = (*path, _step(link))
+            path = (*path, _hop(link))
             self._paths[id(link)] = link, path
         return path
 
@@ -272,7 +272,7 @@ def _cached_values(cache: Any) -> Children:
     return [("cache", name, value) for value in values]
 
 
-def _step(route: Route) -> Hop:
+def _hop(route: Route) -> Hop:
     _, kind, key, value = route
     name: str | None = key if type(key) is str else None
     text = code = f".{key}" if name else ""
@@ -281,7 +281,7 @@ def _step(route: Route) -> Hop:
     elif kind == "module":
         kind, text, code = "name", key, f"__import__('sys').modules[{key!r}]"
     elif kind in ("index", "key"):
-        text = code = f"[{key!r}]" if id(type(key)) in _INERT else "[...]"
+        text = code = f"[{key!r}]" if id(type(key)) in _PLAIN else "[...]"
     elif kind in ("closure", "default"):
         kind, name, text, code = "hidden", key[0], f".<{kind}>.{key[0]}", f".{key[1]}"
     elif kind == "cache":

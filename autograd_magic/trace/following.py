@@ -31,19 +31,23 @@ _MOST_DEPTH = 3
 _SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 _OPAQUE = (torch.nn.Module, torch.optim.Optimizer, ModuleType, FunctionType, type, str, int, float)
 
-_Sight = tuple[Link, int, int, bool, tuple[SeenTensor, ...]]  # a `Value` whose moment is still a link and run
+_RawValue = tuple[
+    Link, int, int, bool, tuple[SeenTensor, ...]
+]  # a `Value` whose moment is still a link and run
 
 
 @dataclass(slots=True)
-class _Sights:
+class _KeptValues:
+    """The values of one expression: the first and last of each stretch between two passes."""
+
     stretch: int = -1
     count: int = 0  # in this stretch
-    early: list[_Sight] = field(default_factory=list)
-    late: deque[_Sight] = field(default_factory=lambda: deque(maxlen=_MOST_KEPT))
-    newest: deque[_Sight] = field(default_factory=lambda: deque(maxlen=_ENDS))
+    early: list[_RawValue] = field(default_factory=list)
+    late: deque[_RawValue] = field(default_factory=lambda: deque(maxlen=_MOST_KEPT))
+    newest: deque[_RawValue] = field(default_factory=lambda: deque(maxlen=_ENDS))
 
-    def keep(self, sight: _Sight) -> None:
-        (self.early if len(self.early) < _MOST_KEPT else self.late).append(sight)
+    def keep(self, raw: _RawValue) -> None:
+        (self.early if len(self.early) < _MOST_KEPT else self.late).append(raw)
 
     def end_stretch(self) -> None:
         while self.newest:
@@ -59,7 +63,7 @@ class FollowingTimeline(Timeline):
         self.listeners: list[Callable[[Statement], None]] = []
         self.on_value: Callable[[Statement, ast.expr, Any], None] | None = None
         self._shuffled: set[Statement] = set()
-        self._sights: dict[tuple[int, int], _Sights] = {}
+        self._kept: dict[tuple[int, int], _KeptValues] = {}
 
     def close(self) -> None:
         super().close()
@@ -75,29 +79,29 @@ class FollowingTimeline(Timeline):
             return value
         if self.on_value:
             self.on_value(self.statements[serial], self.statements[serial].expressions[index], value)
-        sights = self._sights.get((serial, index)) or self._sights.setdefault((serial, index), _Sights())
-        if sights.stretch != self._passes:
-            sights.end_stretch()
-            sights.stretch = self._passes
-        sights.count += 1
+        kept = self._kept.get((serial, index)) or self._kept.setdefault((serial, index), _KeptValues())
+        if kept.stretch != self._passes:
+            kept.end_stretch()
+            kept.stretch = self._passes
+        kept.count += 1
         if issubclass(type(value), DataLoader) and isinstance(dict_of(value).get("sampler"), _SHUFFLING):
             self._shuffled.add(self.statements[serial])
-        if sights.count <= _MOST_PER_STRETCH:
+        if kept.count <= _MOST_PER_STRETCH:
             with graph.unobserved():
                 tensors = tuple(map(_seen, itertools.islice(_tensors_in(value, _MOST_DEPTH), _MOST_TENSORS)))
-            sight = self.link, self.run, id(value), issubclass(type(value), torch.Tensor), tensors
-            (sights.keep if sights.count <= _ENDS else sights.newest.append)(sight)
+            raw = self.link, self.run, id(value), issubclass(type(value), torch.Tensor), tensors
+            (kept.keep if kept.count <= _ENDS else kept.newest.append)(raw)
         return value
 
     def flow(self) -> Flow:
         flow = Flow(shuffled=self._shuffled)
         moments = {}
-        for (serial, index), sights in self._sights.items():
-            sights.end_stretch()
+        for (serial, index), kept in self._kept.items():
+            kept.end_stretch()
             statement = self.statements[serial]
             expression = statement.expressions[index]
             flow.statements[expression] = statement
-            for link, run, *rest in (*sights.early, *sights.late):
+            for link, run, *rest in (*kept.early, *kept.late):
                 if id(link) not in moments:
                     moments[id(link)] = self.moment(link, run)
                 flow.values.setdefault(expression, []).append(Value(moments[id(link)], *rest))  # type: ignore[arg-type]
@@ -105,7 +109,7 @@ class FollowingTimeline(Timeline):
 
 
 def _tensors_in(value: Any, depth: int) -> Iterator[torch.Tensor]:
-    """Runs none of the value's own code."""
+    """The tensors in a value, found without running any of its code."""
     kind = type(value)
     if issubclass(kind, torch.Tensor):
         yield value

@@ -9,7 +9,7 @@ _was_frozen = False
 
 
 def is_anything_frozen() -> bool:
-    """Counting walks the frozen objects, and listing walks the others. The last answer says which are few."""
+    """Is it in force? Counting walks the frozen objects, listing the others: we pick the likely fewer."""
     global _was_frozen
     # A freeze takes every object, so also one that is as old as the interpreter.
     if not _was_frozen or id(sys.modules) in map(id, gc.get_objects()):

@@ -19,12 +19,16 @@ _MOST_LOOKS = 16  # at the gradients of one pass, which may wait for ever
 
 @dataclass(slots=True)
 class _Waiting:
+    """The gradients of one pass that have been neither stepped nor wiped."""
+
     fate: Fate
     tensors: dict[Leaf, weakref.ref[torch.Tensor]]
     looks: int = 0
 
 
 class Gradients:
+    """Fills in the `Fate` of the first passes at each line, and which leaves are `fed`."""
+
     def __init__(self, leaves: Leaves) -> None:
         self._leaves = leaves
         self._waiting: list[_Waiting] = []

@@ -15,6 +15,13 @@ Shift = Callable[[Any, int], Any]  # takes an item, and by how many iterations t
 _RANGE_ITERATOR = type(iter(range(0)))
 
 
+def plain_length(iterable: Any) -> int | None:
+    """The length of a range, list or tuple. Any other may run the user's code to tell."""
+    with contextlib.suppress(OverflowError):
+        return len(iterable) if type(iterable) in (range, list, tuple) else None
+    return None
+
+
 def extent(iterator: Any, drawn: int) -> float | None:
     """How many items it gives in all, after `drawn` of them. None if that cannot be told."""
     if type(iterator) is itertools.count:
@@ -33,7 +40,7 @@ def extent(iterator: Any, drawn: int) -> float | None:
 
 
 def shift_of(iterator: Any) -> Shift | None:
-    """None if its items hold no counter. Data is never passed over: the next batch is as good as any."""
+    """How to move the counters in its items; None if they hold none. Data is never passed over."""
     if (wrapped := _behind_progress_bar(iterator)) is not None:
         return shift_of(wrapped)
     if step := _step(iterator):

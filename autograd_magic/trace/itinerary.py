@@ -16,7 +16,7 @@ from autograd_magic.trace.counts import Condition, Counts
 from autograd_magic.trace.loop import Loop
 from autograd_magic.trace.trends import Trend, slope, stands_still, trends_in
 
-_SIGHTINGS = 3  # of each outcome: two show a carried graph, and three a growing one
+_ENOUGH_TIMES = 3  # for each outcome: two show a carried graph, and three a growing one
 _MOST_TRIES = 12  # for one condition, which may turn out not to follow the loop
 _LEAST_SKIP = 3
 _MOST_LEAD = 64  # iterations before the target at which a skip may land
@@ -32,6 +32,8 @@ class Need(NamedTuple):
 
 
 class Itinerary:
+    """Plans the skips of all the loops of one trace."""
+
     def __init__(self, program: Program, counts: Counts) -> None:
         self._program = program
         self._counts = counts
@@ -75,7 +77,7 @@ class Itinerary:
         return skip if skip >= _LEAST_SKIP else 0
 
     def note_end(self, loop: Loop, *, has_news: bool) -> None:
-        """What only the last iteration does, the code after the loop may count on each time."""
+        """Note whether its last iteration ran anything new, which the code after it may count on."""
         self._ends[loop.statement] = has_news or self._ends.get(loop.statement, False)
 
     def counters(self, loop: Loop, lines: Iterable[Statement]) -> list[Statement]:
@@ -137,11 +139,11 @@ class Itinerary:
 
     @staticmethod
     def _unseen(condition: Condition) -> list[bool]:
-        return [outcome for outcome in (True, False) if condition.outcomes[outcome] < _SIGHTINGS]
+        return [outcome for outcome in (True, False) if condition.outcomes[outcome] < _ENOUGH_TIMES]
 
     @staticmethod
     def _arrival(trend: Trend, outcome: bool, trends: Sequence[Trend], loop: Loop) -> float:
-        """A condition that is not looked at in every iteration needs the others to be as they were then."""
+        """The next iteration with this outcome. For a nested condition, the others must let it be reached."""
         wanted = [(trend, outcome)]
         if trend.last.position < loop.position:
             seen = [sample.position for sample in loop.samples[trend.condition]]
@@ -174,7 +176,7 @@ def extent(loop: Loop) -> float | None:
 
 
 def _is_barrier(trend: Trend) -> bool:
-    """No skip goes past a change that comes once, or that may end the loop."""
+    """Does it change only once, or may it end the loop? No skip goes past such a change."""
     inner = trend.condition.statement.inner
     return not trend.is_periodic or any(isinstance(line.node, _EXITS) for line in inner)
 

@@ -13,6 +13,7 @@ from autograd_magic.torch_api import graph
 from autograd_magic.trace.records import Fingerprint, Leaf
 
 _MOST_SAMPLED = 4096
+_SCRAMBLING = 997  # makes a projection's weights look random, without a draw from any generator
 
 
 @dataclass(slots=True)
@@ -26,12 +27,16 @@ class _Watched:
 
 
 class Leaves:
-    """Compares values, because `.data` writes and fused optimizers leave the version alone,
-    and a step at a learning rate of zero changes nothing else."""
+    """The `Leaf` of each tensor, and when its value last changed.
+
+    Compares values, because `.data` writes and fused optimizers leave the version alone,
+    and a step at a learning rate of zero changes nothing else.
+    """
 
     def __init__(self) -> None:
         self._watched: dict[int, _Watched] = {}
-        self._weights = torch.linspace(1, 2, _MOST_SAMPLED, dtype=torch.float64, device="cpu").mul(997).sin()
+        line = torch.linspace(1, 2, _MOST_SAMPLED, dtype=torch.float64, device="cpu")
+        self._weights = line.mul(_SCRAMBLING).sin()
 
     def _watching(self, tensor: torch.Tensor) -> _Watched:
         watched = self._watched.get(id(tensor))
@@ -41,7 +46,7 @@ class Leaves:
         return watched
 
     def close(self) -> None:
-        """`torch.utils.swap_tensors` refuses a tensor for as long as it has a weak reference."""
+        """Drop the weak references, which `torch.utils.swap_tensors` objects to."""
         self._watched.clear()
 
     def of(self, tensor: torch.Tensor) -> Leaf:
@@ -87,7 +92,7 @@ class Leaves:
         return self._watching(tensor).changed_after >= index
 
     def fingerprint(self, tensor: torch.Tensor) -> Fingerprint | None:
-        """None where the values cannot be read, as on the meta device."""
+        """Two numbers for its values; None where those cannot be read, as on the meta device."""
         try:
             values = tensor.detach()
             if values.is_sparse:

@@ -28,24 +28,23 @@ class _Stretch:
 
 
 class LibraryLoops:
+    """Counts the passes and updates that one call makes, and ends the call once it has shown enough."""
+
     def __init__(self, trace: Trace, pace: Pace, timeline: Timeline) -> None:
         self._trace = trace
         self._pace = pace
         self._timeline = timeline
         self._stretch: _Stretch | None = None
         self._late_since: int | None = None
-        self._passes_before_run = self._first_stamp = 0
+        self._first_stamp = 0
         self._made: Counter[ShortcutKey] = Counter()
-
-    def begin_run(self) -> None:
-        self._passes_before_run = len(self._trace.passes)
 
     def begin_statement(self) -> None:
         self._stretch = self._late_since = None
         self._first_stamp = 0
 
     def note_early_pass(self) -> None:
-        """What the statement calls before its first pass is no part of the loop."""
+        """Note where the loop begins: what the statement calls before its first pass is no part of it."""
         self._first_stamp = self._first_stamp or self._timeline.stamp + 1
 
     def note_iteration(self) -> None:
@@ -63,7 +62,7 @@ class LibraryLoops:
         if self._stretch is None or self._stretch.anchor != anchor:
             self._stretch = _Stretch(anchor, len(trace.passes), updates)
         stretch, key = self._stretch, (trace.runs, statement.id, 0)
-        in_run = len(trace.passes) - self._passes_before_run
+        in_run = timeline.passes_in_run
         planned = self._pace.plan.get(key, ())[self._made[key] :]
         is_endless = late is not None and self._is_endless(updates, late)
         is_due = is_endless or (planned and in_run >= planned[0].iterations)

@@ -48,17 +48,19 @@ class Cut:
     is_input: bool = False  # of a layer
 
 
-# The breaks that a value came through. For a sum of scalars that have no graph, those of each addend.
+# The cuts that a value came through. For a sum of scalars that have no graph, those of each addend.
 Parts = tuple[frozenset[Cut], ...]
 _MOST_PARTS = 16
 
 
 def merged(values: Iterable[Parts]) -> Parts:
+    """The cuts of all these values, as one part."""
     parts = [part for value in values for part in value]
     return (frozenset().union(*parts),) if len(parts) > 1 else tuple(parts)
 
 
 def summed(values: Iterable[Parts]) -> Parts:
+    """The parts of all these values, kept apart while they are few."""
     parts = tuple(dict.fromkeys(part for value in values for part in value))
     return parts if len(parts) <= _MOST_PARTS else merged([parts])
 
@@ -68,10 +70,13 @@ class Addend(NamedTuple):
 
     cuts: frozenset[Cut]
     is_subtracted: bool
+    is_comparison: bool = False  # a difference of one value for each sample, as with a target
 
 
 @dataclass(eq=False)
 class Lineage:
+    """The cuts that each result, addend and loss of a trace depends on."""
+
     cuts: dict[int, frozenset[Cut]] = field(default_factory=dict)  # by the birth of a result's node
     addends: dict[int, list[Addend]] = field(default_factory=dict)  # by the birth of the sum's node
     losses: dict[int, Parts] = field(default_factory=dict)  # by the index of the pass

@@ -29,6 +29,8 @@ class StopCall(StopStatement):
 
 @dataclass(eq=False, slots=True)
 class Loop:
+    """One execution of a loop, and what its conditions have done so far."""
+
     statement: Statement
     execution: int  # counts down from -1 for the drawn ones, which may share a statement with a `for`
     link: Link
@@ -46,7 +48,7 @@ class Loop:
 
     @property
     def is_drawn(self) -> bool:
-        """Is it a comprehension or a generator's loop? Those can be cut, but are no part of a moment."""
+        """Is it a comprehension or a generator's loop? Those can be stopped, but are no part of a moment."""
         return self.execution < 0
 
     @property

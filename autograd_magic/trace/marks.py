@@ -1,4 +1,4 @@
-"""Remember, by identity, which tensors, arrays and numbers came through a break."""
+"""Remember, by identity, which tensors, arrays and numbers came through a cut."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _MOST_MARKS = 200_000
 
 
 class Marks:
+    """The cuts behind each marked value."""
+
     def __init__(self) -> None:
         self._marks: dict[int, tuple[Callable[[], Any], Parts]] = {}
 
@@ -26,7 +28,7 @@ class Marks:
         self._marks.clear()
 
     def set(self, value: Any, parts: Parts) -> None:
-        """Numbers take no weak reference, so they are kept, lest another get their id."""
+        """Mark a value, or its items. A number takes no weak reference, so it is kept, and its id with it."""
         for item in items_of(value) if parts and len(self._marks) < _MOST_MARKS else ():
             if is_float(item):
                 self._marks[id(item)] = itertools.repeat(item).__next__, parts

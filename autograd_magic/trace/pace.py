@@ -1,4 +1,4 @@
-"""How long one run may take, and where its loops were cut before."""
+"""How long one run may take, and where its loops were shortened before."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ LEAST_UPDATES = 3
 
 @dataclass(frozen=True)
 class Pace:
-    allowance: float = math.inf  # seconds before loops start to be cut
+    """When the loops of a trace are shortened."""
+
+    allowance: float = math.inf  # seconds before loops start to be shortened
     patient: bool = True  # go on for a while where lines have yet to run
-    plan: Mapping[ShortcutKey, Sequence[Shortcut]] = field(default_factory=dict)  # cuts to make again
-    is_bound_to_plan: bool = False  # make no other cut in a loop that it names
-    least_passes: int = 0  # make no new cut before this many
+    plan: Mapping[ShortcutKey, Sequence[Shortcut]] = field(default_factory=dict)  # to take again
+    is_bound_to_plan: bool = False  # take no other shortcut in a loop that it names
+    least_passes: int = 0  # take no new shortcut before this many
     limit: float | None = None  # seconds for a loop that others may need whole; else five allowances
-    hurried: bool = False  # cut as soon as is allowed, however much time is left
+    hurried: bool = False  # shorten as soon as is allowed, however much time is left
     skips: bool = True
     clock: Callable[[], float] = perf_counter
 
@@ -38,12 +40,13 @@ class Deadlines:
 
 
 def least_updates(key: ShortcutKey) -> int:
-    """Before a loop is cut. Once it has shown its course, two show what it starts with."""
+    """How many updates a loop makes before it may be stopped: one fewer once it has run before."""
     run, _, execution = key
     return LEAST_UPDATES if run == 1 and abs(execution) <= 1 else LEAST_UPDATES - 1
 
 
 def plan_of(shortcuts: Iterable[Shortcut]) -> dict[ShortcutKey, list[Shortcut]]:
+    """The shortcuts of each execution of a loop, in order."""
     plan: dict[ShortcutKey, list[Shortcut]] = {}
     for shortcut in shortcuts:
         plan.setdefault(shortcut.key, []).append(shortcut)

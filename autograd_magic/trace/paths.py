@@ -39,33 +39,33 @@ _MOST_NAMED_KEYS = 8
 
 
 def text_of(path: Path) -> str:
-    return "".join(step.text for step in path)
+    return "".join(hop.text for hop in path)
 
 
 def code_of(path: Path) -> str:
-    return "".join(step.code for step in path)
+    return "".join(hop.code for hop in path)
 
 
 def keys_in(path: Path) -> list[str]:
-    return [step.key for step in path if step.key]
+    return [hop.key for hop in path if hop.key]
 
 
 def pattern_of(path: Path) -> str:
     """The path with positions blanked, so that the items of one collection share it."""
-    steps = ("[*]" if _is_position(*pair) else pair[1].text for pair in itertools.pairwise(path))
-    return path[0].text + "".join(steps)
+    hops = ("[*]" if _is_position(*pair) else pair[1].text for pair in itertools.pairwise(path))
+    return path[0].text + "".join(hops)
 
 
 def positions(path: Path) -> list[int]:
-    """Which of its steps pick an item of a collection that can grow."""
+    """Which of its hops pick an item of a collection that can grow."""
     pairs = enumerate(itertools.pairwise(path), 1)
-    return [depth for depth, (parent, step) in pairs if _is_position(parent, step) and parent.form != "tuple"]
+    return [depth for depth, (parent, hop) in pairs if _is_position(parent, hop) and parent.form != "tuple"]
 
 
-def _is_position(parent: Hop, step: Hop) -> bool:
+def _is_position(parent: Hop, hop: Hop) -> bool:
     """A key such as `'loss'` in a small dict is a name. One such as `'epoch3'` is a position."""
-    is_name = step.key and parent.size <= _MOST_NAMED_KEYS and not re.search(r"\d", step.key)
-    return parent.form != "object" and (step.kind == "index" or (step.kind == "key" and not is_name))
+    is_name = hop.key and parent.size <= _MOST_NAMED_KEYS and not re.search(r"\d", hop.key)
+    return parent.form != "object" and (hop.kind == "index" or (hop.kind == "key" and not is_name))
 
 
 def variable_of(path: Path) -> Path:

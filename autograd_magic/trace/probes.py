@@ -49,7 +49,7 @@ def probed_code(source: Source, timeline: object, future_flags: int, values: boo
 
 
 def _compile(source: Source, future_flags: int, values: bool) -> list[CodeType]:
-    """Probes add blocks, and Python limits their nesting. The innermost give way first."""
+    """Compile with probes. They add blocks, whose nesting Python limits, so the innermost may give way."""
     for depth in _BRACKETED_DEPTHS:
         with contextlib.suppress(SyntaxError):
             return compile_groups(source, _Prober(source, values, depth).groups, future_flags)
@@ -106,6 +106,8 @@ def _bracketed(body: list[ast.stmt], enter: ast.stmt, at: ast.stmt) -> list[ast.
 
 
 class _Prober:
+    """Parses a source anew, and probes it. `groups` has what each top-level statement became."""
+
     def __init__(self, source: Source, values: bool, depth: int) -> None:
         """No block is added to a statement that is `depth` deep in its function."""
         self._values = values
@@ -168,7 +170,7 @@ def _going_on_after_stop(loop: ast.For | ast.While) -> ast.stmt:
 
 
 def _has_text(statement: Statement, pattern: re.Pattern[str]) -> bool:
-    """Far quicker than a visit."""
+    """Do its lines match? Far quicker than a visit of its nodes."""
     node = statement.node
     lines = statement.source.python_lines[node.lineno - 1 : node.end_lineno]
     return any(map(pattern.search, lines))
@@ -180,10 +182,10 @@ class _CountProber(ast.NodeTransformer):
     def __init__(self, statement: Statement, copy: ast.stmt) -> None:
         self.probes: dict[ast.AST, tuple[str, Any]] = {}
         for index, gate in enumerate(gates_in(copy)):
-            slots = [slot for slot, node in enumerate(gate.operands) if not isinstance(node, ast.Constant)]
-            for slot in slots:
-                arguments = (statement.serial, index), slot, slot == slots[-1]
-                self.probes[gate.operands[slot]] = "operand", arguments
+            places = [place for place, node in enumerate(gate.operands) if not isinstance(node, ast.Constant)]
+            for place in places:
+                arguments = (statement.serial, index), place, place == places[-1]
+                self.probes[gate.operands[place]] = "operand", arguments
         if amount := increment_of(copy):
             self.probes[amount] = "increment", (statement.serial,)
 
@@ -256,7 +258,7 @@ class _ExpressionProber(ast.NodeTransformer):
 
 
 def _may_train(node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> bool:
-    """Spares the probe where an item calls nothing that could run a backward pass."""
+    """Does an item call anything that could run a backward pass?"""
     parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
     calls = (inner for part in parts for inner in ast.walk(part) if isinstance(inner, ast.Call))
     return any(syntax.called_name(call) not in _PLAIN_CALLS for call in calls)

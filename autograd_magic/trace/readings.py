@@ -14,6 +14,8 @@ from autograd_magic.trace.records import Reading, ReadingKind, Scan, Trace
 
 
 class Readings:
+    """Adds each `Reading` to a trace."""
+
     def __init__(self, trace: Trace, leaves: Leaves) -> None:
         self._trace = trace
         self._leaves = leaves

@@ -21,7 +21,8 @@ Scope = Statement | None  # a `def`, or None for the notebook's globals
 Fingerprint = tuple[float, float]  # a tensor's norm and a fixed projection of it
 ShortcutKey = tuple[int, str, int]  # run, id of the loop, how often it had been entered
 ReadingKind = Literal["loss", "gradient", "update", "state"]
-Symptom = Literal["no-graph", "non-leaf", "no-gradient"]  # errors that come of a program's not learning
+# Errors that come of a tensor's having a graph, or of its having none.
+Symptom = Literal["no-graph", "non-leaf", "no-gradient", "leaf-written"]
 
 
 class Turn(NamedTuple):
@@ -98,14 +99,14 @@ class Binding:
 
 @dataclass(frozen=True)
 class Tally:
-    """The graphs behind the tensors that share a pattern."""
+    """The size of one holder's graphs in one scan."""
 
     streak: int  # stays the same from scan to scan for as long as nothing is let go
     nodes: int
     newest: int  # birth of the newest tensor's node
     spent: bool
     has_layers: bool  # it holds a model's activations, not just arithmetic on parameters
-    includes: frozenset[str]  # patterns whose graphs are part of this one
+    includes: frozenset[str]  # holders whose graphs are part of this one
     added_bytes: int = 0  # that each iteration adds to it, as `costs` weighs them; 0 if unknown
 
 
@@ -277,7 +278,7 @@ class Shortcut:
     iterations: int
     length: int | None
     updates: int | None  # real ones that it had made; None if it does not train
-    passes: int  # how many of the trace came before the cut
+    passes: int  # how many of the trace came before it
     functions: tuple[Statement, ...] = ()  # that it had entered
     skipped: int = 0  # iterations that it passed over, to go on after them
     counts_on: bool = False  # the program's counters were moved as if the iterations left out had run
@@ -285,7 +286,7 @@ class Shortcut:
 
     @property
     def mark(self) -> tuple[ShortcutKey, int, int]:
-        """The same for the same cut in another trace."""
+        """The same for the same shortcut in another trace."""
         return self.key, self.iterations, self.skipped
 
 
@@ -302,6 +303,8 @@ class Failure:
 
 @dataclass(eq=False)
 class Trace:
+    """All that one trial recorded."""
+
     program: Program
     runs: int = 0  # that were started
     passes: list[Pass] = field(default_factory=list)
@@ -319,7 +322,7 @@ class Trace:
     unrun: list[Statement] = field(default_factory=list)  # by our doing, and able to touch a graph
     ran_once: list[Statement] = field(default_factory=list)  # too seldom to show what they carry
     abandoned: list[tuple[Statement, ...]] = field(default_factory=list)  # calls that we broke off
-    excused: list[Failure] = field(default_factory=list)  # errors of a cut's making, that were passed over
+    excused: list[Failure] = field(default_factory=list)  # errors after a shortcut that were passed over
     swallowed: list[Statement] = field(default_factory=list)  # each `try` that caught what may be our error
     refused_writes: list[BaseException] = field(default_factory=list)  # errors that the cell caught
     skipped: list[Statement] = field(default_factory=list)  # shell lines and magics

@@ -10,9 +10,10 @@ _PERIOD = 64  # two in each are walked all the same: it takes two to see a graph
 
 
 class Routine:
-    """A skipped pass that raises is caught by tracing again with none skipped.
+    """Counts the passes in a row that stayed within their own graph.
 
-    What is given up is a silent fault that strikes only now and then, with no line or operation of its own.
+    A skipped pass that raises is caught by tracing again with none skipped. What is given up is a silent
+    fault that strikes only now and then, with no line or operation of its own.
     """
 
     def __init__(self) -> None:

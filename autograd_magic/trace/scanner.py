@@ -28,17 +28,22 @@ MOST_ITEMS, MOST_OBJECTS = 200, 50_000
 MOST_ITEMS_IF_THOROUGH, MOST_OBJECTS_IF_THOROUGH = 200_000, 1_000_000
 MOST_NODES = 20_000  # walked for one pattern in one scan
 _RUNNERS = frozenset({"IPython", "asyncio", "autograd_magic", "ipykernel", "torch", "tornado"})
+_MOST_PARTS = 2  # of one value, such as an LSTM's state; more make a collection
 _MOST_INSPECTED = 40  # nodes whose saved tensors tell whether a graph is spent
 
 
 @dataclass(frozen=True)
 class _Previous:
+    """What the last scan found in one holder."""
+
     tally: Tally
     oldest: int  # birth of the oldest tensor's node
     stride: int  # the fewest nodes that a sum or state has gained from one scan to the next
 
 
 class Scanner:
+    """Makes the scans of one trace, each of which builds on the one before."""
+
     def __init__(
         self,
         namespace: Mapping[str, Any],
@@ -56,7 +61,7 @@ class Scanner:
         self._leaves = leaves
         self._previous: dict[str, _Previous] = {}
         self._pattern_of_top: dict[int, str] = {}
-        self._lineages = itertools.count()
+        self._streaks = itertools.count()
         self._serials: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
         self._next_serial = itertools.count()
 
@@ -75,7 +80,7 @@ class Scanner:
         with_values: bool = False,
         frames: Sequence[FrameType] = (),
     ) -> Scan:
-        """`frames` are to be searched besides those on the stack."""
+        """Search the globals, the running functions and these other `frames`."""
         limits = (
             (MOST_ITEMS_IF_THOROUGH, MOST_OBJECTS_IF_THOROUGH) if thorough else (MOST_ITEMS, MOST_OBJECTS)
         )
@@ -184,7 +189,7 @@ class Scanner:
     def _tally(
         self, pattern: str, tops: list[Node], ends: list[int], kept: Set[int], weighs_all: bool
     ) -> _Previous:
-        """Walks only what is new since the last scan, so a long chain costs no more than a short one."""
+        """Size up one holder. Walks only what is new since the last scan, so a long chain costs no more."""
         births = frozenset(map(graph.birth, tops))
         before = self._previous.get(pattern)
         nodes = list(reachable(tops, stop_at=before.tally.newest if before else -1))
@@ -194,10 +199,10 @@ class Scanner:
             self._pattern_of_top[birth] for birth in reached - births if birth in self._pattern_of_top
         }
         # Items that are all pieces of one result hold one graph between them.
-        shared = ends[0] if len(ends) > 2 else -1
+        shared = ends[0] if len(ends) > _MOST_PARTS else -1
         kinds = {type(node) for node, birth in zip(nodes, born, strict=True) if birth > shared}
         has_layers = any(is_layer(kind.__name__) for kind in kinds)
-        streak, count, stride = next(self._lineages), len(nodes), 0
+        streak, count, stride = next(self._streaks), len(nodes), 0
         if before and {before.oldest, before.tally.newest} <= reached:
             old = before.tally
             gained = sum(birth > old.newest for birth in reached)
@@ -231,7 +236,7 @@ def _item_ends(routes: list[Path], tops: list[Node]) -> list[int]:
 
 
 def _name_leaves(bindings: list[Binding]) -> None:
-    """`model.head.weight` says more than `params[4]`, and outlasts an entry of a dict."""
+    """Give each leaf its plainest name: `model.head.weight` says more than `params[4]`."""
 
     def vagueness(item: Binding) -> int:
         return {"key": 1, "index": 2}.get(item.path[-1].kind, 0)

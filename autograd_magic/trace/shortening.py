@@ -34,13 +34,17 @@ class Observer(Protocol):
 
 @dataclass(frozen=True)
 class _Role:
+    """What a loop that has run no backward pass may be for."""
+
     may_train: bool
-    warms_up: bool  # and it has never yet
-    builds: bool
+    warms_up: bool  # it may train, and has not yet
+    builds: bool  # a model, data or one forward pass
 
 
 @dataclass(slots=True)
 class _Progress:
+    """How far one execution of a loop has got."""
+
     started: float
     passes: int  # at entry
     updates: int  # at entry
@@ -73,20 +77,17 @@ class Shortener:
         self._observer = observer
         self._now: Callable[[], float] = pace.clock
         self._deadlines = Deadlines(pace)
-        self._passes_before_run = 0
 
     def begin_run(self) -> None:
         self._deadlines = Deadlines(self._pace)
         self._timeline.deadline, self._timeline.time = self._deadlines.shortening, self._now
-        self._passes_before_run = len(self._trace.passes)
-        self.libraries.begin_run()
 
     @property
     def is_late(self) -> bool:
         return self._now() > self._deadlines.shortening and len(self._trace.passes) >= self._pace.least_passes
 
     def before_pass(self, statement: Statement, is_late: bool, is_mid_step: bool) -> None:
-        """Raises a Stop if many updates went by with no loop of the user's to cut."""
+        """Raises a Stop if many updates went by with no loop of the user's to stop."""
         progress = self._timeline.loops[-1].progress if self._timeline.loops else None
         if is_late or self._pace.plan:
             updates = self._observer.count_updates(is_late and not graph.inside_backward())
@@ -173,7 +174,7 @@ class Shortener:
         return not is_over or just_updated or self._shortcut(loop, made)
 
     def _has_settled(self, loop: Loop, progress: _Progress) -> bool:
-        """What a line makes when it first runs is at fault once two later passes have used it."""
+        """Have enough iterations followed its newest line? A fault takes two passes to show."""
         if progress.collects is None:
             progress.collects = loop_roles.collects_graphs(loop.statement, self._trace.program)
         after = 2 if progress.trains_itself or (progress.collects and progress.news) else 1
@@ -182,7 +183,7 @@ class Shortener:
         return loop.iterations >= max(least, _AMPLE_ITERATIONS if is_cheap else 0)
 
     def _may_go_untrained(self, loop: Loop, progress: _Progress) -> bool:
-        """With no backward pass in it so far, cut only a slow loop that warms up or evaluates."""
+        """May a loop with no backward pass so far go on? Only a slow warm-up or evaluation is stopped."""
         now = self._now()
         is_short = now - progress.started <= self._pace.allowance / 4 or loop.iterations < _AMPLE_ITERATIONS
         if is_short or loop_roles.is_in_forward(loop.statement):
@@ -198,7 +199,7 @@ class Shortener:
         else:
             before, progress.evaluations = progress.evaluations, self._observer.count_evaluations()
             calls_model = before is not None and progress.evaluations > before
-            has_trained = len(self._trace.passes) > self._passes_before_run
+            has_trained = self._timeline.passes_in_run > 0
             is_over = (
                 (calls_model and has_trained)
                 or (not role.builds and (calls_model or not torch.is_grad_enabled()))

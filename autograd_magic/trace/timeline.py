@@ -8,7 +8,7 @@ import itertools
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from threading import get_ident
 from time import perf_counter
 from types import FrameType, GeneratorType
@@ -19,6 +19,7 @@ from autograd_magic.program.source import Source, Statement
 from autograd_magic.program.syntax import ArmKey
 from autograd_magic.torch_api.graph import clock
 from autograd_magic.torch_api.numbering import advance_clock
+from autograd_magic.trace import iterators
 from autograd_magic.trace.counts import Counts
 from autograd_magic.trace.loop import Link, Loop, StopCall
 from autograd_magic.trace.records import Moment, Turn
@@ -37,6 +38,7 @@ class Timeline:
 
     def __init__(self, may_continue: Callable[[Loop], bool], allow_shell: bool) -> None:
         self.run = 0
+        self.passes_in_run = 0  # on any thread
         self.deadline = math.inf
         self.time: Callable[[], float] = perf_counter
         self.statements: dict[int, Statement] = {}
@@ -82,13 +84,14 @@ class Timeline:
         self.statements.update((statement.serial, statement) for statement in source.statements)
 
     def start_after(self, birth: int) -> None:
-        """A graph from an earlier cell may be numbered by another thread's clock, which is ahead of ours."""
+        """Move the clock past this birth, which another thread may have given to an earlier cell's node."""
         if birth >= clock():
             advance_clock(birth + 1)
             self.started = self._noted = clock()
 
     def begin_run(self) -> None:
         self.run += 1
+        self.passes_in_run = 0
         self._executions.clear()
         self._drawn_executions.clear()
         self._run_starts.append(self.clock())
@@ -122,7 +125,7 @@ class Timeline:
             self.link = (serial, self._context)
 
     def at_in_generator(self, serial: int) -> None:
-        """Counts as called from the statement that is consuming it."""
+        """`at`, for a generator's line. That counts as called from the statement that consumes it."""
         self.executed.add(serial)
         if get_ident() == self._thread:
             self._note()
@@ -170,8 +173,7 @@ class Timeline:
         if get_ident() != self._thread or not self.loops:
             return iterable
         loop = self.loops[-1]
-        if type(iterable) in (range, list, tuple) and isinstance(iterable, Sized):
-            loop.length = len(iterable)
+        loop.length = iterators.plain_length(iterable)
         if loop.execution > WATCHED_EXECUTIONS and loop.length == self._plain_lengths.get(loop.statement, -1):
             self._context = (loop, 1, loop.link)
             self._uncounted = self._context if self.clock is clock else ()
@@ -180,7 +182,7 @@ class Timeline:
         return self._while_allowed(loop, loop.iterator)
 
     def _while_allowed(self, loop: Loop, iterator: Iterator[Any]) -> Iterator[Any]:
-        # Asks before fetching, so a cut consumes no item and the loop's `else` still runs.
+        # Asks before fetching, so stopping consumes no item and the loop's `else` still runs.
         passes = self._passes
         if self._advance(loop):
             for item in iterator:
@@ -226,8 +228,7 @@ class Timeline:
         """The items of a comprehension or a generator's loop, which spans these statements."""
         if get_ident() != self._thread:
             return iterable
-        length = len(iterable) if type(iterable) in (range, list, tuple) else None  # type: ignore[arg-type]
-        return self._while_training(range(first, last + 1), iter(iterable), length)
+        return self._while_training(range(first, last + 1), iter(iterable), iterators.plain_length(iterable))
 
     def _while_training(self, serials: range, iterator: Iterator[Any], length: int | None) -> Iterator[Any]:
         loop, done, passes = None, 0, self._passes

@@ -208,7 +208,7 @@ class Tracer:
         return bool(self.trace.shortcuts) and self.trace.shortcuts[-1].key[0] == self.trace.runs
 
     def _execute(self, code: CodeType) -> None:
-        """One top-level statement. An error that only a cut caused ends that statement alone."""
+        """One top-level statement. An error that only a shortcut caused ends that statement alone."""
         trace = self.trace
         try:
             execute(code, self._workspace.namespace)
@@ -315,6 +315,7 @@ class Tracer:
                 raise
         if is_on_thread:
             self._timeline.note_pass()
+        self._timeline.passes_in_run += 1
         index = len(self.trace.passes)
         if self._tracker:
             self._tracker.before_pass(index, call.roots)

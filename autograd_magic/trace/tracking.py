@@ -16,7 +16,7 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph, steering, values
 from autograd_magic.torch_api.steering import Call
-from autograd_magic.trace.cut_log import CutLog, Origin
+from autograd_magic.trace.cut_log import CutLog, Upstream
 from autograd_magic.trace.leaves import Leaves
 from autograd_magic.trace.lineage import Addend, Cut, How, Lineage, Parts, merged, summed
 from autograd_magic.trace.marks import Marks, is_array, is_float, items_of
@@ -36,15 +36,17 @@ _CUTTING: dict[str, How] = {
 
 
 class _Flowing(NamedTuple):
-    """Into one call."""
+    """What flows into one call of torch."""
 
-    origins: list[Origin]  # of the arguments that require grad
+    origins: list[Upstream]  # of the arguments that require grad
     parts: Parts  # of all the arguments
     dead: Parts  # of those with no graph
     addends: list[Addend]
 
 
 class LineageTracker:
+    """Records a trace's lineage, from each call of torch and each expression's value."""
+
     def __init__(self, trace: Trace, timeline: Timeline, leaves: Leaves) -> None:
         self.lineage = Lineage()
         self._timeline = timeline
@@ -107,7 +109,7 @@ class LineageTracker:
         self._last_result = result
         return result
 
-    def _origins(self, read: list[Any]) -> list[Origin]:
+    def _origins(self, read: list[Any]) -> list[Upstream]:
         tensors = [item for item in read if issubclass(type(item), torch.Tensor) and item.requires_grad]
         for leaf in (self._leaves.of(t) for t in tensors if isinstance(t, torch.nn.Parameter)):
             if leaf not in self.lineage.first_uses:
@@ -150,7 +152,7 @@ class LineageTracker:
                 self._marks.set(base := graph.base_of(target), summed([own, self._marks.of(base)]))
 
     def _note_derivatives(self, call: Call, name: str, result: Any, flowing: _Flowing) -> None:
-        """One that is added to a prediction is part of an equation; an attack goes through the model."""
+        """Note a derivative's use: an equation adds it to a prediction, an attack feeds it to a layer."""
         is_made = call.function is torch.autograd.grad
         parts = self._marks.within(result) if is_made else flowing.parts
         for cut in (cut for part in parts for cut in part if cut.how == "derivative"):
@@ -161,7 +163,9 @@ class LineageTracker:
                 cut.is_added |= name in values.SUMS | values.DIFFERENCES or name.endswith("loss")
                 cut.is_input |= is_layer(type(node).__name__)
 
-    def _through(self, name: str, output: torch.Tensor | None, origins: list[Origin], parts: Parts) -> Parts:
+    def _through(
+        self, name: str, output: torch.Tensor | None, origins: list[Upstream], parts: Parts
+    ) -> Parts:
         """What a result with no graph has come through."""
         if not origins and not (parts and name in _CUTTING and torch.is_grad_enabled()):
             return parts
@@ -240,15 +244,16 @@ def _has_graph(value: Any) -> bool:
 
 
 def _addends(name: str, read: list[Any], marked: list[tuple[Any, Parts]]) -> list[Addend]:
-    """Losses are scalars, or one for each sample. Any other difference is a comparison."""
+    """The values with no graph that this call adds or subtracts, if all its operands are of one shape."""
     is_difference = name in values.DIFFERENCES
     if not marked or not (is_difference or name in values.SUMS or name == "stack"):
         return []
     shapes = {None if _is_scalar(item) or item.is_nested else item.shape for item in read}
-    if shapes != {None} and (is_difference or len(shapes) > 1):
+    if len(shapes) > 1:
         return []
     constants = (parts for item, parts in marked if not _has_graph(item))
-    return [Addend(part, is_difference) for parts in constants for part in parts]
+    is_comparison = is_difference and shapes != {None}
+    return [Addend(part, is_difference, is_comparison) for parts in constants for part in parts]
 
 
 def _combined(name: str, read: list[Any], marked: list[tuple[Any, Parts]]) -> Parts:

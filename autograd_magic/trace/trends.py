@@ -67,16 +67,16 @@ def stands_still(samples: Sequence[Operands]) -> bool:
     return len(samples) > 1 and len({sample[1:] for sample in samples}) == 1
 
 
-def slope(samples: Sequence[Operands], slot: int = 1) -> int | None:
+def slope(samples: Sequence[Operands], place: int = 1) -> int | None:
     """By how much an operand moves in each iteration. None unless that is one whole number."""
     slopes: set[int] = set()
     for before, after in itertools.pairwise(samples):
-        if before[slot] == after[slot]:
+        if before[place] == after[place]:
             slopes.add(0)
             continue
-        if type(before[slot]) is not int or type(after[slot]) is not int:
+        if type(before[place]) is not int or type(after[place]) is not int:
             return None
-        each, rest = divmod(after[slot] - before[slot], after.position - before.position)
+        each, rest = divmod(after[place] - before[place], after.position - before.position)
         if rest:
             return None
         slopes.add(each)
@@ -84,7 +84,7 @@ def slope(samples: Sequence[Operands], slot: int = 1) -> int | None:
 
 
 def _step(samples: Sequence[Operands]) -> int:
-    value, period, bound = (slope(samples, slot) for slot in (1, 2, 3))
+    value, period, bound = (slope(samples, place) for place in (1, 2, 3))
     if value is None or period != 0 or bound is None or (bound and (value or samples[-1].period)):
         return 0
     return value - bound

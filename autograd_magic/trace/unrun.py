@@ -18,7 +18,7 @@ _PASSES = ("backward", "grad")
 
 
 def unreached(trace: Trace, shortcuts: Sequence[Shortcut] | None = None) -> list[Statement]:
-    """What never ran, and might have but for these cuts, or but for anything of our doing."""
+    """What never ran, and might have but for these shortcuts, or but for anything of our doing."""
     return _Search(trace, shortcuts).lines
 
 
@@ -50,7 +50,7 @@ def feeding_themselves(trace: Trace) -> list[Statement]:
 
 
 def follows_from_shortcut(error: BaseException, statement: Statement, trace: Trace) -> bool:
-    """Did a line that only reports fail for want of something that a cut kept from being stored?"""
+    """Did a line that only reports fail for want of something that a shortcut kept from being stored?"""
     stopped = [calls[0] for calls in trace.abandoned]
     missing = {key for line in (*unreached(trace), *stopped) for key in line.stored_keys}
     if isinstance(error, (NameError, AttributeError)) and error.name:

@@ -25,6 +25,8 @@ class Mark(NamedTuple):
 
 @dataclass(slots=True)
 class Walk:
+    """The nodes of one pass."""
+
     roots: list[Node]
     nodes: list[Node]
     accumulators: set[Node]

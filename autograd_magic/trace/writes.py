@@ -30,6 +30,8 @@ class _Logged(NamedTuple):
 
 
 class WriteLog:
+    """The latest writes to each storage."""
+
     def __init__(self, timeline: Timeline, optimizer_is_stepping: Callable[[], bool]) -> None:
         self._timeline = timeline
         self._optimizer_is_stepping = optimizer_is_stepping

@@ -1,4 +1,4 @@
-"""Loops other than a plain training loop: which are cut, and which must run whole."""
+"""Loops other than a plain training loop: which are stopped, and which must run whole."""
 
 import pytest
 
@@ -15,7 +15,7 @@ def session(session, clock):
 
 
 @pytest.mark.parametrize("body", ["total += model(x).sum()", "scores.append((x @ w).sum().item())"])
-def test_evaluation_before_training_is_cut(session, body):
+def test_evaluation_before_training_is_stopped(session, body):
     cell = f"total, scores = 0, []\nwith torch.no_grad():\n    while True:\n        {body}\n{STEP}"
     report = session.check(cell, options=TIGHT)
     assert report.status == "clean"
@@ -31,7 +31,7 @@ def test_evaluation_before_training_is_cut(session, body):
         ("p in [*model.parameters()] * 5", "print(p.shape)"),
     ],
 )
-def test_building_without_gradients_is_not_cut(session, header, body):
+def test_building_without_gradients_is_not_stopped(session, header, body):
     cell = f"""
     rows, h = [], x
     with torch.no_grad():
@@ -51,7 +51,7 @@ def test_an_endless_warm_up_ends_as_partial(session, call):
     assert "Never reached" in report.notes[-1]
 
 
-def test_a_reset_that_a_cut_warm_up_never_reached_is_not_blamed_on_the_user(session):
+def test_a_reset_that_a_stopped_warm_up_never_reached_is_not_blamed_on_the_user(session):
     cell = """
     base = model(x).tanh()
     for step in range(10**9):
@@ -69,7 +69,7 @@ def test_a_reset_that_a_cut_warm_up_never_reached_is_not_blamed_on_the_user(sess
 @pytest.mark.parametrize(
     "epoch", ["[step(h) for _ in range(10**9)]", "sum(step(h) for _ in range(10**9))", "sum(steps(h))"]
 )
-def test_a_comprehension_or_generator_is_cut_so_that_epoch_two_is_reached(session, epoch):
+def test_a_comprehension_or_generator_is_stopped_so_that_epoch_two_is_reached(session, epoch):
     helpers = """
     def step(h):
         opt.zero_grad(); (model(x) * h).square().mean().backward(); opt.step()

@@ -1,4 +1,4 @@
-"""With a budget of almost nothing, every loop is cut at the first point where that is allowed."""
+"""With a budget of almost nothing, every loop is stopped at the first point where that is allowed."""
 
 import pytest
 
@@ -18,21 +18,21 @@ def session(session, clock):
     "header",
     ["for _ in range(10**9):", "while True:", "for _ in tqdm(itertools.count()):"],
 )
-def test_an_endless_loop_is_cut_and_the_code_after_it_runs(session, header):
+def test_an_endless_loop_is_stopped_and_the_code_after_it_runs(session, header):
     report = session.check(f"{header}\n    {STEP}\nprint('after')", options=TIGHT)
     assert report.status == "clean"
     assert "after" in report.output
     assert report.notes[0].startswith("Shortened the loop at In [5], line 2")
 
 
-def test_a_loop_in_an_earlier_cells_function_is_cut_and_its_code_restored(session):
+def test_a_loop_in_an_earlier_cells_function_is_stopped_and_its_code_restored(session):
     session.run(f"def train():\n    for _ in range(10**9):\n        {STEP}\n    else:\n        print('done')")
     code = session["train.__code__"]
     assert "done" in session.check("train()", options=TIGHT).output
     assert session["train.__code__"] is code
 
 
-def test_a_loop_in_a_module_first_imported_by_the_cell_is_cut(session, tmp_path):
+def test_a_loop_in_a_module_first_imported_by_the_cell_is_stopped(session, tmp_path):
     (tmp_path / "looping.py").write_text(f"def train(model, opt, x):\n    while True:\n        {STEP}\n")
     report = session.check("import looping\nlooping.train(model, opt, x)", options=TIGHT)
     assert "looping.py, line 2" in report.notes[0]
@@ -54,7 +54,7 @@ def test_a_fault_that_first_shows_in_epoch_two(session):
     assert added_lines(report.repair) == ["carried = carried.detach() + model(x)"]
 
 
-def test_loops_that_build_data_a_model_or_one_forward_pass_are_not_cut(session):
+def test_loops_that_build_data_a_model_or_one_forward_pass_are_not_stopped(session):
     cell = """
     rows = []
     for _ in range(30):
@@ -74,7 +74,7 @@ def test_loops_that_build_data_a_model_or_one_forward_pass_are_not_cut(session):
     assert "line 6 to" in report.notes[0]
 
 
-def test_a_long_validation_loop_is_cut(session):
+def test_a_long_validation_loop_is_stopped(session):
     cell = f"""
     for epoch in range(3):
         {STEP}
@@ -125,7 +125,7 @@ def test_a_plot_of_more_steps_than_were_made_is_passed_over(session):
     assert report.notes[-1].startswith("Passed over")
 
 
-def test_an_error_caused_by_a_cut_is_not_raised(session):
+def test_an_error_caused_by_a_shortcut_is_not_raised(session):
     cell = f"seen = []\nfor step in range(10**9):\n    {STEP}\n    seen.append(step)\nmodel(x * seen[10**8])"
     report = session.check(cell, options=TIGHT)
     assert report.status == "partial"
@@ -149,7 +149,7 @@ def test_a_list_that_a_later_line_would_empty_is_no_leak(session, condition, sta
     assert (report.status, report.findings) == (status, ())
 
 
-def test_a_graph_error_caused_by_a_cut_is_not_blamed_on_the_user(session):
+def test_a_graph_error_caused_by_a_shortcut_is_not_blamed_on_the_user(session):
     cell = """
     for sequence in range(10):
         for step in range(10**9):
@@ -214,3 +214,12 @@ def test_routine_passes_do_not_free_an_earlier_cells_graph(session):
     )
     session.run("old.sum().backward()")
     assert session["model[0].weight.grad is not None"]
+
+
+def test_a_range_too_long_for_len(session):
+    assert session.check(f"for _ in range(10**30):\n    {STEP}", options=TIGHT).status == "clean"
+
+
+def test_two_future_imports(session):
+    cell = f"from __future__ import division\nfrom __future__ import print_function\n{STEP}"
+    assert session.check(cell).status == "clean"

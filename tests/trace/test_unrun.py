@@ -27,7 +27,7 @@ due = {{10**8: agent.update}}
 
 @pytest.fixture
 def check(session, clock):
-    """Each step takes the whole budget, so a loop is cut as soon as it has made three updates."""
+    """Each step takes the whole budget, so a loop is stopped as soon as it has made three updates."""
     session.run(LINEAR_MODEL, "import argparse, contextlib, itertools\nimport numpy as np")
     return lambda *cells: session.check(*cells, options="--diagnose-only")
 
@@ -129,7 +129,7 @@ def test_a_report_that_lacks_the_result_of_training_is_passed_over(check, cell):
     assert report.notes[-1].startswith("Passed over")
 
 
-def test_a_misspelt_name_after_a_cut_is_not_passed_over(check):
+def test_a_misspelt_name_after_a_shortcut_is_not_passed_over(check):
     cell = "seen = []\n" + endless(f"if {LATE}: seen.append(1)") + "\nprint(sean, seen[0])"
     assert "NameError" in doubt(check(cell))
 

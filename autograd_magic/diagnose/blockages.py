@@ -1,4 +1,4 @@
-"""Find the breaks that matter: those behind an error, a dead term, or a leaf that gets no gradient."""
+"""Find the cuts that matter: those behind an error, a dead term, or a leaf that gets no gradient."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from autograd_magic.diagnose import learning, routes
+from autograd_magic.diagnose import freezes, learning, routes, updates
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.program import syntax
@@ -15,13 +15,13 @@ from autograd_magic.program.source import Statement
 from autograd_magic.trace.lineage import Cut
 from autograd_magic.trace.records import Leaf, Operation, Pass, Trace
 
-_What = Literal["error", "term", "leaf", "constant", "frozen"]  # the last two may well be meant
-_SAYS_SO = ("detach", "no-grad", "library")
+_What = Literal["error", "term", "leaf", "constant", "frozen"]
+_EXPLICIT = ("detach", "no-grad", "library")  # cuts that somebody asked for
 
 
 @dataclass(frozen=True, eq=False)
 class Spot:
-    """The breaks that one expression or block made, and the wanted leaves behind them."""
+    """The cuts that one expression or block made, and the wanted leaves behind them."""
 
     cuts: tuple[Cut, ...]
     leaves: frozenset[Leaf]
@@ -40,7 +40,7 @@ class Spot:
 
     @property
     def may_be_meant(self) -> bool:
-        return self.first.how in _SAYS_SO or self.is_target
+        return self.first.how in _EXPLICIT or self.is_target
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +54,16 @@ class Blockage:
     rivals: tuple[Spot, ...] = ()  # as likely as the first
     term: Statement | None = None  # that made the term, or added it
     is_shared: bool = False  # the cut value is part of a term that trains, too
+    is_untrained: bool = False  # the leaves that it starves still have their initial values
+
+    @property
+    def is_note(self) -> bool:
+        """Might it just as well be meant?"""
+        return self.what in ("constant", "frozen")
 
 
 def find(trace: Trace) -> list[Blockage]:
+    """Those of the first pass at each line. Empty unless the trace has had a closer look."""
     closer = trace.closer
     if closer is None or not closer.passes:
         return []
@@ -92,7 +99,10 @@ def _key(cut: Cut) -> object:
 
 
 def _spots(cuts: frozenset[Cut], wanted: set[Leaf], at: Pass, trace: Trace) -> list[Spot]:
-    """A value from before a leaf's last step is history, and can only be a constant."""
+    """The cuts by place, with the wanted leaves behind them that have not been stepped since.
+
+    A value from before a leaf's last step is history, and can only be a constant.
+    """
     steps = [update for update in trace.updates if update.passes <= at.index]
     by_key: dict[object, dict[Cut, frozenset[Leaf]]] = {}
     for cut in sorted(cuts, key=position):
@@ -102,6 +112,7 @@ def _spots(cuts: frozenset[Cut], wanted: set[Leaf], at: Pass, trace: Trace) -> l
 
 
 def position(cut: Cut) -> tuple[int, int, str]:
+    """A key that sorts cuts in reading order."""
     return cut.statement.serial if cut.statement else -1, getattr(cut.expression, "col_offset", 0), cut.how
 
 
@@ -113,7 +124,7 @@ def _ranked(
     starved: set[str],
     term: Statement | None = None,
 ) -> Iterator[Blockage]:
-    """A cut with a starved leaf behind it comes first, and a target last."""
+    """One blockage of these spots, if any. One with a starved leaf comes first, and a target last."""
 
     def is_drawn_target(spot: Spot) -> bool:
         return spot.is_target and spot.first.how in ("choice", "sample")
@@ -163,7 +174,7 @@ def _dead_terms(
     addends = [own for own in addends if not getattr(own[1], "is_comparison", False)]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
     live = {operation.birth for total in sums for operation in total.inputs}
-    cuts = (cut for _, addend in addends for cut in addend.cuts if cut.how in _SAYS_SO)
+    cuts = (cut for _, addend in addends for cut in addend.cuts if cut.how in _EXPLICIT)
     if any(not live.isdisjoint(cut.sources) for cut in cuts):
         return
     earlier = (other for other in trace.passes[: at.index] if not other.is_grad and other.same_iteration(at))
@@ -200,7 +211,7 @@ def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) 
 
 
 def _starved(at: Pass, trace: Trace, leaves: set[Leaf], whole: Trace) -> Iterator[Blockage]:
-    if whole.unrun or not leaves:  # a line that was left out may be the one that trains them
+    if not leaves or updates.unrun_may_train(whole):
         return
     part = frozenset().union(*trace.lineage.losses.get(at.index, ()))
     with_graph = learning.names(learning.reached(whole))
@@ -212,25 +223,12 @@ def _starved(at: Pass, trace: Trace, leaves: set[Leaf], whole: Trace) -> Iterato
     ways = {tuple(spot for spot in spots if leaf in spot.leaves) for leaf in leaves} - {()}
     for own in sorted(ways, key=lambda own: [position(spot.first) for spot in own]):
         meant = [spot for spot in own if spot.may_be_meant]
-        is_frozen = meant and not _idles_an_optimizer(meant[0], whole)
+        fixed = [spot for spot in meant if not freezes.has_switch(spot.first)]
+        if untrained := [s for s in fixed if freezes.keeps_initial_weights(s.cuts, s.leaves, at, trace)]:
+            yield from (replace(b, is_untrained=True) for b in _ranked("leaf", at, untrained, part, set()))
+            continue
+        is_frozen = meant and not (meant[0] in fixed and freezes.idles_an_optimizer(meant[0].leaves, whole))
         yield from _ranked("frozen" if is_frozen else "leaf", at, meant or list(own), part, set())
-
-
-def _idles_an_optimizer(spot: Spot, trace: Trace) -> bool:
-    """Nobody steps an optimizer that is meant to do nothing, unless the freeze has a switch."""
-    statement, behind = spot.first.statement, learning.names(spot.leaves)
-    lines = [statement, *statement.enclosing] if statement else []
-    if any(map(_is_switch, lines)):
-        return False
-    own = (update.leaves for update in trace.updates if behind & learning.names(update.leaves))
-    return not any(leaf.fed for leaves in own for leaf in leaves)
-
-
-def _is_switch(line: Statement) -> bool:
-    is_conditional = isinstance(line.node, ast.If) or any(isinstance(n, ast.IfExp) for n in line.expressions)
-    return is_conditional or (
-        isinstance(line.node, ast.With) and not line.calls_to("no_grad", "inference_mode")
-    )
 
 
 def _cuts_of(term: list[Operation], trace: Trace) -> frozenset[Cut]:

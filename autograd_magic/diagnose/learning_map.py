@@ -167,7 +167,7 @@ def _blockages(cause: NotLearning) -> list[Blockage]:
     return [
         blockage
         for blockage in own
-        if blockage.what not in ("constant", "frozen")
+        if not blockage.is_note
         if blockage.spots[0].first.statement in (None, cause.stores[0])
     ]
 

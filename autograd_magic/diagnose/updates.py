@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+
+from autograd_magic.diagnose.leaks import receivers
+from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.trace.records import Trace
 
@@ -19,6 +23,20 @@ def may_update(statement: Statement, trace: Trace) -> bool:
     names = (name for line in lines for name in line.read_keys)
     lines += [line for name in names for f in trace.program.functions_named(name) for line in f.inner]
     return any(line in seen or _uses_optimizer(line, trace) for line in lines)
+
+
+def unrun_may_train(trace: Trace) -> bool:
+    """Could a line that was left out go backward, step, or add to the loss of a pass?"""
+    for line in trace.unrun:
+        stored = [receivers.name_of(store, line) for store in line.stores if syntax.key_of(store)]
+        if line.function and line.function.name in ("forward", "__call__"):
+            return True  # no line names it, so the text cannot tell where its results go
+        if isinstance(line.node, ast.Return) and line.function:
+            stored.append(receivers.ScopedName(line.function.name))
+        lines = (line, *receivers.receivers(stored, trace.program))
+        if any(map(receivers.goes_backward, lines)) or may_update(line, trace):
+            return True
+    return False
 
 
 def _uses_optimizer(line: Statement, trace: Trace) -> bool:

@@ -1,7 +1,7 @@
 """cut-graph: a value loses its graph on the way from a trainable leaf to a loss.
 
 The loss has the right value, so nothing looks wrong; but a term of it, or a part of the model, does
-nothing. Which breaks matter is decided in `diagnose/breaks`.
+nothing. Which cuts matter is decided in `diagnose/blockages`.
 
     loss = error + penalty.item()
 """
@@ -72,13 +72,14 @@ _WORDS: dict[How, tuple[str, str]] = {
     ),
 }
 _SUBJECTS = {"flat": "the gradient turns to zero", "switched-off": "grad mode is off"}
+_NO_FREEZE = "This looks like no freeze: nothing loads or trains those weights, so they stay as initialised."
 _NO_CURE = "Making the loss require grad stops torch's error, and brings no graph back."
 
 
 def find(trace: Trace) -> list[Cause]:
     by_spot: dict[object, list[Blockage]] = {}
     for blockage in blockages.find(trace):
-        if blockage.what not in ("constant", "frozen"):
+        if not blockage.is_note:
             by_spot.setdefault(blockage.spots[0].key, []).append(blockage)
     found = [_describe(own, trace) for own in by_spot.values()]
     return found or list(_all_frozen(trace))
@@ -88,7 +89,7 @@ def notes(trace: Trace) -> list[str]:
     """About what cannot be told from a deliberate freeze."""
     frozen: dict[tuple[str, Statement, How], set[str]] = {}
     for blockage in blockages.find(trace):
-        for spot in blockage.spots if blockage.what in ("constant", "frozen") else ():
+        for spot in blockage.spots if blockage.is_note else ():
             key = blockage.what, _line_of(spot.first, blockage, trace), spot.first.how
             frozen.setdefault(key, set()).update(learning.names(spot.leaves))
     found = []
@@ -111,8 +112,8 @@ def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
     behind = learning.names(leaf for spot in spots for leaf in spot.leaves)
     starved = behind & learning.names((learning.starved if cut.how == "flat" else learning.unreached)(trace))
     waiting = sorted({own for blockage in group for own in blockage.waiting}, key=blockages.position)
-    name = _name_of(cut, line)
-    subject = _SUBJECTS.get(cut.how) or (f"`{name}` loses its graph" if name else "the graph is cut")
+    names = _names_of(cut, line)
+    subject = _SUBJECTS.get(cut.how) or (f"`{names[0]}` loses its graph" if names else "the graph is cut")
     consequence, suffering = f"{learning.described(starved)} cannot learn", "gives it no gradient"
     if first.what == "error":
         consequence, suffering = f"no gradient can reach {learning.described(behind)}", "fails for want of it"
@@ -129,20 +130,20 @@ def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
         labels.setdefault(first.term, "takes its value, and passes nothing back to it")
     if suffering or not first.term:
         labels.setdefault(used, suffering or "gets no gradient from it")
+    explanation = [_NO_FREEZE] if first.is_untrained else []
+    explanation += [_NO_CURE] if cures and at.operations == [] else []
+    tensors = tuple(dict.fromkeys([*names, *wording.groups(sorted(starved or behind))]))
     finding = Finding(
         kind="cut-graph",
         severity="error",
-        tensors=tuple(dict.fromkeys(filter(None, [name, *wording.groups(sorted(starved or behind))])))[
-            : wording.MOST_NAMES
-        ]
-        or (origins.name_in(line),),
+        tensors=tensors[: wording.MOST_NAMES] or (origins.name_in(line),),
         made_at=line.place,
         changed_at=None,
         used_at=used.place,
         spans=(),
         message=f"{subject}, so {consequence}",
         annotations=tuple(Annotation(statement.place, label) for statement, label in labels.items()),
-        explanation=(_NO_CURE,) if cures and at.operations == [] else (),
+        explanation=tuple(explanation),
     )
     return CutGraph(
         finding,
@@ -160,16 +161,19 @@ def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
     )
 
 
-def _doubt(blockages: Sequence[Blockage], first: Blockage, line: Statement) -> str:
+def _doubt(group: Sequence[Blockage], first: Blockage, line: Statement) -> str:
+    """Why no run could show that removing the cut is what its author wants; empty if one can."""
     if first.rivals:
         return "the term is cut in several places, and one of them may be meant"
+    if all(blockage.is_untrained for blockage in group):
+        return ""
     cuts = first.spots[0].cuts
     has_other_uses = (
         any(cut.is_target for cut in cuts) or len({own for cut in cuts for own in cut.callers}) > 1
     )
-    if any(blockage.is_shared for blockage in blockages) or (first.spots[0].may_be_meant and has_other_uses):
+    if any(blockage.is_shared for blockage in group) or (first.spots[0].may_be_meant and has_other_uses):
         return "the value is used in other places too, where it may be meant to have no graph"
-    if first.spots[0].may_be_meant and all(blockage.what == "leaf" for blockage in blockages):
+    if first.spots[0].may_be_meant and all(blockage.what == "leaf" for blockage in group):
         return "the loss trains something else as it is, so the cut may be meant"
     if isinstance(line.node, ast.With) and len(line.node.body) > 1:
         return "some lines of that block may be meant to have no graph"
@@ -184,15 +188,18 @@ def _line_of(cut: Cut, blockage: Blockage, trace: Trace) -> Statement:
     return next(reversed(list(earlier)), blockage.at.statement)
 
 
-def _name_of(cut: Cut, line: Statement) -> str:
-    """What the line calls the value."""
-    operand = (
-        reconnect.operand_of(cut.expression) if cut.how in ("detach", "number", "leaf", "copy") else None
-    )
+def _names_of(cut: Cut, line: Statement) -> list[str]:
+    """What the line calls the value: the variable that it cuts, or else the one that it stores to."""
+    has_operand = cut.how in ("detach", "number", "leaf", "copy")
+    operand = reconnect.operand_of(cut.expression) if has_operand else None
     if operand is not None and syntax.is_dotted_name(operand):
-        return ast.unparse(operand)
-    own = line.inner[0] if isinstance(line.node, ast.With) and len(line.inner) == 1 else line
-    return origins.name_in(own) if own.stores and not own.is_loop else ""
+        return [ast.unparse(operand)]
+    own = line.inner[-1] if isinstance(line.node, ast.With) else line
+    stored = [origins.name_in(own)] if own.stores and not own.is_loop else []
+    piece = operand and syntax.without_indices(operand)
+    if piece is None or (stored and not syntax.is_dotted_name(piece)):
+        return stored
+    return list(dict.fromkeys([ast.unparse(piece), *stored]))
 
 
 def _all_frozen(trace: Trace) -> Iterator[Cause]:

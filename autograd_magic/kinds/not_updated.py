@@ -11,7 +11,7 @@ import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from autograd_magic.diagnose import learning, optimizers, origins, routes, wording
+from autograd_magic.diagnose import learning, optimizers, origins, routes, updates, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.learning import described, names
@@ -111,7 +111,7 @@ def _wiped(at: Pass, trace: Trace) -> Iterator[Cause]:
     else:
         is_forgotten = bool(at.moment.turns) and not optimizers.is_ever_stepped(leaves, trace)
         is_lost = (is_forgotten or uncalled is not None) and not _reads_gradients(trace)
-    if not (wiper and is_lost) or trace.unrun:
+    if not (wiper and is_lost) or updates.unrun_may_train(trace):
         return
     labels = {wiper: "wipes the gradients before a step uses them", at.statement: "makes them"}
     if step := own or uncalled:

@@ -23,7 +23,7 @@ def has_outlet(leak: Leak) -> bool:
 
 
 def _may_be_consumed(leak: Leak) -> bool:
-    """Could a pass that has yet to run, or a line that a cut left out, get hold of its graphs?"""
+    """Could a pass that has yet to run, or a line that a shortcut left out, get hold of its graphs?"""
     trace, binding = leak.trace, leak.bindings[-1]
     if leak.tally.spent:
         return False
@@ -62,11 +62,14 @@ def _empties(leak: Leak, earlier: Scan, later: Scan) -> bool:
 
 
 def _may_be_emptied(leak: Leak) -> bool:
-    """By a line that a cut left out. A list also by one whose turn has not come, or has come only once."""
+    """By a line that a shortcut left out. A list also by one whose turn has not come, or has come only once."""
     trace, key = leak.trace, leak.name.key if leak.is_collection else leak.bindings[-1].keys[-1]
     lines = [line for line in _lines_about(leak, key) if _clears(line, key)]
     waiting = {line for line in lines if line not in trace.executed}
     if not leak.is_collection:
+        # To start a sum of spent graphs afresh now and then only limits the leak, as a whole run would show.
+        is_spent = any(tally.spent for tally in leak.tallies)
+        waiting = {line for line in waiting if not (is_spent and line.is_blank_store)}
         return bool(waiting) and not waiting.isdisjoint(unreached(trace))
     own = [line for line in lines if not line.targets or _rebinds(line, leak.name)]
     repeated = (line for line in own if line not in waiting and any(o.is_loop for o in line.enclosing))

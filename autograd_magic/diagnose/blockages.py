@@ -157,8 +157,7 @@ def _behind_error(trace: Trace) -> Iterator[Blockage]:
 def _dead_terms(
     at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str], whole: Trace
 ) -> Iterator[Blockage]:
-    lineage = trace.lineage
-    for part in lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
+    for part in trace.lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
         yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved)
     idle = learning.idle_terms(at, trace, whole)
     sums = routes.sums_of(at)
@@ -170,8 +169,15 @@ def _dead_terms(
         part = _cuts_of([term], trace)
         found = _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term))
         yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].cuts)) for own in found)
-    addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
-    addends = [own for own in addends if not getattr(own[1], "is_comparison", False)]
+    yield from _constant_addends(at, trace, wanted, starved, in_use)
+
+
+def _constant_addends(
+    at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str], in_use: frozenset[Cut]
+) -> Iterator[Blockage]:
+    """The terms that have no graph at all. `in_use` are the cuts behind the terms that train."""
+    sums = routes.sums_of(at)
+    addends = [(total, addend) for total in sums for addend in trace.lineage.addends.get(total.birth, ())]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
     live = {operation.birth for total in sums for operation in total.inputs}
     cuts = (cut for _, addend in addends for cut in addend.cuts if cut.how in _EXPLICIT)
@@ -181,15 +187,33 @@ def _dead_terms(
     spent = {operation.birth for other in earlier for operation in other.operations or ()}
     for total, addend in addends:
         spots, line = _spots(addend.cuts, wanted, at, trace), _line_of(total)
-        said = all(spot.may_be_meant for spot in spots)
+        is_explicit = all(spot.may_be_meant for spot in spots)
         is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in spots)
-        is_baseline = said and addend.is_subtracted and not _is_weighted(line)
-        is_shift = said and is_shared and not any(starved & learning.names(spot.leaves) for spot in spots)
-        has_trained = all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
-        what: _What = "constant" if is_baseline or is_shift or has_trained else "term"
-        yield from (
-            replace(own, is_shared=is_shared) for own in _ranked(what, at, spots, addend.cuts, starved, line)
+        starves = any(starved & learning.names(spot.leaves) for spot in spots)
+        is_baseline = is_explicit and addend.is_subtracted and not _is_weighted(line)
+        is_meant = (
+            (is_baseline and not any(_wastes_graph(spot, total, trace) for spot in spots))
+            or (is_explicit and is_shared and not starves)  # a shift, or the mirror of a term that trains
+            or all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
         )
+        if getattr(addend, "is_comparison", False) and (is_meant or not all(map(_had_gradient, spots))):
+            continue  # a target
+        found = _ranked("constant" if is_meant else "term", at, spots, addend.cuts, starved, line)
+        yield from (replace(own, is_shared=is_shared) for own in found)
+
+
+def _had_gradient(spot: Spot) -> bool:
+    return spot.first.how not in ("choice", "flat")
+
+
+def _wastes_graph(spot: Spot, difference: Operation, trace: Trace) -> bool:
+    """Is a score detached, though no pass has a use for its graph, and taken from one of the same model?
+
+    A baseline is a model of its own, or has a loss of its own, or is computed with no graph to begin with.
+    """
+    walked = {operation.birth for at in trace.passes for operation in at.operations or ()}
+    is_unused = all(cut.how == "detach" and cut.sources - walked for cut in spot.cuts)
+    return is_unused and not spot.leaves.isdisjoint(routes.reached_by([difference]))
 
 
 def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) -> Iterator[Blockage]:

@@ -51,8 +51,10 @@ def keeps_initial_weights(cuts: Collection[Cut], leaves: Set[Leaf], at: Pass, tr
     layers = {name.rpartition(".")[0] for name in learning.names(leaves)}
     if len(layers) < 2 and not any(cut.sources or cut.how == "detach" for cut in cuts):
         return False
-    versions = [b.version for scan in trace.scans for b in scan.bindings if b.leaf in leaves]
-    return bool(versions) and max(versions) <= _MOST_INITIAL_WRITES and not _may_load_weights(trace)
+    bindings = [binding for scan in trace.scans for binding in scan.bindings if binding.leaf in leaves]
+    if not bindings or any(binding.version > _MOST_INITIAL_WRITES for binding in bindings):
+        return False
+    return not _may_load_weights({key for binding in bindings for key in binding.keys} - _WEIGHTS, trace)
 
 
 def _is_only_compared(cuts: Collection[Cut], at: Pass, trace: Trace) -> bool:
@@ -64,8 +66,11 @@ def _is_only_compared(cuts: Collection[Cut], at: Pass, trace: Trace) -> bool:
     return bool(entries) and all(operations.is_comparison(operation.name) for operation in entries)
 
 
-def _may_load_weights(trace: Trace) -> bool:
-    """In a line that ran before training, or in an earlier cell; or by copying them, at any time."""
+def _may_load_weights(keys: Set[str], trace: Trace) -> bool:
+    """In a line that ran before training, or in an earlier cell; or by copying, at any time.
+
+    `keys` are the names on the way to the weights in question.
+    """
     program = trace.program
     has_earlier_cells = any(not source.module for source in program.context)
 
@@ -73,7 +78,7 @@ def _may_load_weights(trace: Trace) -> bool:
         return line in trace.executed or (has_earlier_cells and line.source is not program.cell)
 
     lines = program.mentioning("load", "pretrained", "weight", "data")
-    return any(_copies_weights(line) or (_loads(line) and may_have_run(line)) for line in lines)
+    return any(_copies_weights(line, keys) or (_loads(line) and may_have_run(line)) for line in lines)
 
 
 def _loads(line: Statement) -> bool:
@@ -86,10 +91,11 @@ def _loads(line: Statement) -> bool:
     )
 
 
-def _copies_weights(line: Statement) -> bool:
+def _copies_weights(line: Statement, keys: Set[str]) -> bool:
     if line.calls_to("load_state_dict") and line.calls_to("state_dict"):
         return True
-    attributes = (store for store in line.stores if isinstance(store, ast.Attribute))
-    foreign = (store for store in attributes if syntax.keys_of(store)[:-1] != ["self"])
-    is_given = isinstance(line.node, ast.Assign) or bool(line.calls_to("copy_"))
-    return is_given and any(store.attr in _WEIGHTS for store in foreign)
+    if not isinstance(line.node, ast.Assign) and not line.calls_to("copy_"):
+        return False
+    over_parameters = any(outer.calls_to("parameters", "named_parameters") for outer in line.enclosing)
+    stores = (set(syntax.keys_of(store)) for store in line.stores)
+    return any(store & _WEIGHTS and (over_parameters or store & keys) for store in stores)

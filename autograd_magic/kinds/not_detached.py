@@ -109,9 +109,8 @@ def _sources(node: ast.expr, line: Statement, scan: Scan) -> Iterator[ast.expr]:
     """The references and calls of models from which an expression may have its graph, leftmost first."""
     if (syntax.called_name(node) or getattr(node, "attr", None)) in _WITHOUT_GRAPH:
         return
-    if isinstance(node, syntax.REFERENCES) and _named(node, line, scan):
-        yield node
-    elif isinstance(node, ast.Call) and _calls_model(node, scan):
+    is_attached = isinstance(node, syntax.REFERENCES) and _named(node, line, scan)
+    if is_attached or (isinstance(node, ast.Call) and _calls_model(node, scan)):
         yield node
     else:
         inner = (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr))

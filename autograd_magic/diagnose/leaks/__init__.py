@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from autograd_magic.diagnose.leaks import growth, outlets
 from autograd_magic.diagnose.leaks.leak import Leak, sightings
+from autograd_magic.diagnose.leaks.receivers import goes_backward
 from autograd_magic.trace.records import Trace
 
 
 def find(trace: Trace) -> list[list[Leak]]:
     """In groups that one edit may cure: those that are stored in the same block, or hold the same tensors."""
-    if not trace.passes or any(statement.calls_to("backward", "grad") for statement in trace.unrun):
-        return []  # a backward pass that did not run may be what consumes them
+    if any(map(goes_backward, trace.unrun)) or not (trace.passes or _only_evaluates(trace)):
+        return []  # a backward pass that did not run, or a later cell's, may be what consumes them
     found = (growth.piling_up(holder) for holder in sightings(trace))
     leaks = {leak.pattern: leak for leak in found if leak and not outlets.has_outlet(leak)}
     # A name that is merely given a piece of a growing chain grows with it.
@@ -24,6 +25,14 @@ def find(trace: Trace) -> list[list[Leak]]:
             else:
                 groups.append([leak])
     return groups
+
+
+def _only_evaluates(trace: Trace) -> bool:
+    """Does a cell with no pass put a model in eval mode, after an earlier cell that trains?"""
+    program = trace.program
+    earlier = (line for line in program.mentioning("backward") if line.source is not program.cell)
+    switches = (call for line in trace.executed for call in line.calls_to("eval") if not call.args)
+    return any(switches) and any(map(goes_backward, earlier))
 
 
 def _is_alias(leak: Leak) -> bool:

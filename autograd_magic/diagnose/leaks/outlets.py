@@ -62,7 +62,7 @@ def _empties(leak: Leak, earlier: Scan, later: Scan) -> bool:
 
 
 def _may_be_emptied(leak: Leak) -> bool:
-    """By a line that a shortcut left out. A list also by one whose turn has not come, or has come only once."""
+    """Would a line that a shortcut left out empty it? For a list, also one that has run once at most."""
     trace, key = leak.trace, leak.name.key if leak.is_collection else leak.bindings[-1].keys[-1]
     lines = [line for line in _lines_about(leak, key) if _clears(line, key)]
     waiting = {line for line in lines if line not in trace.executed}

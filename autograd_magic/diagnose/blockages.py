@@ -1,4 +1,4 @@
-"""Find the breaks that matter: those behind an error, a dead term, or a leaf that gets no gradient."""
+"""Find the cuts that matter: those behind an error, a dead term, or a leaf that gets no gradient."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from autograd_magic.diagnose import learning, routes
+from autograd_magic.diagnose import freezes, learning, routes, updates
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.program import syntax
@@ -15,13 +15,13 @@ from autograd_magic.program.source import Statement
 from autograd_magic.trace.lineage import Cut
 from autograd_magic.trace.records import Leaf, Operation, Pass, Trace
 
-_What = Literal["error", "term", "leaf", "constant", "frozen"]  # the last two may well be meant
-_SAYS_SO = ("detach", "no-grad", "library")
+_What = Literal["error", "term", "leaf", "constant", "frozen"]
+_EXPLICIT = ("detach", "no-grad", "library")  # cuts that somebody asked for
 
 
 @dataclass(frozen=True, eq=False)
 class Spot:
-    """The breaks that one expression or block made, and the wanted leaves behind them."""
+    """The cuts that one expression or block made, and the wanted leaves behind them."""
 
     cuts: tuple[Cut, ...]
     leaves: frozenset[Leaf]
@@ -40,7 +40,7 @@ class Spot:
 
     @property
     def may_be_meant(self) -> bool:
-        return self.first.how in _SAYS_SO or self.is_target
+        return self.first.how in _EXPLICIT or self.is_target
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +54,16 @@ class Blockage:
     rivals: tuple[Spot, ...] = ()  # as likely as the first
     term: Statement | None = None  # that made the term, or added it
     is_shared: bool = False  # the cut value is part of a term that trains, too
+    is_untrained: bool = False  # the leaves that it starves still have their initial values
+
+    @property
+    def is_note(self) -> bool:
+        """Might it just as well be meant?"""
+        return self.what in ("constant", "frozen")
 
 
 def find(trace: Trace) -> list[Blockage]:
+    """Those of the first pass at each line. Empty unless the trace has had a closer look."""
     closer = trace.closer
     if closer is None or not closer.passes:
         return []
@@ -92,7 +99,10 @@ def _key(cut: Cut) -> object:
 
 
 def _spots(cuts: frozenset[Cut], wanted: set[Leaf], at: Pass, trace: Trace) -> list[Spot]:
-    """A value from before a leaf's last step is history, and can only be a constant."""
+    """The cuts by place, with the wanted leaves behind them that have not been stepped since.
+
+    A value from before a leaf's last step is history, and can only be a constant.
+    """
     steps = [update for update in trace.updates if update.passes <= at.index]
     by_key: dict[object, dict[Cut, frozenset[Leaf]]] = {}
     for cut in sorted(cuts, key=position):
@@ -102,6 +112,7 @@ def _spots(cuts: frozenset[Cut], wanted: set[Leaf], at: Pass, trace: Trace) -> l
 
 
 def position(cut: Cut) -> tuple[int, int, str]:
+    """A key that sorts cuts in reading order."""
     return cut.statement.serial if cut.statement else -1, getattr(cut.expression, "col_offset", 0), cut.how
 
 
@@ -113,7 +124,7 @@ def _ranked(
     starved: set[str],
     term: Statement | None = None,
 ) -> Iterator[Blockage]:
-    """A cut with a starved leaf behind it comes first, and a target last."""
+    """One blockage of these spots, if any. One with a starved leaf comes first, and a target last."""
 
     def is_drawn_target(spot: Spot) -> bool:
         return spot.is_target and spot.first.how in ("choice", "sample")
@@ -146,8 +157,7 @@ def _behind_error(trace: Trace) -> Iterator[Blockage]:
 def _dead_terms(
     at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str], whole: Trace
 ) -> Iterator[Blockage]:
-    lineage = trace.lineage
-    for part in lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
+    for part in trace.lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
         yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved)
     idle = learning.idle_terms(at, trace, whole)
     sums = routes.sums_of(at)
@@ -159,26 +169,51 @@ def _dead_terms(
         part = _cuts_of([term], trace)
         found = _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term))
         yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].cuts)) for own in found)
-    addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
-    addends = [own for own in addends if not getattr(own[1], "is_comparison", False)]
+    yield from _constant_addends(at, trace, wanted, starved, in_use)
+
+
+def _constant_addends(
+    at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str], in_use: frozenset[Cut]
+) -> Iterator[Blockage]:
+    """The terms that have no graph at all. `in_use` are the cuts behind the terms that train."""
+    sums = routes.sums_of(at)
+    addends = [(total, addend) for total in sums for addend in trace.lineage.addends.get(total.birth, ())]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
     live = {operation.birth for total in sums for operation in total.inputs}
-    cuts = (cut for _, addend in addends for cut in addend.cuts if cut.how in _SAYS_SO)
+    cuts = (cut for _, addend in addends for cut in addend.cuts if cut.how in _EXPLICIT)
     if any(not live.isdisjoint(cut.sources) for cut in cuts):
         return
     earlier = (other for other in trace.passes[: at.index] if not other.is_grad and other.same_iteration(at))
     spent = {operation.birth for other in earlier for operation in other.operations or ()}
     for total, addend in addends:
         spots, line = _spots(addend.cuts, wanted, at, trace), _line_of(total)
-        said = all(spot.may_be_meant for spot in spots)
+        is_explicit = all(spot.may_be_meant for spot in spots)
         is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in spots)
-        is_baseline = said and addend.is_subtracted and not _is_weighted(line)
-        is_shift = said and is_shared and not any(starved & learning.names(spot.leaves) for spot in spots)
-        has_trained = all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
-        what: _What = "constant" if is_baseline or is_shift or has_trained else "term"
-        yield from (
-            replace(own, is_shared=is_shared) for own in _ranked(what, at, spots, addend.cuts, starved, line)
+        starves = any(starved & learning.names(spot.leaves) for spot in spots)
+        is_baseline = is_explicit and addend.is_subtracted and not _is_weighted(line)
+        is_meant = (
+            (is_baseline and not any(_wastes_graph(spot, total, trace) for spot in spots))
+            or (is_explicit and is_shared and not starves)  # a shift, or the mirror of a term that trains
+            or all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
         )
+        if getattr(addend, "is_comparison", False) and (is_meant or not all(map(_had_gradient, spots))):
+            continue  # a target
+        found = _ranked("constant" if is_meant else "term", at, spots, addend.cuts, starved, line)
+        yield from (replace(own, is_shared=is_shared) for own in found)
+
+
+def _had_gradient(spot: Spot) -> bool:
+    return spot.first.how not in ("choice", "flat")
+
+
+def _wastes_graph(spot: Spot, difference: Operation, trace: Trace) -> bool:
+    """Is a score detached, though no pass has a use for its graph, and taken from one of the same model?
+
+    A baseline is a model of its own, or has a loss of its own, or is computed with no graph to begin with.
+    """
+    walked = {operation.birth for at in trace.passes for operation in at.operations or ()}
+    is_unused = all(cut.how == "detach" and cut.sources - walked for cut in spot.cuts)
+    return is_unused and not spot.leaves.isdisjoint(routes.reached_by([difference]))
 
 
 def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) -> Iterator[Blockage]:
@@ -200,7 +235,7 @@ def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) 
 
 
 def _starved(at: Pass, trace: Trace, leaves: set[Leaf], whole: Trace) -> Iterator[Blockage]:
-    if whole.unrun or not leaves:  # a line that was left out may be the one that trains them
+    if not leaves or updates.unrun_may_train(whole):
         return
     part = frozenset().union(*trace.lineage.losses.get(at.index, ()))
     with_graph = learning.names(learning.reached(whole))
@@ -212,25 +247,12 @@ def _starved(at: Pass, trace: Trace, leaves: set[Leaf], whole: Trace) -> Iterato
     ways = {tuple(spot for spot in spots if leaf in spot.leaves) for leaf in leaves} - {()}
     for own in sorted(ways, key=lambda own: [position(spot.first) for spot in own]):
         meant = [spot for spot in own if spot.may_be_meant]
-        is_frozen = meant and not _idles_an_optimizer(meant[0], whole)
+        fixed = [spot for spot in meant if not freezes.has_switch(spot.first)]
+        if untrained := [s for s in fixed if freezes.keeps_initial_weights(s.cuts, s.leaves, at, trace)]:
+            yield from (replace(b, is_untrained=True) for b in _ranked("leaf", at, untrained, part, set()))
+            continue
+        is_frozen = meant and not (meant[0] in fixed and freezes.idles_an_optimizer(meant[0].leaves, whole))
         yield from _ranked("frozen" if is_frozen else "leaf", at, meant or list(own), part, set())
-
-
-def _idles_an_optimizer(spot: Spot, trace: Trace) -> bool:
-    """Nobody steps an optimizer that is meant to do nothing, unless the freeze has a switch."""
-    statement, behind = spot.first.statement, learning.names(spot.leaves)
-    lines = [statement, *statement.enclosing] if statement else []
-    if any(map(_is_switch, lines)):
-        return False
-    own = (update.leaves for update in trace.updates if behind & learning.names(update.leaves))
-    return not any(leaf.fed for leaves in own for leaf in leaves)
-
-
-def _is_switch(line: Statement) -> bool:
-    is_conditional = isinstance(line.node, ast.If) or any(isinstance(n, ast.IfExp) for n in line.expressions)
-    return is_conditional or (
-        isinstance(line.node, ast.With) and not line.calls_to("no_grad", "inference_mode")
-    )
 
 
 def _cuts_of(term: list[Operation], trace: Trace) -> frozenset[Cut]:

@@ -24,6 +24,10 @@ class Report(Contents):
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Report:
         """Read what `to_dict` wrote, in this release or an earlier one."""
+        if not isinstance(data, Mapping):
+            raise TypeError(f"expected the dict that to_dict returns, not {type(data).__name__}")
         if data.get("schema") != SCHEMA:
             raise ValueError(f"expected a report of schema {SCHEMA}, not {data.get('schema')!r}")
+        if "files" in data:
+            raise ValueError("this is a command line's result: its reports are at files[i].checks[j].report")
         return cast(Report, from_json(cls, data))

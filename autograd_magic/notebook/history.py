@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 MOST_CELLS = 500
 _OUR_HEADER = re.compile(r"\s*%%autograd_check\b[^\n]*\n?")
+_THEN_RUN = re.compile(r"[^#]*\s--th")  # argparse takes any start of it that no other option has
 _SHELL_NAME = re.compile(r"In|Out|exit|quit|get_ipython|_{1,3}|_i{1,3}|_[iod]h|_i?\d+")
 _HELP = re.compile(r"[\w.]+\?\??")
 _ABOUT_AUTOGRAD = re.compile("backward|requires? grad|in-?place|non-leaf")
@@ -134,7 +135,7 @@ class History:
         latest: dict[str, Source] = {}
         for number in range(max(1, len(self._texts) - MOST_CELLS), len(self._texts)):
             header, cell = _OUR_HEADER.match(self._texts[number]), self.cell(number)
-            if cell and (not header or "--then-run" in header[0]) and not _is_same_cell(cell, checked):
+            if cell and (not header or _THEN_RUN.match(header[0])) and not _is_same_cell(cell, checked):
                 latest.pop(cell.text, None)
                 latest[cell.text] = cell
         cells = [self._kept.get((cell.origin, text), cell) for text, cell in latest.items()]

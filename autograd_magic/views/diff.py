@@ -51,8 +51,7 @@ def hunks(edit: Edit, report: Contents | None = None) -> list[list[DiffLine]]:
 def one_line_change(edit: Edit, report: Contents) -> tuple[str, str] | None:
     """The place and text of the one line that an edit writes, if it is that simple."""
     before, after, first = _lines(edit.before), _lines(edit.after), _first_line(edit, report)
-    opcodes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
-    changes = [bounds for tag, *bounds in opcodes if tag != "equal"]
+    changes = _changes(before, after)
     if first is None or len(changes) != 1:
         return None
     start, end, new_start, new_end = changes[0]
@@ -66,11 +65,29 @@ def one_line_change(edit: Edit, report: Contents) -> tuple[str, str] | None:
     return None
 
 
+def place_of(edit: Edit, report: Contents) -> str:
+    """Its cell or file, with the lines that it changes if their numbers are known."""
+    before, first = _lines(edit.before), _first_line(edit, report)
+    changes = _changes(before, _lines(edit.after))
+    if first is None or not changes:
+        return edit.title
+    start, end = changes[0][0], changes[-1][1]
+    if start < end:
+        return f"{edit.title}, {_span(first, start, end - start)}"
+    return f"{edit.title}, after line {first + start - 1}" if start else f"{edit.title}, before line {first}"
+
+
 def optional_edits(repair: Repair) -> list[Edit]:
     """What a repair's edits add to its essential ones."""
     essential = {edit.before: edit.after for edit in repair.essential}
     further = (replace(edit, before=essential.get(edit.before, edit.before)) for edit in repair.edits)
     return [edit for edit in further if edit.before != edit.after]
+
+
+def _changes(before: list[str], after: list[str]) -> list[list[int]]:
+    """The start and end of each run of changed lines, in one text and then in the other."""
+    opcodes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    return [bounds for tag, *bounds in opcodes if tag != "equal"]
 
 
 def _first_line(edit: Edit, report: Contents | None) -> int | None:
@@ -81,6 +98,8 @@ def _first_line(edit: Edit, report: Contents | None) -> int | None:
     originals = {own.before for own in (*report.repair.edits, *others)}
     if edit.before not in originals:  # an optional edit starts from the edited text
         return None
+    if edit.file:
+        return 1
     places = [annotation.place for finding in report.findings for annotation in finding.annotations]
     places += filter(None, (node.place for node in report.graph.nodes))
     texts = [line.strip() for line in _lines(edit.before)]

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from autograd_magic.live_records import Note
 from autograd_magic.schema import Alternative, Annotation, Contents, Edit, Finding, Place, Repair
 from autograd_magic.views import wording
-from autograd_magic.views.diff import DiffLine, hunks, one_line_change, optional_edits
+from autograd_magic.views.diff import DiffLine, hunks, one_line_change, optional_edits, place_of
 from autograd_magic.views.learning import what_learns
 from autograd_magic.views.wording import one_line, printable
 
 WIDTH = 100
 _INDENT = "  "
+_GAP = 3  # spaces between a line's place, its code and its label
 _MOST_LINES_ABOVE_FIX = 8
 _STYLES = {"bold": "1", "dim": "2", "+": "32", "-": "31", "error": "1;31", "warning": "1;33", "ok": "1;32"}
 _CODE_STYLE = "36"
@@ -84,25 +85,28 @@ class _Writer:
         return [f"{self.paint(label, style)}  {self.paint(_plain(message), 'bold')}"]
 
     def annotations(self, annotations: Sequence[Annotation]) -> Block:
-        """Each label beside its code where there is room, and else below it."""
+        """The labels in one column beside the code; those that have no room there, below their code."""
         rows = [(one_line(str(a.place)), one_line(a.place.text), _plain(a.label)) for a in annotations]
         place_width = max((len(place) for place, _, _ in rows), default=0)
-        margin = len(_INDENT) + place_width + 3
-        room = [WIDTH - margin - 3 - len(label) for _, _, label in rows]
-        column = max(
-            (len(code) for (_, code, _), own in zip(rows, room, strict=True) if len(code) <= own), default=0
-        )
+        margin = len(_INDENT) + place_width + _GAP
+        room = [WIDTH - margin - _GAP - len(label) for _, _, label in rows]
+        widths = [len(code) for _, code, _ in rows]
+
+        def labels_beside(column: int) -> int:
+            return sum(width <= column <= own for width, own in zip(widths, room, strict=True))
+
+        column = max(sorted(widths, reverse=True), key=labels_beside, default=0)
         lines = []
         for (place, code, label), own in zip(rows, room, strict=True):
-            start = f"{_INDENT}{self.paint(place.ljust(place_width), 'dim')}   {self.paint(code, 'code')}"
-            if len(code) <= own:
-                lines.append(f"{start}{' ' * (min(column, own) - len(code) + 3)}{label}")
+            start = _INDENT + self.paint(place.ljust(place_width + _GAP), "dim") + self.paint(code, "code")
+            if len(code) <= column <= own:
+                lines.append(f"{start}{' ' * (column - len(code) + _GAP)}{label}")
             else:
                 lines += [start, *self.wrap(f"^ {label}", indent=" " * margin)]
         return lines
 
     def repair(self, repair: Repair, report: Contents, reasons: Sequence[str]) -> Block:
-        lines = self.wrap(f"{wording.repair_heading(repair)}:", "bold")
+        lines = self.wrap(f"{wording.repair_heading(repair, report)}:", "bold")
         is_spread = len(repair.edits) > 1
         lines += self.edits(repair.essential or repair.edits, report, titled=is_spread)
         if repair.essential:
@@ -122,14 +126,14 @@ class _Writer:
             if len(f"{start}  {code}") <= WIDTH:
                 return [f"{start}  {self.paint(code, 'code')}"]
             return [*self.wrap(f"{when} ({change[0]}):"), _INDENT * 2 + self.paint(code, "code")]
-        heading = self.wrap(f"{when} ({wording.titles(other.edits)}):")
+        heading = self.wrap(f"{when} ({wording.edited(other.edits, report)}):")
         return heading + self.edits(other.edits, report, titled=len(other.edits) > 1)
 
     def edits(self, edits: Sequence[Edit], report: Contents, *, titled: bool) -> Block:
         lines = []
         for edit in edits:
             if titled:
-                lines.append(_INDENT + self.paint(f"{one_line(edit.title)}:", "dim"))
+                lines.append(_INDENT + self.paint(f"{one_line(place_of(edit, report))}:", "dim"))
             for index, hunk in enumerate(hunks(edit, report)):
                 if index:
                     lines.append(_INDENT + self.paint("  ...", "dim"))

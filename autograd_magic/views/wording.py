@@ -12,6 +12,7 @@ from autograd_magic.schema import (
     Annotation,
     Contents,
     Crossing,
+    Edit,
     Finding,
     Origin,
     Place,
@@ -19,6 +20,7 @@ from autograd_magic.schema import (
     Span,
     TensorLayout,
 )
+from autograd_magic.views.diff import place_of
 
 # Controls other than tab and newline, overrides of text direction, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -97,9 +99,14 @@ def titles(origins: Sequence[Origin]) -> str:
     return series(list(dict.fromkeys(origin.title for origin in origins)))
 
 
-def repair_heading(repair: Repair) -> str:
+def edited(edits: Sequence[Edit], report: Contents) -> str:
+    """Where the edits go: the lines of one, or the cells and files of several."""
+    return place_of(edits[0], report) if len(edits) == 1 else titles(edits)
+
+
+def repair_heading(repair: Repair, report: Contents) -> str:
     rerun = f"; if you edit by hand, re-run {titles(repair.rerun)}" if repair.rerun else ""
-    return f"{'Fix' if repair.verified else 'Possible fix'} ({titles(repair.edits)}{rerun})"
+    return f"{'Fix' if repair.verified else 'Possible fix'} ({edited(repair.edits, report)}{rerun})"
 
 
 def reasons(report: Contents) -> list[str]:
@@ -118,13 +125,16 @@ def uncapitalised(sentence: str) -> str:
 
 def at_fault(report: Contents) -> list[str]:
     """Sentences on what the tensors at fault span, where that is part of a fault."""
-    by_spans: dict[tuple[str, ...], list[str]] = {}
+    by_spans: dict[tuple[str, ...], dict[str, None]] = {}
+    named = [name for finding in report.findings for name in finding.tensors]
     for crossing in report.crossings if any(finding.spans for finding in report.findings) else ():
         if crossing.role == "at fault" and crossing.spans:
             spans = tuple(span for span in get_args(Span) if span in crossing.spans)
-            by_spans.setdefault(spans, []).append(crossing.name)
+            # An item goes by its collection's name, if that is what the finding names.
+            name = next((name for name in named if crossing.name.startswith(f"{name}[")), crossing.name)
+            by_spans.setdefault(spans, {})[name] = None
     return [
-        f"{some_names(names)} {'spans' if len(names) == 1 else 'span'} {series(spans)}."
+        f"{some_names(list(names))} {'spans' if len(names) == 1 else 'span'} {series(spans)}."
         for spans, names in by_spans.items()
     ]
 

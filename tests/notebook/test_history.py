@@ -43,3 +43,13 @@ def test_the_report_is_of_the_cell_that_is_meant_and_gives_its_number(session, c
     if "numpy as np" not in cells[meant]:  # whose own error a check would raise again
         session.run("%autograd_check --diagnose-only -o report")
         assert f"In [{first + meant}]" in render_text(session["report"])
+
+
+@pytest.mark.parametrize(
+    ("options", "has_run"), [("--then-run", True), ("--then", True), ("--text  # not --then-run", False)]
+)
+def test_a_checked_cell_is_part_of_the_history_only_if_it_then_ran(session, options, has_run):
+    session.run(f"%%autograd_check {options}\nmade = 1")
+    assert ("made" in session.shell.user_ns) == has_run
+    texts = [cell.text.strip() for cell in session.shell._autograd_magic.history.before(None)]
+    assert ("made = 1" in texts) == has_run

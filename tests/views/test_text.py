@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from autograd_magic.report import Report
-from autograd_magic.schema import Edit
+from autograd_magic.schema import Annotation, Edit, Place
 from autograd_magic.views import wording
-from autograd_magic.views.diff import hunks
+from autograd_magic.views.diff import hunks, place_of
 from autograd_magic.views.text import WIDTH, render_text
 from tests.views import reports
 
@@ -20,7 +20,7 @@ def test_a_report_reads_from_the_fault_to_the_fix():
     pieces = [
         "error[carried-state] gauge.state carries iteration 1's graph into iteration 2",
         f"In [1], line 12 {reports.MADE.text}",
-        "Fix (In [1]; if you edit by hand, re-run In [1] and In [2]):",
+        "Fix (In [1], after line 11; if you edit by hand, re-run In [1] and In [2]):",
         f"+ {reports.CUT.text}",
         "Gradients will no longer reach",
         "Line 13 has no effect: detach() returns a new tensor.",
@@ -144,3 +144,58 @@ def test_a_diff_keeps_distant_changes_apart_and_ignores_line_endings():
         [(" ", "a"), ("-", "b"), ("+", "B"), (" ", "c")],
         [(" ", "g"), ("+", "h")],
     ]
+
+
+@pytest.mark.parametrize(
+    ("after", "lines"),
+    [
+        ("a\nB\nc", "line 2"),
+        ("a\nb\nnew\nc", "after line 2"),
+        ("new\na\nb\nc", "before line 1"),
+        ("a\nc\nb", "lines 2 to 3"),
+    ],
+)
+def test_a_fix_says_which_lines_it_changes(after, lines):
+    edit = Edit(None, None, "lib/nets.py", "a\nb\nc", after)
+    report = replace(reports.FAULTY, repair=replace(reports.FAULTY.repair, edits=(edit,), rerun=()))
+    assert f"Fix (nets.py, {lines}):" in render_text(report)
+
+
+def test_a_cells_lines_are_numbered_only_if_the_report_shows_where_it_starts():
+    edit = Edit(7, None, None, "a\nb", "a\nB")
+    report = replace(reports.FAULTY, repair=replace(reports.FAULTY.repair, edits=(edit,)))
+    assert place_of(edit, report) == "In [7]"
+    under_magic = Annotation(Place(7, None, None, 2, "a"), "made here")
+    finding = replace(report.findings[0], annotations=(under_magic,))
+    assert place_of(edit, replace(report, findings=(finding,))) == "In [7], line 3"
+
+
+def test_labels_stand_in_one_column_or_below_their_code():
+    rows = [("x" * 66, "made here"), ("first()", "frees that graph"), ("second()", "needs that graph again")]
+    lines = tuple(Annotation(Place(1, None, None, n, code), label) for n, (code, label) in enumerate(rows, 1))
+    finding = replace(reports.FAULTY.findings[0], annotations=lines)
+    assert render_text(replace(reports.FAULTY, findings=(finding,))).splitlines()[1:5] == [
+        f"  In [1], line 1   {'x' * 66}",
+        "                   ^ made here",
+        "  In [1], line 2   first()    frees that graph",
+        "  In [1], line 3   second()   needs that graph again",
+    ]
+
+
+def test_items_span_under_the_name_that_the_finding_gives_their_collection():
+    finding = replace(reports.FAULTY.findings[0], tensors=("gauge.state",))
+    assert "gauge.state spans iterations." in flowing(replace(reports.FAULTY, findings=(finding,)))
+
+
+def test_an_error_is_quoted_by_its_message_and_not_by_its_notes_or_source():
+    noted = ValueError("no `x`")
+    noted.__notes__ = ["while loading"]
+    assert wording.error_line(noted) == "ValueError: no 'x'"
+    assert wording.error_line(SyntaxError("bad", ("cell", 1, 1, "def (:"))) == "SyntaxError: bad"
+
+
+def test_what_is_no_report_is_refused_in_plain_words():
+    with pytest.raises(TypeError, match="not str"):
+        Report.from_dict("{}")
+    with pytest.raises(ValueError, match="command line"):
+        Report.from_dict({"schema": 1, "files": []})

@@ -54,7 +54,7 @@ def check(
 
 
 def _host_for(namespace: dict[str, Any]) -> Host:
-    """Where the extension is loaded, its history knows the fixes that were applied."""
+    """The host of that namespace: the extension's if it is loaded, which knows the fixes in effect."""
     from autograd_magic.notebook.history import host_for
 
     shell = getattr(namespace.get("get_ipython"), "__self__", None)
@@ -63,13 +63,14 @@ def _host_for(namespace: dict[str, Any]) -> Host:
 
 
 def _warn_of_not_restored(report: Report) -> None:
-    """A check that raises returns no report to name them in."""
+    """Warn of each thing that was not put back, since a check that raises returns no report."""
     for left in report.not_restored:
         message = f"The dry run could not put back `{left.name}`: {left.reason}."
         warnings.warn(message, RuntimeWarning, stacklevel=5)  # the caller of `check`
 
 
 def check_cell(cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> Report:
+    """Check a cell, unless there is a reason not to start or another check is running."""
     __tracebackhide__ = True
     if objection := preflight.objection(cell):
         report = Report("could-not-check", objection)

@@ -21,6 +21,8 @@ def _as_on_disk(module: Source) -> Source:
 
 @dataclass(frozen=True)
 class Host:
+    """The notebook, file or caller around a check: its earlier code, and where news of the check goes."""
+
     earlier_cells: tuple[Source, ...] = ()  # oldest first
     hidden_names: Collection[str] = frozenset()  # in the namespace, but not the user's
     silenced: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext

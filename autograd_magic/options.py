@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Options:
+    """The options that the magic, `check` and the command line share. Raises ValueError for a bad one."""
+
     runs: int = 2
     budget: float = 10.0
     no_shorten: bool = False

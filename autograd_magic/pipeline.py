@@ -29,62 +29,61 @@ from autograd_magic.trials import Outcome, Trials, deadline_of
 Checked = tuple[Report, Sequence[Recipe]]  # a recipe for its repair, and for each alternative
 
 
-def program_of(cell: Source, namespace: dict[str, Any], host: Host) -> Program:
-    modules = read_modules(user_modules(namespace, cell.text))
-    if "reload" not in cell.text:  # which would bring back what the files say
-        modules = list(map(host.as_loaded, modules))
-    return Program(cell, (*modules, *host.earlier_cells))
+class Subject:
+    """A cell in its namespace, with the user's modules that it may use. A check's parts are made from it."""
 
+    def __init__(self, cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> None:
+        self._cell, self._namespace, self._options, self._host = cell, namespace, options, host
+        self._modules = user_modules(namespace, cell.text)
 
-def workspace_of(
-    program: Program,
-    namespace: dict[str, Any],
-    options: Options,
-    host: Host,
-    functions: Sequence[FunctionType] | None = None,
-) -> Workspace:
-    modules = user_modules(namespace, program.cell.text)
-    functions = users_functions([namespace, *map(vars, modules)]) if functions is None else functions
-    definitions = find_definitions(program, functions)
-    lost = {f.__qualname__ for f in functions} - {f.__qualname__ for f in definitions}
-    return Workspace(
-        namespace,
-        host.hidden_names,
-        modules,
-        definitions,
-        options.allow_side_effects,
-        host.future_flags,
-        lost,
-    )
+    def program(self) -> Program:
+        modules = read_modules(self._modules)
+        if "reload" not in self._cell.text:  # which would bring back what the files say
+            modules = list(map(self._host.as_loaded, modules))
+        return Program(self._cell, (*modules, *self._host.earlier_cells))
 
+    def dry_run(self) -> DryRun:
+        __tracebackhide__ = True
+        code = compile(self._cell.python, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        hidden, is_allowed = self._host.hidden_names, self._options.allow_side_effects
+        return DryRun(self._namespace, self._modules, hidden, is_allowed, code)
 
-def _dry_run_of(cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> DryRun:
-    __tracebackhide__ = True
-    code = compile(cell.python, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    modules = user_modules(namespace, cell.text)
-    return DryRun(namespace, modules, host.hidden_names, options.allow_side_effects, code)
+    def workspace(self, program: Program, functions: Sequence[FunctionType] | None = None) -> Workspace:
+        """`functions` are the user's, if a snapshot has found them already."""
+        if functions is None:
+            functions = users_functions([self._namespace, *map(vars, self._modules)])
+        definitions = find_definitions(program, functions)
+        lost = {f.__qualname__ for f in functions} - {f.__qualname__ for f in definitions}
+        return Workspace(
+            self._namespace,
+            self._host.hidden_names,
+            self._modules,
+            definitions,
+            self._options.allow_side_effects,
+            self._host.future_flags,
+            lost,
+        )
 
 
 def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: Host) -> Checked:
+    """Check a cell, and put everything back. Raises the cell's own error."""
     __tracebackhide__ = True
-    program = program_of(cell, namespace, host)
-    dry_run = _dry_run_of(cell, namespace, options, host)
+    subject = Subject(cell, namespace, options, host)
+    program, dry_run = subject.program(), subject.dry_run()
 
     report = None
     recipes: Sequence[Recipe] = ()
     deadline = deadline_of(options)  # the snapshot comes out of the budget
     try:
         with dry_run:
-            workspace = workspace_of(program, namespace, options, host, dry_run.functions)
+            workspace = subject.workspace(program, dry_run.functions)
             trials = Trials(workspace, options, dry_run, host, deadline)
             host.progress("Running the cell")
             first = past_broken_step(trials.first(program), trials)
-            _surface_own_error(first)
+            _raise_own_error(first)
             outcome, of_failed_run = discounted(first, trials)
             report = dataclasses.replace(diagnosis(outcome), advice=(of_failed_run,) if of_failed_run else ())
-            report = dataclasses.replace(
-                report, notes=(*report.notes, *untraced.notes(workspace.untraced, outcome.trace))
-            )
+            report = _with_notes(report, *untraced.notes(workspace.untraced, outcome.trace))
             is_sound = of_failed_run and not outcome.preparations
             if outcome.causes and not options.diagnose_only and not is_sound:
                 report, recipes = _with_repair(report, outcome, trials, host)
@@ -104,10 +103,11 @@ def run_check(cell: Source, namespace: dict[str, Any], options: Options, host: H
 def run_rehearsal(recipe: Recipe, namespace: dict[str, Any], host: Host) -> str | None:
     """What goes wrong in a dry run of a repair as things are now, that did not in its trial."""
     options = Options(recipe.runs)
-    dry_run = _dry_run_of(recipe.program.cell, namespace, options, host)
+    subject = Subject(recipe.program.cell, namespace, options, host)
+    dry_run = subject.dry_run()
     try:
         with dry_run:
-            workspace = workspace_of(recipe.original, namespace, options, host, dry_run.functions)
+            workspace = subject.workspace(recipe.original, dry_run.functions)
             trials = Trials(workspace, options, dry_run, host, deadline_of(options))
             trouble = _trouble(trials.first(recipe.program, recipe.set_up), recipe)
     except CannotSave:
@@ -126,13 +126,17 @@ def _trouble(outcome: Outcome, recipe: Recipe) -> str | None:
     return None
 
 
+def _with_notes(report: Report, *notes: str) -> Report:
+    return dataclasses.replace(report, notes=(*report.notes, *notes))
+
+
 def _with_aftermath(report: Report, dry_run: DryRun) -> Report:
-    notes = (*report.notes, *dry_run.blocked)
-    return dataclasses.replace(report, not_restored=dry_run.not_restored, notes=notes)
+    """With what the dry run could not put back, and what it muted or refused."""
+    return dataclasses.replace(_with_notes(report, *dry_run.blocked), not_restored=dry_run.not_restored)
 
 
-def _surface_own_error(outcome: Outcome) -> None:
-    """An error in the first run is the cell's own, unless we cut a loop short or withheld something."""
+def _raise_own_error(outcome: Outcome) -> None:
+    """Raise an error of the first run, unless it may come of a shortcut or of a line that was skipped."""
     __tracebackhide__ = True
     trace = outcome.trace
     failure = unexplained(outcome).failure
@@ -147,7 +151,6 @@ def _with_repair(report: Report, outcome: Outcome, trials: Trials, host: Host) -
     except Exception as error:
         if trials.is_fatal(error):
             raise
-        notes = (*report.notes, own_failure("No repair was found", error))
-        return dataclasses.replace(report, notes=notes), ()
+        return _with_notes(report, own_failure("No repair was found", error)), ()
     attempts = (found.attempt, *found.others) if found.attempt else ()
     return with_repair(report, outcome, found), [attempt.recipe for attempt in attempts]

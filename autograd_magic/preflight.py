@@ -13,6 +13,7 @@ OLDEST_TORCH = (2, 11)
 
 
 def objection(cell: Source) -> str | None:
+    """Why this cell cannot be checked here, if there is a reason."""
     return _about_code(cell) or about_torch()
 
 
@@ -38,6 +39,7 @@ def _about_code(cell: Source) -> str | None:
 
 
 def about_torch() -> str | None:
+    """Why the installed torch will not do, if it will not."""
     oldest = ".".join(map(str, OLDEST_TORCH))
     try:
         import torch
@@ -57,7 +59,7 @@ def about_torch() -> str | None:
 
 
 def without_our_frames(error: BaseException) -> BaseException:
-    """So that the traceback reads as it would without the magic."""
+    """The error, with a traceback that reads as it would without the magic."""
     kept: TracebackType | None = None
     entries = []
     entry = error.__traceback__

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from autograd_magic.cli.reading import READERS
+from autograd_magic.cli.result import INCOMPLETE
 from autograd_magic.options import Options
 
 _DESCRIPTION = """\
@@ -27,8 +28,10 @@ _EPILOG = "Exit status: 0 clean, 1 findings, 2 could not check, or not in full."
 
 @dataclass(frozen=True)
 class Arguments:
+    """What the command line asks for."""
+
     files: Sequence[str]
-    for_script: tuple[str, ...]
+    for_script: tuple[str, ...]  # what follows `--`
     options: Options
     runs_given: bool
     as_json: bool
@@ -39,7 +42,7 @@ class Arguments:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+        self.exit(INCOMPLETE, f"{self.prog}: {message} (see --help)\n")
 
 
 def parse_arguments(words: Sequence[str]) -> Arguments:

@@ -18,6 +18,8 @@ class FileProblem(Exception):
 
 @dataclass(frozen=True)
 class Cell:
+    """A code cell of a notebook, a `# %%` section of a script, or the whole of a plain script."""
+
     origin: Origin
     code: str  # with line feeds only, and without the line of `%%autograd_check`
     line_offset: int = 0  # lines above `code`: the magic's, or the script's earlier cells
@@ -31,6 +33,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Document(ABC):
+    """A file's bytes, and the cells in them."""
+
     path: str  # absolute
     data: bytes
     cells: tuple[Cell, ...]

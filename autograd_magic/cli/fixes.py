@@ -6,6 +6,7 @@ import contextlib
 import difflib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,8 @@ from autograd_magic.cli.notebook_file import Notebook
 from autograd_magic.cli.result import Result
 from autograd_magic.cli.script_file import decoded, encoded_like
 
+_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH  # `os.access` always says yes to root
+
 
 class _Change(NamedTuple):
     path: str
@@ -24,13 +27,13 @@ class _Change(NamedTuple):
 
 
 def shown_path(path: str) -> str:
-    """Relative, if it is under the working folder."""
+    """The path for a message: relative, if it is under the working folder."""
     here = Path.cwd()
     return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else path
 
 
 def diff(document: Document, result: Result) -> bytes:
-    """For Python files, a patch of their own bytes. For a notebook, the same cell by cell.
+    """The verified repairs as a unified diff: of a Python file's own bytes, and of a notebook cell by cell.
 
     Raises FileProblem.
     """
@@ -65,7 +68,10 @@ def _unified(change: _Change) -> Iterator[bytes]:
 
 
 def write_fixes(document: Document, result: Result) -> tuple[str, ...]:
-    """Returns the paths written. Every file is made ready before any is replaced. Raises FileProblem."""
+    """Write the verified repairs, and return the paths written.
+
+    Every file is made ready before any is replaced. Raises FileProblem.
+    """
     changes = list(_changes(document, result))
     try:
         with contextlib.ExitStack() as stack:
@@ -104,7 +110,7 @@ def _draft(change: _Change) -> Iterator[str]:
     """The new contents, safely on disk beside the file, or beside its target if it is a link."""
     target = os.path.realpath(change.path)
     status = os.stat(target)
-    if not os.access(target, os.W_OK) or not status.st_mode & 0o222:
+    if not os.access(target, os.W_OK) or not status.st_mode & _WRITABLE:
         raise FileProblem(f"{shown_path(change.path)} is read-only")
     descriptor, draft = tempfile.mkstemp(prefix=".autograd-", dir=os.path.dirname(target))
     try:

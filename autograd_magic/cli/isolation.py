@@ -18,19 +18,24 @@ from autograd_magic.cli.notebook_file import Notebook
 from autograd_magic.cli.result import Result
 from autograd_magic.cli.worker import Finished, Job, Message, work
 
+_SECONDS_TO_EXIT = 5
+_HIGHEST_PLAIN_STATUS = 255
+
 
 def check_document(job: Job, progress: Callable[[str], None]) -> Result:
+    """Walk the file, and again in a new process whenever a repair changes code that has already run."""
     result, again = Result(), True
     while again:
-        result, again = _one_pass(job, result, progress)
-        if result.on_trial and result.error:
+        result, again = _one_walk(job, result, progress)
+        if result.unconfirmed and result.error:
             result = result.with_repair_withdrawn(result.error)
     if not result.checks and not result.error:
         return replace(result, error="nothing in it ran a backward pass")
     return result
 
 
-def _one_pass(job: Job, result: Result, progress: Callable[[str], None]) -> tuple[Result, bool]:
+def _one_walk(job: Job, result: Result, progress: Callable[[str], None]) -> tuple[Result, bool]:
+    """The result after one more walk, and whether it takes another."""
     with _output_discarded():
         context, doing = _context(job.document), "the start"
     receiver, sender = context.Pipe(duplex=False)
@@ -45,18 +50,18 @@ def _one_pass(job: Job, result: Result, progress: Callable[[str], None]) -> tupl
         try:
             for message in _messages(receiver, process.sentinel):
                 if isinstance(message, Finished):
-                    process.join(timeout=5)
+                    process.join(timeout=_SECONDS_TO_EXIT)
                     return replace(result, error=message.error or result.error), message.again
                 if isinstance(message, Result):
                     result = message
                 else:
                     progress(doing := message)
-            process.join(timeout=5)
+            process.join(timeout=_SECONDS_TO_EXIT)
         finally:
             process.kill()
             process.join()
     crash = f"Python {_ending(process.exitcode)} at {doing.partition(':')[0]}"
-    if result.on_trial:
+    if result.unconfirmed:
         return result.with_repair_withdrawn(crash), True
     return replace(result, error=crash), False
 
@@ -75,7 +80,7 @@ def _context(document: Document) -> Any:
 
 @contextlib.contextmanager
 def _output_discarded() -> Iterator[None]:
-    """For starting processes. Ctrl-C reaches them too, and each would print its own traceback."""
+    """Silence the processes that start inside it. At Ctrl-C, each would print its own traceback."""
     with contextlib.ExitStack() as stack, open(os.devnull, "wb") as nowhere:
         for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
             if stream:  # it is None if the shell has closed it
@@ -87,7 +92,7 @@ def _output_discarded() -> Iterator[None]:
 
 
 def _messages(receiver: Connection, sentinel: int) -> Iterator[Message]:
-    """Until the process ends. Its own children may keep the pipe open for longer."""
+    """What the process sends until it ends. Its own children may keep the pipe open for longer."""
     while receiver in wait([receiver, sentinel]):
         try:
             yield receiver.recv()
@@ -98,6 +103,7 @@ def _messages(receiver: Connection, sentinel: int) -> Iterator[Message]:
 def _ending(code: int | None) -> str:
     if code is None or code >= 0:
         # Windows reports a crash as a status, which is known by its hexadecimal: 0xc0000005.
-        return f"ended abruptly, with status {hex(code) if code and code > 255 else code},"
+        status = hex(code) if code and code > _HIGHEST_PLAIN_STATUS else code
+        return f"ended abruptly, with status {status},"
     hint = ", perhaps for want of memory," if -code == getattr(signal, "SIGKILL", None) else ""
     return f"was ended by a signal ({signal.strsignal(-code)}){hint}"

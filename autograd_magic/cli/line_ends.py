@@ -18,7 +18,7 @@ def matched_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[str,
 
 
 def with_ends_of(saved: str, edited: str) -> str:
-    """Unchanged lines keep their own ends, and a new line takes that of the line above."""
+    """`edited` with the line ends of `saved`. A new line takes that of the line above."""
     old = split_lines(saved)
     ends = [line[len(line.rstrip("\r\n")) :] for line in old]
     end = next(filter(None, ends), "\n")

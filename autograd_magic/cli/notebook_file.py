@@ -31,6 +31,8 @@ _IMPOSTORS = (
 
 @dataclass(frozen=True)
 class Notebook(Document):
+    """An `.ipynb` file."""
+
     saved: Mapping[Origin, tuple[int, str]]  # each cell's index among the code cells, and its whole source
 
     @property
@@ -41,7 +43,7 @@ class Notebook(Document):
         return cell.origin.title
 
     def revised(self, codes: Mapping[Origin, str]) -> bytes:
-        """nbformat would write the whole file in its own style, so the sources are spliced in."""
+        """Splices the new sources in, since nbformat would write the whole file in its own style."""
         bom, text = _decoded(self.data)
         spans = _source_spans(text)
         for cell in reversed(self.cells):

@@ -71,13 +71,8 @@ def _verdict(result: Result) -> str:
     findings = sum(len(check.report.findings) for check in result.checks)
     repaired = sum(len(check.report.findings) for check in result.checks if check.edits)
     unsure = [c.title for c in result.checks if (c.repaired or c.report.status) not in ("clean", "findings")]
-    parts = [
-        wording.count(findings, "finding")
-        if findings
-        else "clean"
-        if result.status == "clean"
-        else "no finding"
-    ]
+    without_findings = "clean" if result.status == "clean" else "no finding"
+    parts = [wording.count(findings, "finding") if findings else without_findings]
     if result.fixed:
         parts.append(f"fixed {repaired} in {wording.series([*map(shown_path, result.fixed)])}")
     elif repaired and not result.error:
@@ -90,7 +85,7 @@ def _verdict(result: Result) -> str:
 
 
 def _for_files(check: Check) -> Report:
-    """Without what the engine says about a live kernel."""
+    """The check's report, without what it says about a live kernel."""
     report, repair = check.report, check.report.repair
     if repair:
         evidence = repair.evidence.replace(NOT_RUN_AGAIN, "")

@@ -13,7 +13,7 @@ READERS = {".ipynb": read_notebook, ".py": read_script}
 
 
 def read_document(name: str) -> Document:
-    """Raises FileProblem."""
+    """The notebook or script of that name. Raises FileProblem."""
     path = Path(os.path.abspath(name))
     try:
         if path.is_dir():

@@ -7,29 +7,34 @@ from dataclasses import dataclass, replace
 from autograd_magic.report import Report
 from autograd_magic.schema import Edit, Origin, Status
 
+CLEAN, FOUND, INCOMPLETE = range(3)  # exit statuses
+
 
 @dataclass(frozen=True)
 class Check:
-    """The report on one cell that trains."""
+    """The report on one cell."""
 
     cell: Origin
     title: str
     report: Report
     repaired: Status | None = None  # of the cell with its repair made, once that has been run
+    trains: bool = True  # whether the check saw a backward pass
 
     @property
     def edits(self) -> tuple[Edit, ...]:
-        """Those of a verified repair."""
+        """The edits of its repair, if that is verified."""
         repair = self.report.repair
         return repair.edits if repair and repair.verified else ()
 
     @property
-    def is_on_trial(self) -> bool:
+    def is_unconfirmed(self) -> bool:
         return bool(self.edits) and self.repaired is None
 
 
 @dataclass(frozen=True)
 class Result:
+    """The checks of one file, and what else there is to say about it."""
+
     checks: tuple[Check, ...] = ()
     notes: tuple[str, ...] = ()
     error: str | None = None  # why the file could not be checked, or not to its end
@@ -46,16 +51,16 @@ class Result:
 
     @property
     def exit_code(self) -> int:
-        """Findings that were fixed no longer count."""
+        """The command's exit status for this file. Findings that were fixed no longer count."""
         left = {(self.fixed and check.repaired) or check.report.status for check in self.checks}
         if "findings" in left:
-            return 1
-        return 0 if left == {"clean"} and not self.error else 2
+            return FOUND
+        return CLEAN if left == {"clean"} and not self.error else INCOMPLETE
 
     @property
-    def on_trial(self) -> Check | None:
+    def unconfirmed(self) -> Check | None:
         """The check whose repair has yet to be run in the file as a whole."""
-        return self.checks[-1] if self.checks and self.checks[-1].is_on_trial else None
+        return self.checks[-1] if self.checks and self.checks[-1].is_unconfirmed else None
 
     @property
     def edits(self) -> dict[Origin, Edit]:
@@ -70,10 +75,10 @@ class Result:
         return replace(self, checks=(*self.checks[:-1], replace(self.checks[-1], repaired=status)))
 
     def with_repair_withdrawn(self, reason: str, check: Check | None = None) -> Result:
-        """That of the last check, unless one is given. Later checks go too, as they built on it."""
+        """With the repair of `check`, or else of the last one, unverified, and no later checks."""
         *earlier, last = self.checks[: self.checks.index(check) + 1] if check else self.checks
         assert last.report.repair
         evidence = f"It passed its trial runs, but not a run of the whole file: {reason.rstrip('.')}."
         repair = replace(last.report.repair, verified=False, evidence=evidence, alternatives=())
-        withdrawn = Check(last.cell, last.title, replace(last.report, repair=repair))
+        withdrawn = replace(last, report=replace(last.report, repair=repair), repaired=None)
         return replace(self, checks=(*earlier, withdrawn))

@@ -13,12 +13,13 @@ from autograd_magic.cli.arguments import Arguments
 from autograd_magic.cli.document import FileProblem
 from autograd_magic.cli.isolation import check_document
 from autograd_magic.cli.reading import read_document
-from autograd_magic.cli.result import Result
+from autograd_magic.cli.result import INCOMPLETE, Result
 from autograd_magic.cli.worker import Job
 from autograd_magic.views import hosts, wording
 
 
 def run(arguments: Arguments) -> int:
+    """Do what the command line asks, and return the exit status."""
     results = []
     for name in arguments.files:
         result = _process(name, arguments)
@@ -33,7 +34,7 @@ def run(arguments: Arguments) -> int:
             arguments.html.write_text(output.as_html(results), encoding="utf-8")
         except OSError as error:
             print(f"autograd-check: {arguments.html} was not written: {error.strerror}", file=sys.stderr)
-            return 2
+            return INCOMPLETE
     return code
 
 
@@ -49,9 +50,8 @@ def _process(name: str, arguments: Arguments) -> Result:
         result = check_document(Job(document, options, arguments.for_script), progress)
     try:
         if arguments.diff:
-            sys.stdout.buffer.write(
-                fixes.diff(document, result)
-            )  # as text, Windows would add a CR to each LF
+            # As text, Windows would add a CR to each LF.
+            sys.stdout.buffer.write(fixes.diff(document, result))
             sys.stdout.buffer.flush()
         return replace(result, fixed=fixes.write_fixes(document, result)) if arguments.fix else result
     except FileProblem as problem:
@@ -67,7 +67,7 @@ def _print(name: str, result: Result, *, to_stderr: bool) -> None:
 
 @contextlib.contextmanager
 def _progress_line(name: str) -> Iterator[Callable[[str], None]]:
-    """Shown only on a terminal, where it can be erased."""
+    """Gives a function that says what is being done. It shows only on a terminal, which can erase it."""
 
     def draw(text: str) -> None:
         if hosts.is_terminal(sys.stderr):

@@ -21,6 +21,8 @@ _CELL_MARKER = re.compile(r"#\s*%%+(\s|$)")
 
 @dataclass(frozen=True)
 class Script(Document):
+    """A `.py` file."""
+
     @property
     def is_interactive(self) -> bool:
         return any(cell.origin.cell for cell in self.cells)

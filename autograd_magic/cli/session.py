@@ -18,10 +18,11 @@ from autograd_magic.api import check_cell
 from autograd_magic.cli.document import Document
 from autograd_magic.cli.imports import import_from
 from autograd_magic.cli.notebook_file import Notebook
+from autograd_magic.cli.time_limit import OutOfTime, time_limit
 from autograd_magic.host import Host
 from autograd_magic.notebook.history import History
 from autograd_magic.options import Options
-from autograd_magic.pipeline import program_of, workspace_of
+from autograd_magic.pipeline import Subject
 from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.source import Source
 from autograd_magic.program.training import Calls
@@ -38,7 +39,7 @@ from autograd_magic.trace.tracer import Tracer
 if TYPE_CHECKING:
     from autograd_magic.cli.shell import BatchShell
 
-_CARRY_ON_SHARE = 0.05  # of the budget, before loops are cut: the same as one run of a check
+_CARRY_ON_SHARE = 0.05  # of the budget, before loops are shortened: the same as one run of a check
 
 
 class Trains(BaseException):
@@ -46,11 +47,13 @@ class Trains(BaseException):
 
 
 class Session:
+    """What a kernel or an interpreter is to a file: its namespace, and the cells that have run in it."""
+
     def __init__(
         self, document: Document, arguments: Sequence[str], options: Options, progress: Callable[[str], None]
     ) -> None:
         self.passes = 0  # that the last call started
-        self._options = options
+        self.options = options
         self._progress = progress
         self._done: list[Source] = []
         self._calls = Calls()
@@ -76,23 +79,32 @@ class Session:
         """Shell commands and magics that were not run."""
         return self._shell.skipped if self._shell else ()
 
+    @property
+    def modules(self) -> list[Source]:
+        """The user's modules that the variables lead to."""
+        return read_modules(user_modules(self.namespace, ""))
+
     def may_train(self, cell: Source) -> bool:
         return self._calls.may_train(cell)
 
-    def check(self, cell: Source, *, diagnose_only: bool = False) -> Report:
-        """A dry run. Raises the cell's own error."""
-        options = dataclasses.replace(self._options, diagnose_only=True) if diagnose_only else self._options
+    def check(self, cell: Source, *, diagnose_only: bool = False, once: bool = False) -> Report:
+        """Check the cell in a dry run; with `once`, only its first run. Raises the cell's own error."""
+        options = dataclasses.replace(
+            self.options,
+            diagnose_only=diagnose_only or self.options.diagnose_only,
+            runs=1 if once else self.options.runs,
+        )
         with self._counting_passes(stop=False):
-            report = check_cell(cell, self.namespace, options, self._host())
+            report = check_cell(cell, self.namespace, options, self._host(cell))
             # No run of the file from the top meets these, and the cell has no training for them to spoil.
             harmless = [f for f in report.findings if f.only_on_rerun and f.severity == "warning"]
             if not harmless:
                 return report
-            report = check_cell(cell, self.namespace, dataclasses.replace(options, runs=1), self._host())
+            report = check_cell(cell, self.namespace, dataclasses.replace(options, runs=1), self._host(cell))
         return dataclasses.replace(report, notes=(*report.notes, *(f"{f.message}." for f in harmless)))
 
-    def run(self, cell: Source) -> Iterator[BaseException]:
-        """Run each statement as it is, yielding its error if it has one. Raises Trains."""
+    def run(self, cell: Source, seconds: float | None) -> Iterator[BaseException]:
+        """Run each statement for that long at most, yielding its error if it has one. Raises Trains."""
         try:
             cell = self._shell.with_automagic(cell) if self._shell else cell
             body = ast.parse(cell.python).body
@@ -104,8 +116,9 @@ class Session:
             failure = None
             with self._counting_passes(stop=True):
                 try:
-                    execute(code, self.namespace)
-                except (Exception, SystemExit) as error:
+                    with time_limit(seconds):
+                        execute(code, self.namespace)
+                except (Exception, SystemExit, OutOfTime) as error:
                     failure = error
             if self.passes:  # a bare `except`, or a thread, has swallowed it
                 raise Trains
@@ -115,9 +128,10 @@ class Session:
 
     def run_shortened(self, cell: Source) -> Trace:
         """Run a cell that trains, for the state that later cells need."""
-        options, host = self._options, self._host()
-        program = program_of(cell, self.namespace, host)
-        workspace = workspace_of(program, self.namespace, options, host)
+        options, host = self.options, self._host(cell)
+        subject = Subject(cell, self.namespace, options, host)
+        program = subject.program()
+        workspace = subject.workspace(program)
         pace = Pace(
             math.inf if options.no_shorten else options.budget * _CARRY_ON_SHARE, patient=False, skips=False
         )
@@ -129,19 +143,20 @@ class Session:
 
     def _finish(self, cell: Source) -> None:
         self._done.append(cell)
+        if self._shell:
+            self._shell.close_figures()
         # The modules behind the other variables were added by the cells that set those.
         modules = user_modules(self.namespace, cell.text, only_mentioned=True)
         for source in (cell, *read_modules(modules)):
             self._calls.add(source)
         self._futures += [s.node for s in cell.statements if is_future(s.node)]
 
-    def _host(self) -> Host:
+    def _host(self, cell: Source) -> Host:
         host = History(self._shell).host(None) if self._shell else Host()
         features = {alias.name for node in self._futures for alias in getattr(node, "names", ())}
         flags = __future__.annotations.compiler_flag if "annotations" in features else 0
-        return dataclasses.replace(
-            host, earlier_cells=tuple(self._done), progress=self._progress, future_flags=flags
-        )
+        earlier = tuple(done for done in self._done if done.origin != cell.origin)
+        return dataclasses.replace(host, earlier_cells=earlier, progress=self._progress, future_flags=flags)
 
     @contextlib.contextmanager
     def _counting_passes(self, *, stop: bool) -> Iterator[None]:

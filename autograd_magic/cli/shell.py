@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 import tempfile
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.pylabtools import import_pylab
 from traitlets.config import Config
 
 from autograd_magic.program.source import Source
+from autograd_magic.sandbox.effects import made_folders, program_of
 
 # The sandbox contains their effects.
-_CONTAINED = frozenset({"cd", "env", "prun", "pwd", "run", "set_env", "time", "writefile"})
+_CONTAINED = frozenset({"cd", "env", "mkdir", "prun", "pwd", "run", "set_env", "time", "writefile"})
 # They only set up or use a front end, and there is none.
 _IDLE = frozenset(
     {"aimport", "autoreload", "config", "html", "javascript", "latex", "markdown", "matplotlib"}
@@ -21,6 +24,8 @@ _IDLE = frozenset(
 
 
 class BatchShell(InteractiveShell):
+    """Runs the magics that the sandbox contains. It lists the others, and shell commands, in `skipped`."""
+
     allow_side_effects = False
     skipped: list[str]
 
@@ -38,7 +43,15 @@ class BatchShell(InteractiveShell):
             return dataclasses.replace(cell, text=python)
         return cell
 
+    def close_figures(self) -> None:
+        """Close them all, as Jupyter does after each cell. The next cell counts on a new one."""
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close("all")
+
     def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
+        if magic_name == "pylab":  # its names, without its backend
+            import_pylab(self.user_ns, "--no-import-all" not in line)  # type: ignore[no-untyped-call]
+            return None
         loads_other_magics = magic_name == "load_ext" and not line.startswith(("autograd_", "autoreload"))
         if (loads_other_magics and self.allow_side_effects) or self._runs(magic_name, "%"):
             return super().run_line_magic(magic_name, line, _stack_depth + 1)
@@ -50,11 +63,13 @@ class BatchShell(InteractiveShell):
         return None
 
     def system(self, cmd: str) -> None:
-        if self._allows(_program(cmd)):
+        if not self.allow_side_effects and made_folders(self.var_expand(cmd, depth=1)):
+            return
+        if self._allows(_title(cmd)):
             InteractiveShell.system_piped(self, cmd)
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
-        return InteractiveShell.getoutput(self, cmd, split, depth + 1) if self._allows(_program(cmd)) else []
+        return InteractiveShell.getoutput(self, cmd, split, depth + 1) if self._allows(_title(cmd)) else []
 
     def enable_gui(self, gui: str | None = None) -> None:
         pass
@@ -70,6 +85,5 @@ class BatchShell(InteractiveShell):
         return self.allow_side_effects
 
 
-def _program(command: str) -> str:
-    """Without its arguments, which may hold a secret."""
-    return "!" + next((word for word in command.split() if "=" not in word), "")
+def _title(command: str) -> str:
+    return f"!{program_of(command.split())}"

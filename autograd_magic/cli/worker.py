@@ -22,6 +22,8 @@ from autograd_magic.views import wording
 
 @dataclass(frozen=True)
 class Job:
+    """A file to check, with the options and its own arguments."""
+
     document: Document
     options: Options
     arguments: tuple[str, ...]
@@ -29,6 +31,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Finished:
+    """The last message of a process. With `again`, the file has to be run once more from the top."""
+
     again: bool = False
     error: str | None = None
 
@@ -37,7 +41,10 @@ Message = str | Result | Finished  # progress, the result so far, or the end
 
 
 def work(job: Job, result: Result, scratch: str, connection: Connection) -> None:
-    """Ends inside the sandbox, so that the user's threads and exit handlers never see the real files."""
+    """Walk the file once, going on from `result`, and send messages on the way.
+
+    The process ends inside the sandbox, so that the user's threads and exit handlers never see real files.
+    """
     _set_up_process(scratch)
     if objection := preflight.about_torch():
         connection.send(Finished(error=objection.rstrip(".")))

@@ -1,4 +1,4 @@
-"""The order in which a scan visits objects, and where it gives up."""
+"""The order in which a snapshot visits objects, and where it gives up."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Agenda:
     def __init__(self) -> None:
         # Holding each object keeps its id from being reused.
         self.seen: dict[int, object] = {id(shared): shared for shared in (sys.modules, sys.path)}
-        self.cut_short: dict[str, None] = {}  # variables
+        self.unfinished: dict[str, None] = {}  # variables
         self.fan_out = 1  # of the object being visited
         self._queue: deque[tuple[Name, Any, int]] = deque()
         self._crowds: list[tuple[int, int, Name, Iterator[Member]]] = []
@@ -65,13 +65,13 @@ class Agenda:
             elif self._queue:
                 name, value, _ = self._queue.popleft()
                 del self.seen[id(value)]
-                self.cut_short[name.variable] = None
+                self.unfinished[name.variable] = None
             elif len(records) < limit and (member := next(self._crowds[0][-1], None)):
                 self.add(*member)
             else:
                 *_, name, rest = heapq.heappop(self._crowds)
                 if any(self._is_new(value) for _, value in rest):
-                    self.cut_short[name.variable] = None
+                    self.unfinished[name.variable] = None
         self.fan_out = 1
 
     def _next(self) -> Member:

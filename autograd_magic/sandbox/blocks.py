@@ -17,6 +17,8 @@ _SAMPLED_SIZE = 1 << 20
 
 
 class Block(Record):
+    """A range of addresses, with a copy of its contents once `save` has been called."""
+
     phase = Phase.MEMORY
 
     def __init__(self, name: Name, start: int, end: int, probe: Probe | None) -> None:
@@ -49,7 +51,7 @@ class Block(Record):
         self._versions += other._versions
 
     def take_sample(self) -> None:
-        """A last resort against writes that no guard sees, from another thread or native code."""
+        """Note some elements, to notice writes that no guard sees: another thread's, or native ones."""
         if (self.size >= _SAMPLED_SIZE or self.thread) and not self.is_doubtful and self.is_readable:
             self._sampled = self._sample()
 
@@ -57,7 +59,7 @@ class Block(Record):
         return length // _SAMPLES | 1 if self.size >= _SAMPLED_SIZE else 1
 
     def has_changed(self) -> bool:
-        """Of a block that has no copy."""
+        """Has a block that has no copy been written to?"""
         self._is_lost = (
             self._is_lost
             or any(state.version(tensor) != version for tensor, version in self._versions)
@@ -67,7 +69,7 @@ class Block(Record):
 
     def restore(self) -> None:
         if self.is_saved and not self.is_readable:
-            raise CannotRestore("its memory map was closed, or its file cut short")
+            raise CannotRestore("its memory map was closed, or its file has shrunk")
         if self.is_saved:
             self._write_back()
         if self._is_lost if self.is_saved else self.has_changed():
@@ -84,7 +86,7 @@ class Block(Record):
 
 
 class StorageBlock(Block):
-    """The copy is in host memory, wherever the storage is."""
+    """The memory of a tensor's storage. The copy is in host memory, wherever the storage is."""
 
     def __init__(self, name: Name, storage: torch.UntypedStorage, probe: Probe) -> None:
         self.on_host = storage.device.type == "cpu"
@@ -109,6 +111,8 @@ class StorageBlock(Block):
 
 
 class ArrayBlock(Block):
+    """The memory of a NumPy array and its views. Until it is copied, they can be locked against writes."""
+
     def __init__(self, name: Name, root: Any, probe: Probe) -> None:
         super().__init__(name, *array_span(root), None if root.flags.owndata else probe)
         self.size = root.nbytes
@@ -213,7 +217,7 @@ def array_span(array: Any) -> tuple[int, int]:
 
 
 def _can_be_locked(root: Any) -> bool:
-    """NumPy will not make an array writeable again if its memory is borrowed, as from a tensor."""
+    """Would NumPy make it writeable again? Not if its memory is borrowed, as from a tensor."""
     if not root.flags.writeable:
         return False
     try:

@@ -1,4 +1,4 @@
-"""Where a scan must stop."""
+"""The objects that a snapshot does not enter."""
 
 from __future__ import annotations
 

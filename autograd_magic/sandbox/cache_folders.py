@@ -12,7 +12,7 @@ _FONTS = ("matplotlib.font_manager", "matplotlib.texmanager")
 
 
 class CacheFolders:
-    """A setting may point at a folder of the user's, so a path alone never makes a write a cache's."""
+    """Tells a library's use of its cache from other writes there: a setting may name a user's folder."""
 
     def __init__(self) -> None:
         setting, home = os.environ.get, os.path.expanduser("~")

@@ -14,7 +14,7 @@ CACHE_TYPE: type = type(functools.lru_cache(len))
 
 
 class CacheRecord(Record):
-    """Entries come back in their order. The counts of hits and misses do not."""
+    """A cached function's results, in their order. The counts of hits and misses are not saved."""
 
     def __init__(self, name: Name, wrapper: Any) -> None:
         self.name, self._wrapper = name, wrapper

@@ -12,9 +12,10 @@ from autograd_magic.sandbox.effects import SideEffectGuard
 from autograd_magic.sandbox.files import FileSandbox
 from autograd_magic.sandbox.interrupts import interrupts_deferred
 from autograd_magic.sandbox.logs import logs_protected
+from autograd_magic.sandbox.once_only import once_only_patches
 from autograd_magic.sandbox.snapshot import Snapshot
 from autograd_magic.sandbox.streams import muted, protected
-from autograd_magic.sandbox.threads import TrialThreads
+from autograd_magic.sandbox.threads import TrialThreads, confined
 from autograd_magic.sandbox.workers import Workers
 from autograd_magic.schema import NotRestored
 
@@ -40,6 +41,7 @@ class DryRun:
         self._threads = TrialThreads(self._snapshot.own_modules, self._snapshot.guarding_this_thread)
         applies = self._threads.includes
         self._files = FileSandbox(self._namespaces, applies)
+        self._files.patcher.add(confined(once_only_patches(), applies))
         self._effects = None if allow_side_effects else SideEffectGuard(self._files.patcher, applies)
         self._workers = Workers(allow_side_effects, applies)
         self._unprotected: dict[str, str] = {}
@@ -71,7 +73,7 @@ class DryRun:
 
     def __enter__(self) -> DryRun:
         self._snapshot.__enter__()
-        self._namespaces[:] = [*self._roots, *self._snapshot.function_holders]
+        self._namespaces[:] = [*self._roots, *self._snapshot.function_tables]
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -10,7 +10,7 @@ import shutil
 import stat
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -18,11 +18,9 @@ from urllib.parse import quote, unquote, urlsplit
 from autograd_magic.sandbox.interrupts import Scope
 from autograd_magic.sandbox.listing import Listing, OverlayDirEntry
 from autograd_magic.sandbox.overlay import Overlay
-from autograd_magic.sandbox.patching import Patch, Patcher
+from autograd_magic.sandbox.patching import Function, Patch, Patcher
 from autograd_magic.sandbox.threads import Applies, confined, everywhere
 from autograd_magic.torch_api import state
-
-Function = Callable[..., Any]
 
 # Calls with one path: module, attribute, the path's position and keyword, and the kind of access.
 _PATH_CALLS: tuple[tuple[str, str, int, str, str], ...] = (

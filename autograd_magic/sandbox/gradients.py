@@ -20,7 +20,7 @@ _LEAST_BYTES = 64 * 1024
 
 
 def is_worth_freeing(leaf: torch.Tensor) -> bool:
-    """A small one costs next to nothing to hold, and so comes back as the very same object."""
+    """Is its gradient replaceable, and large? A small one is held, and comes back as the same object."""
     return is_replaceable(leaf) and state.field(leaf, "grad").untyped_storage().nbytes() >= _LEAST_BYTES
 
 
@@ -44,7 +44,7 @@ def _references(leaf: torch.Tensor) -> list[int]:
 
 
 def _fewest_references() -> list[int]:
-    """Measured, because what counts as a reference differs between versions of Python and of torch."""
+    """Those to a gradient that only its leaf holds. They differ between versions of Python and torch."""
     leaf = torch.empty(1, device="cpu")
     leaf.grad = torch.empty(1, device="cpu")
     return _references(leaf)

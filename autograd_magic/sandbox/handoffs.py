@@ -9,10 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from autograd_magic.sandbox.patching import Patch
+from autograd_magic.sandbox.patching import Function, Patch
 from autograd_magic.sandbox.stopping import is_running
-
-Function = Callable[..., Any]
 
 
 @dataclass

@@ -63,7 +63,10 @@ def unnamed(value: object) -> Name:
 
 
 def _instances(kinds: Iterable[Any], namespaces: set[int]) -> tuple[list[Any], list[FunctionType]]:
-    """There can be millions of objects, so the loop is tight, and runs no metaclass's `__hash__`."""
+    """All instances of the kinds, and all functions whose globals have one of these ids.
+
+    There can be millions of objects, so the loop is tight. It runs no metaclass's `__hash__`.
+    """
     everything = gc.get_objects()
     wanted = [member for kind in kinds if kind for member in _family(kind)]
     plain, ids = {kind for kind in wanted if type(kind) is type}, set(map(id, wanted))

@@ -1,4 +1,4 @@
-"""Keep an interrupt from cutting clean-up short."""
+"""Keep an interrupt from breaking off clean-up."""
 
 from __future__ import annotations
 

@@ -111,7 +111,7 @@ def _async_queue(name: Name, queue: Any) -> Record:
 
 
 def task_watches() -> Iterator[Record]:
-    """The user's asyncio tasks share the cell's thread, so while it awaits, they run inside the dry run."""
+    """A watch on each of the user's asyncio tasks. They run inside the dry run while the cell awaits."""
 
     def progress(task: Any) -> tuple[bool, Identities]:
         return task.done(), Identities([task._fut_waiter, getattr(task.get_coro(), "cr_await", None)])
@@ -151,9 +151,9 @@ def _thread(name: Name, thread: Any) -> Record:
     )
 
 
-def native_recorders(kind: type) -> Iterator[Callable[[Name, Any], Record]]:
+def native_records(kind: type) -> Iterator[Callable[[Name, Any], Record]]:
     """What makes a record of the native part of a type's instances."""
-    for base, recorder in (
+    for base, make in (
         (torch.Generator, _torch_generator),
         (random.Random, _python_generator),
         (loaded("numpy.random", "BitGenerator"), _bit_generator),
@@ -170,4 +170,4 @@ def native_recorders(kind: type) -> Iterator[Callable[[Name, Any], Record]]:
         (loaded("sqlite3", "Connection"), _database),
     ):
         if issubclass(kind, base) and not issubclass(kind, random.SystemRandom):
-            yield recorder
+            yield make

@@ -19,7 +19,7 @@ def handlers() -> list[logging.Handler]:
 
 @contextlib.contextmanager
 def logs_protected(applies: Callable[[], bool]) -> Iterator[None]:
-    """Needs a file sandbox around it. Leaves no handler that writes to the scratch folder."""
+    """Keep log lines out of real files, and drop new handlers afterwards. Needs a file sandbox around it."""
     attached = {logger: list(logger.handlers) for logger in _loggers()}
     with contextlib.ExitStack() as stack:
         stack.callback(_restore_handlers, attached, set(sys.modules))

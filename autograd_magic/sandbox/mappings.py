@@ -26,7 +26,7 @@ class Probe:
         self._pipe: tuple[int, int] | None = None
 
     def can_read(self, end: int) -> bool:
-        """Of memory that ends there. A file that shrinks under its mapping loses its end first."""
+        """Is memory that ends there mapped? A file that shrinks under its mapping loses its end first."""
         if self._pipe is None:
             self._pipe = os.pipe()
             for descriptor in self._pipe:

@@ -30,6 +30,7 @@ from autograd_magic.torch_api import state
 
 EAGER_BYTES = 128 << 20  # watching for writes slows every operator, so this much is simply copied
 _USABLE_SHARE = 0.8  # of free memory: the cell needs some too
+_TRIVIAL_BYTES = 1 << 20  # copied without asking how much is free
 
 
 class SnapshotTooLarge(CannotSave):
@@ -37,6 +38,8 @@ class SnapshotTooLarge(CannotSave):
 
 
 class Memory:
+    """All the blocks of one snapshot."""
+
     def __init__(self) -> None:
         self._found: dict[int, Block] = {}
         self._lazy: list[Block] = []  # by address
@@ -65,7 +68,7 @@ class Memory:
                 block.note_version(tensor)
 
     def add_gradient(self, name: Name, leaf: torch.Tensor) -> None:
-        """By value. It gets a key of its own, as the trial may free its storage and reuse the id."""
+        """Save it by value, under a key of its own: the trial may free its storage and reuse the id."""
         block = GradientBlock(name, leaf)
         self._found[id(block)] = block
 
@@ -112,7 +115,7 @@ class Memory:
 
     @contextlib.contextmanager
     def arrays_locked(self) -> Iterator[None]:
-        """A lock holds for every thread, so an array that an older one works on gets none."""
+        """Make uncopied arrays read-only, except those that an older thread works on."""
         with contextlib.ExitStack() as stack:
             for block in self._lazy:
                 if (
@@ -211,7 +214,7 @@ def _without_duplicates(blocks: list[Block]) -> list[Block]:
 
 def _copy(blocks: list[Block]) -> None:
     needed = sum(block.size for block in blocks)
-    free = free_memory() if needed > 1 << 20 else None
+    free = free_memory() if needed > _TRIVIAL_BYTES else None
     if free is not None and needed > free * _USABLE_SHARE:
         largest = max(blocks, key=lambda block: block.size)
         raise SnapshotTooLarge(

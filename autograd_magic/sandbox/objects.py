@@ -23,6 +23,8 @@ def identical(saved: Collection[object], current: Iterable[object], length: int)
 
 
 class DictRecord(Record):
+    """A dictionary's keys, their order and their values."""
+
     __slots__ = ("_base", "_target", "keys", "values")
 
     def __init__(self, name: Name, target: dict[Any, Any]) -> None:
@@ -142,6 +144,8 @@ class FieldsRecord(Record):
 
 
 class ClassRecord(Record):
+    """The attributes of one of the user's classes."""
+
     __slots__ = ("_target", "attributes")
 
     def __init__(self, name: Name, target: type) -> None:

@@ -20,6 +20,8 @@ _UNTOUCHED_MODULES = frozenset({"posix", "nt", "_io"})
 _CAPTURING_MODULES = ("pathlib", "glob", "tempfile")
 _DICT_OF = vars(types.ModuleType)["__dict__"].__get__
 
+Function = Callable[..., Any]
+
 
 @dataclass(frozen=True)
 class Patch:
@@ -85,11 +87,11 @@ class Patcher(importlib.abc.MetaPathFinder):
         self._undo = contextlib.ExitStack()
         self._stand_ins: dict[int, StandIn] = {}  # by the id of the original
         # Searching all modules is slow, so only those that have held an alias are searched again.
-        self._holders, self._passed_over = {"__main__"}, set(_UNTOUCHED_MODULES)
+        self._with_aliases, self._passed_over = {"__main__"}, set(_UNTOUCHED_MODULES)
         self._asking: set[str] = set()
 
     def add(self, patches: Iterable[Patch]) -> None:
-        """Before it is first applied."""
+        """Add patches, before it is first applied."""
         for patch in patches:
             self._patches.setdefault(patch.module, []).append(patch)
 
@@ -170,8 +172,8 @@ class Patcher(importlib.abc.MetaPathFinder):
             module = sys.modules.get(name)
             # Asking a lazy module for an attribute would load it.
             if issubclass(type(module), types.ModuleType) and _substitute(_DICT_OF(module), replacements):
-                self._holders.add(name)
-            elif name not in self._holders and name not in self._patches:
+                self._with_aliases.add(name)
+            elif name not in self._with_aliases and name not in self._patches:
                 self._passed_over.add(name)
 
     def _take_back_aliases(self) -> None:

@@ -13,6 +13,7 @@ import torch
 
 from autograd_magic.sandbox.libraries import figure_watch, task_watches
 from autograd_magic.sandbox.objects import DictRecord, ItemsRecord
+from autograd_magic.sandbox.once_only import once_only_records
 from autograd_magic.sandbox.record import Name, RandomState, Record, Setting
 from autograd_magic.torch_api import settings
 
@@ -37,8 +38,10 @@ def process_records() -> Iterator[Record]:
     with contextlib.suppress(FileNotFoundError):
         yield Setting(Name.of("os.getcwd()"), os.getcwd, os.chdir)
     yield Setting(Name.of("os.environ"), os.environ.copy, _set_environment)
-    yield Setting(Name.of("sys.path"), lambda: sys.path, partial(setattr, sys, "path"))
-    yield ItemsRecord(Name.of("sys.path"), sys.path, list)
+    for key in ("path", "argv"):
+        yield Setting(Name.of(f"sys.{key}"), partial(getattr, sys, key), partial(setattr, sys, key))
+        yield ItemsRecord(Name.of(f"sys.{key}"), getattr(sys, key), list)
+    yield from once_only_records()
     yield Setting(Name.of("matplotlib's figures"), _figures, _close_other_figures)
     for number, figure in _figures().items():
         yield figure_watch(Name.of(f"plt.figure({number})"), figure)

@@ -31,18 +31,18 @@ class Reach:
         self.attributes = {"forward"}  # that the code mentions, or torch would
         self.assigned: set[tuple[int, str]] = set()  # globals, with their namespace's id
         self._own_modules = own_modules
-        self._scanner = _Surveyor(own_modules, excluded, opaque)
-        self._excluded = set(self._scanner.seen)
+        self._recorder = _Surveyor(own_modules, excluded, opaque)
+        self._excluded = set(self._recorder.seen)
         self._modules: dict[int, dict[str, Any]] = {}  # the user's, which the code mentions
 
     @property
     def found(self) -> Iterator[tuple[int, object]]:
         """Each object, after its id."""
-        return (item for item in self._scanner.seen.items() if item[0] not in self._excluded)
+        return (item for item in self._recorder.seen.items() if item[0] not in self._excluded)
 
     @property
     def memory_keys(self) -> Collection[int]:
-        return self._scanner.memory.keys
+        return self._recorder.memory.keys
 
     def has(self, kinds: Any) -> bool:
         return any(issubclass(type(value), kinds) for _, value in self.found)
@@ -54,8 +54,8 @@ class Reach:
         for value in list(values):
             if type(value) is ModuleType and self.is_own(vars(value)):
                 self._modules[id(value)] = vars(value)
-            self._scanner.add(Name.of(""), value)
-        self._scanner.run()
+            self._recorder.add(Name.of(""), value)
+        self._recorder.run()
 
     def read(self, pending: list[tuple[CodeType, dict[str, Any]]]) -> None:
         """Follow this code, each with its globals, and the user's functions among all that is found."""

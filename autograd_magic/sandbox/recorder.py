@@ -26,7 +26,7 @@ from autograd_magic.sandbox.boundaries import (
 )
 from autograd_magic.sandbox.caches import CACHE_TYPE, CacheRecord
 from autograd_magic.sandbox.heap_search import MODELS
-from autograd_magic.sandbox.libraries import FrameRecord, loaded, native_recorders
+from autograd_magic.sandbox.libraries import FrameRecord, loaded, native_records
 from autograd_magic.sandbox.memory import Memory, in_use
 from autograd_magic.sandbox.objects import BufferRecord, ClassRecord, DictRecord, FieldsRecord, ItemsRecord
 from autograd_magic.sandbox.record import CannotSave, LeftAlone, Name, Record
@@ -48,7 +48,7 @@ _FUNCTION_FIELDS = tuple(vars(types.FunctionType)[f] for f in ("__defaults__", "
 _CELL_FIELDS = (vars(types.CellType)["cell_contents"],)
 
 # Native objects that never change, but lead to others.
-_HOLDERS: tuple[type, ...] = (
+_WRAPPERS: tuple[type, ...] = (
     types.MethodType,
     types.MappingProxyType,
     type({}.keys()),
@@ -64,8 +64,9 @@ Visit = Callable[["Recorder", Name, Any], None]
 
 
 class Recorder:
-    """Runs none of the user's code. It enters neither the `excluded` objects, nor those of `opaque` types.
+    """Makes a record of each object that it is given, and of all that those lead to.
 
+    It runs none of the user's code, and enters neither the `excluded` objects nor those of `opaque` types.
     Objects whose ids are in `shared` get no record that writes: it names the thread that works on each.
     With `frees_gradients`, those on a device that can be replaced by a copy are not held.
     """
@@ -82,7 +83,7 @@ class Recorder:
         self.memory = Memory()
         self.streams: list[tuple[Name, Any]] = []
         self.channels: list[tuple[Name, object]] = []
-        self.function_holders: list[dict[Any, Any]] = []
+        self.function_tables: list[dict[Any, Any]] = []
         self.skipped: list[NotRestored] = []
         self.unsaved: dict[int, tuple[object, CannotSave]] = {}  # with why a trial must not change it
         self._own_modules, self._opaque, self._shared = own_modules, opaque, shared
@@ -110,8 +111,8 @@ class Recorder:
         reason = (
             f"changes inside it may remain: a dry run saves at most {agenda.MOST_RECORDS:,} pieces of state"
         )
-        self.skipped += [NotRestored(variable, reason) for variable in self._agenda.cut_short]
-        self._agenda.cut_short.clear()
+        self.skipped += [NotRestored(variable, reason) for variable in self._agenda.unfinished]
+        self._agenda.unfinished.clear()
 
     def add_strays(self, strays: Iterable[tuple[Name, Any]]) -> None:
         """Save whichever of these `run` has not, past any limit. Their data can wait for its first write."""
@@ -155,7 +156,7 @@ class Recorder:
         if issubclass(kind, io.IOBase.__base__ or ()):
             return [Recorder._stream]
         if type(kind) is type and kind in iterators.REWINDABLE:
-            return [_record(iterators.IndexRecord), Recorder._holder]
+            return [_record(iterators.IndexRecord), Recorder._wrapper]
         if type(kind) is type and kind in iterators.STATELESS:
             return [Recorder._combinator]
         if iterators.is_native_iterator(kind) or loaders.is_iterator(kind):
@@ -178,8 +179,8 @@ class Recorder:
             (bytearray, functools.partial(Recorder._buffer, base=bytearray)),
             (array.array, functools.partial(Recorder._buffer, base=array.array)),
             (types.CellType, Recorder._cell),
-            (_HOLDERS, Recorder._holder),
-            (loaded("_csv", "Writer"), Recorder._holder),
+            (_WRAPPERS, Recorder._wrapper),
+            (loaded("_csv", "Writer"), Recorder._wrapper),
             (CACHE_TYPE, Recorder._cache),
             (loaded("numpy", "ndarray"), Recorder._array),
         ]
@@ -196,7 +197,7 @@ class Recorder:
         return plan
 
     def _native_plan(self, kind: type) -> list[Visit]:
-        return [_record(recorder) for recorder in native_recorders(kind)]
+        return list(map(_record, native_records(kind)))
 
     def _foreign_instance(self, name: Name, value: object, fields: tuple[Any, ...]) -> None:
         if fields[1].__name__ != "__dict__" or not is_service(fields[1].__get__(value)):
@@ -216,7 +217,7 @@ class Recorder:
             return
         self.records.append(record := DictRecord(name, value))
         if type(value) is dict and id(types.BuiltinFunctionType) in map(id, map(type, record.values)):
-            self.function_holders.append(value)
+            self.function_tables.append(value)
         self._add_all(name, template, record.keys, record.values)
         self._add_all(name, ".keys()", itertools.repeat(None), record.keys)
 
@@ -230,7 +231,7 @@ class Recorder:
     def _buffer(self, name: Name, value: object, base: Any) -> None:
         self.records.append(BufferRecord(name, value, base))
 
-    def _holder(self, name: Name, value: object) -> None:
+    def _wrapper(self, name: Name, value: object) -> None:
         for held in gc.get_referents(value):
             self.add(name, held)
 
@@ -319,7 +320,7 @@ class Recorder:
                 self.streams.append((name, stream))
 
     def _iterator(self, name: Name, iterator: object) -> None:
-        """Its own lists and iterators must stay in step with it, so those are left as they are."""
+        """Watch it. Its own lists and iterators must stay in step with it, so they are left as they are."""
         self.records.append(watch := iterators.IteratorWatch(name, iterator))
         for source in watch.sources:
             if type(source) is list or type(source) is tuple:
@@ -328,5 +329,5 @@ class Recorder:
                 self.add(name, source)
 
 
-def _record(recorder: Callable[[Name, Any], Record]) -> Visit:
-    return lambda scanner, name, value: scanner.records.append(recorder(name, value))
+def _record(make: Callable[[Name, Any], Record]) -> Visit:
+    return lambda recorder, name, value: recorder.records.append(make(name, value))

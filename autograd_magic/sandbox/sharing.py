@@ -26,7 +26,7 @@ from autograd_magic.sandbox.reach import Reach
 
 @dataclass
 class Shared:
-    """Each table gives the name of the thread."""
+    """What older threads work on. Each table gives the name of the thread."""
 
     objects: dict[int, str] = field(default_factory=dict)  # by id
     memory: dict[int, str] = field(default_factory=dict)  # by the key that `Memory` uses
@@ -38,7 +38,7 @@ class Shared:
 def shared_with_threads(
     own_modules: Collection[str], roots: Collection[object], heap_search: HeapSearch
 ) -> Shared:
-    """A model is the exception: it is rolled back, unless the thread trains it. `roots` are not entered."""
+    """All that older threads can reach, without entering `roots`, less the models that they do not train."""
     shared = Shared()
     threads = {thread.ident: thread for thread in threading.enumerate()}
     stacks = sys._current_frames()

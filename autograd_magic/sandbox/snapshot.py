@@ -57,7 +57,7 @@ class Snapshot:
         # For a file sandbox: file objects, and attributes that may be set to `open` or the like.
         self.streams: list[tuple[Name, Any]] = []
         self.shared_streams: list[Any] = []  # with an older thread
-        self.function_holders: list[dict[Any, Any]] = []
+        self.function_tables: list[dict[Any, Any]] = []
         self.functions: list[FunctionType] = []  # that the user's code defined
         self._switches: list[Record] = []
         self._records: list[Record] = []
@@ -76,10 +76,10 @@ class Snapshot:
         switches = list(switch_records())
         with state.plain_torch(), _collector_paused():
             heap_search = HeapSearch([self._namespace, *map(vars, self._modules)])
-            scanner, shared = self._scan(heap_search)
-            blocks = scanner.memory.save(shared.memory, heap_search.has_closed_mapping)
-            records = [*scanner.records, *blocks, *process_records()]
-        for name, stream in scanner.streams:
+            recorder, shared = self._record(heap_search)
+            blocks = recorder.memory.save(shared.memory, heap_search.has_closed_mapping)
+            records = [*recorder.records, *blocks, *process_records()]
+        for name, stream in recorder.streams:
             if thread := shared.objects.get(id(stream)):
                 self.shared_streams.append(stream)
                 records.append(LeftAlone(name, thread))
@@ -87,16 +87,16 @@ class Snapshot:
                 self.streams.append((name, stream))
         self._switches, self._records = switches, sorted(records, key=lambda record: record.phase)
         self._watches = [record for record in records if isinstance(record, IteratorWatch)]
-        self._memory, self._skipped, self._unsaved = scanner.memory, scanner.skipped, scanner.unsaved
+        self._memory, self._skipped, self._unsaved = recorder.memory, recorder.skipped, recorder.unsaved
         self._shared, self.model_readers = shared, shared.readers
-        self.function_holders, self.functions = scanner.function_holders, heap_search.functions
+        self.function_tables, self.functions = recorder.function_tables, heap_search.functions
         self._distributed = {id(model): model for model in heap_search.distributed}
         return self
 
-    def _scan(self, heap_search: HeapSearch) -> tuple[Recorder, Shared]:
+    def _record(self, heap_search: HeapSearch) -> tuple[Recorder, Shared]:
         namespaces = [self._namespace, *map(vars, self._modules)]
         shared = shared_with_threads(self.own_modules, namespaces, heap_search)
-        scanner = Recorder(
+        recorder = Recorder(
             self.own_modules,
             namespaces,
             shared=shared.objects,
@@ -104,12 +104,12 @@ class Snapshot:
         )
         for title, namespace in zip(["", *(m.__name__ for m in self._modules)], namespaces, strict=True):
             hidden = () if title else self._hidden
-            scanner.add_namespace(Name.of(title), namespace, hidden, shared.variables.get(id(namespace), {}))
-        scanner.run()
-        scanner.skipped += self._channels_in_reach(scanner.channels, namespaces)
+            recorder.add_namespace(Name.of(title), namespace, hidden, shared.variables.get(id(namespace), {}))
+        recorder.run()
+        recorder.skipped += self._channels_in_reach(recorder.channels, namespaces)
         connections = [(unnamed(c), c) for c in heap_search.connections if id(c) not in shared.objects]
-        scanner.add_strays(itertools.chain(heap_search.training_state(), connections))
-        return scanner, shared
+        recorder.add_strays(itertools.chain(heap_search.training_state(), connections))
+        return recorder, shared
 
     def _channels_in_reach(
         self, channels: list[tuple[Name, object]], namespaces: list[dict[str, Any]]
@@ -204,7 +204,7 @@ class Snapshot:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A scan makes many objects and no garbage. Collecting would only slow it, and run finalizers."""
+    """Recording makes many objects and no garbage. Collecting would only slow it, and run finalizers."""
     was_enabled = gc.isenabled()
     try:
         gc.disable()

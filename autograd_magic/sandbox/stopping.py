@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 _RELEASES = ("__exit__", "release")
+_PAUSE = 0.05  # seconds: a loop around a bare `except` never ends, but need not spin
 
 # With the modules whose code each may no longer run.
 _barred: weakref.WeakKeyDictionary[threading.Thread, Collection[str]] = weakref.WeakKeyDictionary()
@@ -27,7 +28,7 @@ class Stopped(BaseException):
 
 
 def is_running(thread: threading.Thread) -> bool:
-    """Before Python 3.13, `is_alive` is false for good once an interrupt has struck in `join`."""
+    """Like `is_alive`, which before Python 3.13 is false for good once an interrupt has struck in `join`."""
     return thread in threading.enumerate()
 
 
@@ -50,7 +51,7 @@ def is_barred(thread: threading.Thread) -> bool:
 
 
 def _arm() -> None:
-    """The hook outlasts `threading`'s record of the thread, so it cannot ask which one it is on."""
+    """Hook this thread's calls. The hook is told its thread, as it outlasts `threading`'s record of it."""
     sys.setprofile(partial(_gate, threading.current_thread()))
 
 
@@ -63,7 +64,7 @@ def _gate(thread: threading.Thread, frame: FrameType, event: str, function: Any)
         return
     modules = _barred.get(thread, ())
     if caller and caller.f_globals.get("__name__") in modules and name not in _RELEASES:
-        time.sleep(0.05)  # a loop around a bare `except` never ends, but need not spin
+        time.sleep(_PAUSE)
         # Python drops a hook that raises. A trace hook hears of the exception, and puts this one back.
         caller.f_trace = _rearm
         sys.settrace(_rearm)

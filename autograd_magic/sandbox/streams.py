@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from typing import Any
 from autograd_magic.sandbox.iterators import native_state
 from autograd_magic.sandbox.record import Name, ReadOnlyRecord, Record
 
-_CHUNK = 1 << 20
+_STANDARD_STREAMS = (0, 1, 2)
 
 
 class MemoryStreamRecord(Record):
@@ -104,7 +105,7 @@ def _divert(stream: Any, applies: Callable[[], bool], stack: contextlib.ExitStac
     raw = stream.buffer if isinstance(stream, io.TextIOWrapper) else stream
     raw = raw.raw if isinstance(raw, (io.BufferedWriter, io.BufferedRandom)) else raw
     if isinstance(raw, io.FileIO):
-        if raw.fileno() > 2 and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
+        if raw.fileno() not in _STANDARD_STREAMS and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
             stream.flush()
             stack.callback(_seek, stream, _position(stream))
             stack.enter_context(_on_a_copy(raw))
@@ -139,7 +140,7 @@ def _on_a_copy(raw: io.FileIO) -> Iterator[None]:
 
 
 def _open_copy(raw: io.FileIO) -> Any:
-    """Through the file sandbox if the file has a name, so that the cell can read back what it wrote."""
+    """A copy of the file: the file sandbox's if it has a name, so that the cell can read what it wrote."""
     for name in (raw.name, _link_target(f"/proc/self/fd/{raw.fileno()}")):
         with contextlib.suppress(OSError):
             if not isinstance(name, int) and os.path.samestat(os.stat(name), os.fstat(raw.fileno())):
@@ -150,8 +151,7 @@ def _open_copy(raw: io.FileIO) -> Any:
     unnamed = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
     if raw.readable():
         raw.seek(0)
-        while chunk := raw.read(_CHUNK):
-            unnamed.write(chunk)
+        shutil.copyfileobj(raw, unnamed)
     return unnamed
 
 

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from autograd_magic.sandbox.record import CannotRestore, Name, Phase, Record
 from autograd_magic.torch_api import state
 from autograd_magic.torch_api.state import TensorBase, field, set_field
+
+
+class _Flags(NamedTuple):
+    requires_grad: bool
+    is_leaf: bool
+    retains_grad: bool
 
 
 class TensorRecord(Record):
@@ -35,8 +41,7 @@ class TensorRecord(Record):
 
     @property
     def is_trainable(self) -> bool:
-        requires_grad, is_leaf, _ = self._flags
-        return requires_grad and is_leaf
+        return self._flags.requires_grad and self._flags.is_leaf
 
     @property
     def has_history(self) -> bool:
@@ -55,7 +60,7 @@ class TensorRecord(Record):
             raise CannotRestore("it was written in place, and its `retain_grad()` no longer has an effect")
 
     def _looks_unchanged(self) -> bool:
-        """A short cut, as a data set may be tens of thousands of tensors."""
+        """A quick test, as a data set may be tens of thousands of tensors."""
         tensor = self._tensor
         return (
             self._glance is not None
@@ -79,7 +84,7 @@ class TensorRecord(Record):
             self._restore_history()
         finally:
             self._restore_hooks()
-        if field(tensor, "retains_grad") != self._flags[2]:
+        if field(tensor, "retains_grad") != self._flags.retains_grad:
             raise CannotRestore("`retain_grad()` was called on it, which cannot be undone")
 
     def _restore_version(self) -> None:
@@ -93,9 +98,9 @@ class TensorRecord(Record):
         if self._anchor is None:
             if not field(tensor, "is_leaf"):
                 TensorBase.detach_(tensor)
-            set_field(tensor, "requires_grad", self._flags[0])
+            set_field(tensor, "requires_grad", self._flags.requires_grad)
         elif not state.is_linked(tensor, self._anchor):
-            self._stopped_retaining = self._flags[2]
+            self._stopped_retaining = self._flags.retains_grad
             state.relink(tensor, self._anchor)
             self._restore_version()
 
@@ -197,8 +202,8 @@ def _is_leaf(tensor: torch.Tensor) -> bool:
         return False
 
 
-def _flags(tensor: torch.Tensor) -> tuple[bool, bool, bool]:
-    return field(tensor, "requires_grad"), _is_leaf(tensor), field(tensor, "retains_grad")
+def _flags(tensor: torch.Tensor) -> _Flags:
+    return _Flags(field(tensor, "requires_grad"), _is_leaf(tensor), field(tensor, "retains_grad"))
 
 
 def _layout(tensor: torch.Tensor) -> tuple[object, ...]:

@@ -20,6 +20,8 @@ from autograd_magic.sandbox.patching import Patch, Patcher
 Applies = Callable[[], bool]  # asked on the thread in question
 
 _PATIENCE = 1.0  # seconds to wait for threads to finish, and again for them to stop
+_SHORT_PATIENCE = 0.1
+_POLL = 0.002
 # These start a thread, or fill a queue, on their caller's behalf.
 _PLUMBING = (
     *("autograd_magic.", "threading.", "queue.", "multiprocessing.pool.", "multiprocessing.dummy."),
@@ -41,7 +43,7 @@ def confined(patches: Iterable[Patch], applies: Applies) -> list[Patch]:
 
 
 class TrialThreads:
-    """All threads but the older ones and those that they start. Native threads count too."""
+    """The threads of a trial: all but the older ones and those that they start. Native threads count."""
 
     def __init__(
         self, own_modules: Collection[str], guard: Callable[[], contextlib.AbstractContextManager[object]]
@@ -71,7 +73,7 @@ class TrialThreads:
         return {thread.name: reason for thread, reason in self._stragglers.items()}
 
     def forget_the_stopped(self) -> None:
-        """Before the last restore, which undoes whatever they did before they ended."""
+        """Drop the stragglers that have ended. Call it before the last restore, which undoes their work."""
         for thread in list(self._stragglers):
             if stopping.is_barred(thread) and not stopping.is_running(thread):
                 del self._stragglers[thread]
@@ -128,13 +130,13 @@ class TrialThreads:
             self._stragglers[thread] = "it had not come back from what the cell put in its queue"
 
     def _wait(self, event: str, has_happened: Callable[[], bool]) -> None:
-        """Only briefly if that has been in vain before: a check makes many trials."""
-        deadline = time.monotonic() + _PATIENCE / (10 if event in self._in_vain else 1)
+        """Wait for it, but only briefly if that has been in vain before: a check makes many trials."""
+        deadline = time.monotonic() + (_SHORT_PATIENCE if event in self._in_vain else _PATIENCE)
         while not has_happened():
             if time.monotonic() >= deadline:
                 self._in_vain.add(event)
                 return
-            time.sleep(0.002)
+            time.sleep(_POLL)
 
     def _alive(self) -> list[threading.Thread]:
         return [thread for thread in threading.enumerate() if thread in self._started]
@@ -143,7 +145,7 @@ class TrialThreads:
         return self._started[thread] or any(module in self._own_modules for module in _stack(thread))
 
     def _is_busy(self, thread: threading.Thread) -> bool:
-        """A library's daemons do nothing unless they are asked to, and it will count on them later."""
+        """Is it at work? A library's daemons do nothing unless asked, and it will count on them later."""
         return not thread.daemon or self._is_users(thread)
 
 

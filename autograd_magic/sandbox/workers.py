@@ -17,11 +17,9 @@ from functools import partial
 from typing import Any
 
 from autograd_magic.sandbox.interrupts import Scope
-from autograd_magic.sandbox.patching import Patch, Patcher
+from autograd_magic.sandbox.patching import Function, Patch, Patcher
 from autograd_magic.sandbox.threads import Applies, confined, everywhere
 from autograd_magic.torch_api import loaders
-
-Function = Callable[..., Any]
 
 _EXECUTORS = (
     ("concurrent.futures.thread", "ThreadPoolExecutor"),
@@ -34,7 +32,7 @@ _SPAWNING = ("spawn", "forkserver")
 
 
 class Workers(Scope):
-    """Needs a file sandbox around it. It can be entered again."""
+    """Keeps workers inside the file sandbox around it, and ends them with it. It can be entered again."""
 
     def __init__(self, may_spawn: bool = False, applies: Applies = everywhere) -> None:
         super().__init__()
@@ -131,7 +129,7 @@ class Workers(Scope):
 
 
 def _start_method(context: Any) -> str:
-    """Asking for the default in the usual way would fix it for good."""
+    """How the context starts processes. Asking for the default in the usual way would fix it for good."""
     chosen = (context or multiprocessing).get_start_method(allow_none=True)
     return str(chosen or multiprocessing.get_all_start_methods()[0])
 

@@ -139,3 +139,14 @@ def test_nothing_is_written_unless_everything_can_be(command, meddle, cause):
         write_fixes(document, repaired(document, Edit(None, None, str(module), "before\n", "after\n")))
     assert (path.read_text(), module.read_text()) == contents
     assert sorted(os.listdir()) == ["layer.py", "train.py"]
+
+
+def test_a_repair_that_stops_an_earlier_cell_from_learning_is_not_written(check):
+    record = "other = torch.ones(3, requires_grad=True)\ndef record(loss):\n    kept.append(loss)\n"
+    earlier = "kept = []\nrecord(w.square().sum())\nopt.zero_grad()\n"
+    earlier += "(kept.pop() + other.sum()).backward()\nopt.step()"
+    later = KEEPS_LOSSES.replace("kept.append(loss)", "record(loss)")
+    path = notebook(SETUP + record, earlier, later)
+    run = check("--fix", path)
+    assert run.statuses == ["clean", "findings"]
+    assert sources(path)[0] == SETUP + record

@@ -170,3 +170,10 @@ def test_code_as_deep_as_python_takes_is_checked(check):
 def test_a_failure_outside_the_users_code_is_not_blamed_on_the_file():
     cell = Source(Origin(None, None, "train.py"), SOUND)
     assert describe_failure(RecursionError("too deep"), cell).startswith("autograd-check itself failed")
+
+
+def test_a_notebook_gets_its_folders_pylabs_names_and_a_new_figure_in_each_cell(check):
+    folders = "name = 'a b'\n!mkdir -p \"runs/{name}\"\n%mkdir plots\nopen('plots/x', 'w').close()"
+    cells = ["%pylab inline\nplot(arange(3))", "assert not plt.get_fignums()", folders]
+    run = check(notebook(*cells, SETUP, SOUND + "torch.save(w, 'runs/a b/w.pt')"))
+    assert (run.code, run.file["notes"], os.listdir()) == (0, [], ["train.ipynb"])

@@ -47,7 +47,8 @@ def test_other_programs_are_skipped_and_named(notebook, disk, cell):
 
 
 LIBRARIES = {
-    "tensorboardX/writer.py": "from sent import send\nclass SummaryWriter:\n def add_scalar(*args): send()",
+    "tensorboardX/writer.py": "from sent import send\nclass SummaryWriter:\n def add_scalar(*args): send()\n"
+    " def __init__(self, logdir=None): self.logdir = logdir\n def _get_file_writer(self): send()",
     "huggingface_hub/__init__.py": "from huggingface_hub.hf_api import upload_file",
     "huggingface_hub/hf_api.py": "from sent import send\nclass HfApi:\n def upload_file(*args): send()\n"
     "upload_file = HfApi().upload_file",
@@ -103,3 +104,48 @@ def test_a_library_may_copy_a_muted_function_while_it_is_imported(notebook, sent
         add = tensorboardX.writer.SummaryWriter.add_scalar
         types.FunctionType(add.__code__, add.__globals__, closure=add.__closure__)
     """)
+
+
+def test_a_muted_writer_still_makes_its_folder(notebook, sent, disk):
+    before = set(disk())
+    notebook.dry_run("""
+        from tensorboardX.writer import SummaryWriter
+        SummaryWriter("runs/first")._get_file_writer()
+        Path("runs/first/model.pt").touch()
+    """)
+    assert {path for path in set(disk()) - before if "__pycache__" not in path} == set()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "os.system('mkdir -p \"a b/c\" d')",
+        "subprocess.run(['mkdir', '-p', 'a b/c'])",
+        "os.mkdir('a b'); subprocess.run('mkdir c', shell=True, cwd='a b')",
+    ],
+)
+def test_a_plain_mkdir_makes_its_folder_in_the_sandbox(notebook, disk, command):
+    assert notebook.dry_run(f"import subprocess; {command}; Path('a b/c/model.pt').touch()").blocked == ()
+    assert disk() == {}
+
+
+def test_a_mkdir_with_more_to_it_is_skipped(notebook, disk):
+    dry = notebook.dry_run("os.system('mkdir a && touch a/b'); assert not os.listdir()")
+    assert (dry.blocked, disk()) == (("The program `mkdir` was not run.",), {})
+
+
+def test_what_a_process_may_set_up_only_once_works_in_each_trial(notebook):
+    notebook.run("import multiprocessing as mp, torch.distributed as dist")
+    state = "mp.get_start_method(allow_none=True), dist.is_initialized(), sys.argv[:]"
+    before = notebook.value(state)
+    notebook.run("mp.set_start_method(None, force=True)")
+    try:
+        dry = notebook.dry_run("""
+            mp.set_start_method("spawn")
+            torch.set_num_interop_threads(1)
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+            sys.argv.append("--quick")
+        """)
+        assert (notebook.value(state), dry.not_restored) == ((None, *before[1:]), ())
+    finally:
+        notebook["mp"].set_start_method(before[0], force=True)

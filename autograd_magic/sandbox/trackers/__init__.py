@@ -8,20 +8,19 @@ from collections.abc import Callable
 from autograd_magic.sandbox.patching import Patch
 from autograd_magic.sandbox.trackers.disabled_wandb import DisabledWandb
 from autograd_magic.sandbox.trackers.local_mlflow import LocalMlflow
+from autograd_magic.sandbox.trackers.muted_tensorboard import MutedTensorBoard
 from autograd_magic.sandbox.trackers.tracker import Tracker
 
-_WRITER = "SummaryWriter.add_* SummaryWriter.flush SummaryWriter.close SummaryWriter._get_file_writer"
 _HUB = "upload_* create_* delete_* update_* move_repo preupload_lfs_files super_squash_history"
 
 
 def tracker_patches(note: Callable[[str], None], at_end: contextlib.ExitStack) -> list[Patch]:
     """`note` is told of each library that is used. `at_end` must close inside a file sandbox."""
-    board, hub = Tracker("TensorBoard", note, at_end), Tracker("Hugging Face Hub", note, at_end)
+    hub = Tracker("Hugging Face Hub", note, at_end)
     return [
         *DisabledWandb("wandb", note, at_end).patches(),
         *LocalMlflow("MLflow", note, at_end).patches(),
-        *board.muting("torch.utils.tensorboard.writer", _WRITER),
-        *board.muting("tensorboardX.writer", _WRITER),
+        *MutedTensorBoard("TensorBoard", note, at_end).patches(),
         *hub.muting("huggingface_hub.hf_api", _HUB),
         *hub.muting("huggingface_hub.hf_api", _HUB, owner="HfApi"),
         *hub.muting("huggingface_hub.hub_mixin", "ModelHubMixin.push_to_hub"),

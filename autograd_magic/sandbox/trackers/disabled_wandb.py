@@ -1,4 +1,4 @@
-"""Weights & Biases: a new run is one of wandb's own disabled runs, and an older run is cut off."""
+"""Weights & Biases: a new run is one of wandb's own disabled runs, and an older run is sent nothing."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from autograd_magic.sandbox.patching import Patch
-from autograd_magic.sandbox.trackers.tracker import Function, Tracker
+from autograd_magic.sandbox.patching import Function, Patch
+from autograd_magic.sandbox.trackers.tracker import Tracker
 
 _SENDING = "log_* save watch unwatch alert define_metric use_* link_* mark_preempting"
 # `wandb.init` and `wandb.finish` bind these, besides the functions above.

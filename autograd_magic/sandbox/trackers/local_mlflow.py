@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from autograd_magic.sandbox.patching import Patch
-from autograd_magic.sandbox.trackers.tracker import Function, Tracker
+from autograd_magic.sandbox.patching import Function, Patch
+from autograd_magic.sandbox.trackers.tracker import Tracker
 
 _FLUENT = "mlflow.tracking.fluent"
 _TRACKING = "mlflow.tracking._tracking_service"

@@ -6,9 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from autograd_magic.sandbox.patching import Patch
-
-Function = Callable[..., Any]
+from autograd_magic.sandbox.patching import Function, Patch
 
 
 class Muted:

@@ -12,6 +12,7 @@ from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
+from autograd_magic.trace import operations
 from autograd_magic.trace.lineage import Cut
 from autograd_magic.trace.records import Leaf, Operation, Pass, Trace
 
@@ -163,11 +164,11 @@ def _dead_terms(
     sums = routes.sums_of(at)
     terms = [operation for term in routes.terms_of(at).values() for operation in term]
     in_use = _cuts_of([term for term in terms if term not in idle and term not in sums], trace)
-    for product in (total for total in sums if total.name.startswith(("Mul", "Div")) and total not in idle):
-        in_use |= _cuts_of([product], trace) - _cuts_of(product.inputs, trace)
+    in_use |= _weights([total for total in sums if total not in idle], trace)
     for term in idle:
         part = _cuts_of([term], trace)
-        found = _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term))
+        spots = _suspects(_spots(part, wanted, at, trace), in_use, starved)
+        found = _ranked("term", at, spots, part, starved, _line_of(term))
         yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].cuts)) for own in found)
     yield from _constant_addends(at, trace, wanted, starved, in_use)
 
@@ -186,14 +187,16 @@ def _constant_addends(
     earlier = (other for other in trace.passes[: at.index] if not other.is_grad and other.same_iteration(at))
     spent = {operation.birth for other in earlier for operation in other.operations or ()}
     for total, addend in addends:
-        spots, line = _spots(addend.cuts, wanted, at, trace), _line_of(total)
+        spots = _suspects(_spots(addend.cuts, wanted, at, trace), in_use, starved)
+        line = _line_of(total)
         is_explicit = all(spot.may_be_meant for spot in spots)
         is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in spots)
         starves = any(starved & learning.names(spot.leaves) for spot in spots)
         is_baseline = is_explicit and addend.is_subtracted and not _is_weighted(line)
+        is_mirror = any(_is_mirrored(spot, addend.cuts, at, trace) for spot in spots)
         is_meant = (
-            (is_baseline and not any(_wastes_graph(spot, total, trace) for spot in spots))
-            or (is_explicit and is_shared and not starves)  # a shift, or the mirror of a term that trains
+            (is_baseline and not any(_is_second_score(spot, total, at, trace) for spot in spots))
+            or (is_explicit and (is_shared or is_mirror) and not starves)  # such as a shift
             or all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
         )
         if getattr(addend, "is_comparison", False) and (is_meant or not all(map(_had_gradient, spots))):
@@ -202,18 +205,50 @@ def _constant_addends(
         yield from (replace(own, is_shared=is_shared) for own in found)
 
 
+def _weights(sums: list[Operation], trace: Trace) -> frozenset[Cut]:
+    """The cuts behind the factors with no graph by which these scale a term."""
+    products = (total for total in sums if total.name.startswith(("Mul", "Div")))
+    return frozenset().union(*(_cuts_of([own], trace) - _cuts_of(own.inputs, trace) for own in products))
+
+
+def _suspects(spots: list[Spot], in_use: frozenset[Cut], starved: set[str]) -> list[Spot]:
+    """Less those that a term which trains needs too, if others can explain why this one does not."""
+    own = (s for s in spots if in_use.isdisjoint(s.cuts) or starved & learning.names(s.leaves))
+    return list(own) or spots
+
+
+def _is_mirrored(spot: Spot, cuts: frozenset[Cut], at: Pass, trace: Trace) -> bool:
+    """Does another term compare the same two values, with the graph on this side? As in a VQ-VAE."""
+    sources = {birth for cut in spot.cuts for birth in cut.sources}
+    return any(
+        operations.is_comparison(operation.name)
+        and any(source.birth in sources for source in operation.inputs)
+        and _cuts_of([operation], trace) & cuts - _cuts_of(operation.inputs, trace)
+        for operation in at.operations or ()
+    )
+
+
 def _had_gradient(spot: Spot) -> bool:
     return spot.first.how not in ("choice", "flat")
 
 
-def _wastes_graph(spot: Spot, difference: Operation, trace: Trace) -> bool:
-    """Is a score detached, though no pass has a use for its graph, and taken from one of the same model?
+def _is_second_score(spot: Spot, difference: Operation, at: Pass, trace: Trace) -> bool:
+    """Is the constant another result of the model that the difference trains, as in a contrastive loss?
 
-    A baseline is a model of its own, or has a loss of its own, or is computed with no graph to begin with.
+    A baseline has a model or a loss of its own, an old policy is from before the loop, and a teacher's
+    output weighs the difference too.
     """
-    walked = {operation.birth for at in trace.passes for operation in at.operations or ()}
-    is_unused = all(cut.how == "detach" and cut.sources - walked for cut in spot.cuts)
-    return is_unused and not spot.leaves.isdisjoint(routes.reached_by([difference]))
+    if spot.leaves.isdisjoint(routes.reached_by([difference])) or _weights(routes.sums_of(at), trace):
+        return False
+    walked = {operation.birth for other in trace.passes for operation in other.operations or ()}
+    loops = {turn.loop for turn in at.moment.turns[-1:]}
+
+    def is_for_this_pass(cut: Cut) -> bool:
+        lines = filter(None, [cut.statement, *(call for calls in cut.callers for call in calls)])
+        is_in_loop = loops <= {outer for line in lines for outer in line.enclosing}
+        return is_in_loop and cut.how != "library" and not (cut.sources and cut.sources <= walked)
+
+    return all(map(is_for_this_pass, spot.cuts))
 
 
 def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) -> Iterator[Blockage]:
@@ -230,6 +265,12 @@ def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) 
             cut for cut in own if cut.is_added and not cut.is_input and not cut.against & wanted
         )
         spots = _spots(draws, wanted - routes.reached_by(term), at, trace) if draws else []
+        # `torch.normal` keeps the graph, and passes back zeros.
+        if noise := frozenset(
+            c for c in own if c.expression and syntax.called_name(c.expression) == "normal"
+        ):
+            flattened = routes.reached_by(term) - learning.reached_with_slope(term)
+            spots += _spots(noise, wanted & flattened, at, trace)
         for spot in (*spots, *_spots(slopes, wanted, at, trace)):
             yield from _ranked("term", at, [spot], part, starved, _line_of(term[0]))
 

@@ -7,7 +7,7 @@ pass. So the scan made at the earlier pass can name every way in.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -175,7 +175,7 @@ def find_entries(trace: Trace, fault: BackwardFault) -> list[Entry]:
     consumers = consumers_in(at)
     leading = reach.above(offending, consumers)
     scans = [scan for scan in (at.scan, earlier and earlier.scan, trace.start) if scan]
-    for is_old in _boundaries(at, earlier):
+    for is_old in _boundaries(at, passes):
         frontier = [op for op in reach.frontier(roots_of(at), lambda op: op.inputs, is_old) if op in leading]
         if frontier and all(any(operation.birth in scan.by_node for scan in scans) for operation in frontier):
             break
@@ -250,12 +250,16 @@ def consumers_in(at: Pass) -> dict[Operation, list[Operation]]:
     return reach.consumers_of(at.operations or (), lambda operation: operation.inputs)
 
 
-def _boundaries(at: Pass, earlier: Pass | None) -> list[Callable[[Operation], bool]]:
-    """Ways to tell old operations from the pass's own: the most telling first, the surest last."""
-    if earlier is None:
+def _boundaries(at: Pass, spoilers: Sequence[Pass]) -> list[Callable[[Operation], bool]]:
+    """Ways to tell old operations from the pass's own: the most telling first, the surest last.
+
+    `spoilers` are the passes that last ran what has failed, the one to blame last.
+    """
+    if not spoilers:
         return [lambda operation: operation.made is None]
-    if earlier.same_iteration(at):
-        return [lambda operation: operation.last_pass is not None]
+    earlier = spoilers[-1]
+    if earlier.same_iteration(at):  # another pass, such as for a derivative, may have done no harm
+        return [lambda op: op.last_pass in spoilers, lambda op: op.last_pass is not None]
 
     def precedes_pass(operation: Operation) -> bool:
         return operation.made is None or operation.birth < earlier.clock

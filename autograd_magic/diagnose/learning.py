@@ -136,7 +136,7 @@ def needs_closer_look(trace: Trace) -> bool:
     if trace.failure:
         return trace.failure.symptom in ("no-graph", "no-gradient")
     passes = first_passes(trace)
-    if any(map(is_wasted, passes)):
+    if wasted_passes(trace):
         return True
     if not any(meant_to_learn(at, trace) for at in passes):
         return False
@@ -150,7 +150,24 @@ def needs_closer_look(trace: Trace) -> bool:
     )
 
 
-def is_wasted(at: Pass) -> bool:
+def passes_to_look_at(trace: Trace) -> int | None:
+    """How many a closer look needs: one at each line, and the next after any whose gradients are wiped."""
+    if trace.failure or not (passes := first_passes(trace)):
+        return None
+    for at in wasted_passes(trace):
+        passes += [later for later in trace.passes[at.index + 1 :] if later.moment.calls == at.moment.calls][
+            :1
+        ]
+    return max(at.index for at in passes) + 2
+
+
+def wasted_passes(trace: Trace) -> list[Pass]:
+    """At each line that calls `backward`, the first whose gradients were wiped with no update."""
+    wasted = (at for at in reversed(trace.passes) if at.moment.run == 1 and _is_wasted(at))
+    return sorted({at.moment.calls: at for at in wasted}.values(), key=lambda at: at.index)
+
+
+def _is_wasted(at: Pass) -> bool:
     """Were its gradients wiped, with no step and no update by hand before that?"""
     fate = at.fate
     if not fate or fate.stepped or any(leaf.written and not leaf.optimized for leaf in fate.wiped):

@@ -269,8 +269,15 @@ def idle_detaches(
     return tuple(found)
 
 
+def variable_in(store: ast.expr) -> ast.expr:
+    """What a store writes to: `w` for `w[0]`, and for the `w.mul_(2)` of `w.mul_(2).add_(1)`."""
+    variable = syntax.without_indices(store)
+    inner = syntax.receiver(variable)
+    return variable_in(inner) if inner else variable
+
+
 def name_in(statement: Statement) -> str:
     """What a statement calls its result, for a tensor that no scan met."""
     if statement.stores:
-        return ast.unparse(syntax.without_indices(statement.stores[0]))
+        return ast.unparse(variable_in(statement.stores[0]))
     return ast.unparse(statement.value) if statement.value else statement.heading

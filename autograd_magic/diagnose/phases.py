@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from functools import cached_property
 from typing import Literal
 
@@ -61,3 +62,13 @@ class Phases:
         phases = {phase for caller in self.mentioning(name or "") for phase in self.of(caller, backward)}
         # No line names a `forward` or a hook.
         return phases or {"outside" if line.function.name == "__init__" else "before"}
+
+
+def is_periodic(test: ast.expr) -> bool:
+    """Is it a condition that comes round again and again, like `step % 100 == 0`?"""
+    match test:
+        case ast.Compare(left=part) | ast.UnaryOp(operand=part):
+            return is_periodic(part)
+        case ast.BoolOp(op=ast.Or(), values=parts):
+            return any(map(is_periodic, parts))
+    return isinstance(test, ast.BinOp) and isinstance(test.op, ast.Mod)

@@ -7,6 +7,7 @@ import ast
 from autograd_magic.diagnose.leaks import receivers
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
+from autograd_magic.trace.loop_roles import is_in_forward
 from autograd_magic.trace.records import Trace
 
 
@@ -29,7 +30,7 @@ def unrun_may_train(trace: Trace) -> bool:
     """Could a line that was left out go backward, step, or add to the loss of a pass?"""
     for line in trace.unrun:
         stored = [receivers.name_of(store, line) for store in line.stores if syntax.key_of(store)]
-        if line.function and line.function.name in ("forward", "__call__"):
+        if is_in_forward(line):
             return True  # no line names it, so the text cannot tell where its results go
         if isinstance(line.node, ast.Return) and line.function:
             stored.append(receivers.ScopedName(line.function.name))

@@ -165,6 +165,8 @@ def _doubt(group: Sequence[Blockage], first: Blockage, line: Statement) -> str:
     """Why no run could show that removing the cut is what its author wants; empty if one can."""
     if first.rivals:
         return "the term is cut in several places, and one of them may be meant"
+    if isinstance(line.node, ast.With) and not _is_one_chain(line.inner):
+        return "some lines of that block may be meant to have no graph"
     if all(blockage.is_untrained for blockage in group):
         return ""
     cuts = first.spots[0].cuts
@@ -175,9 +177,15 @@ def _doubt(group: Sequence[Blockage], first: Blockage, line: Statement) -> str:
         return "the value is used in other places too, where it may be meant to have no graph"
     if first.spots[0].may_be_meant and all(blockage.what == "leaf" for blockage in group):
         return "the loss trains something else as it is, so the cut may be meant"
-    if isinstance(line.node, ast.With) and len(line.node.body) > 1:
-        return "some lines of that block may be meant to have no graph"
     return ""
+
+
+def _is_one_chain(lines: Sequence[Statement]) -> bool:
+    """Does each line hand its result on to a later one, so that none can be meant to be cut by itself?"""
+    return all(
+        any(line.stored_keys & later.read_keys for later in lines[index + 1 :])
+        for index, line in enumerate(lines[:-1])
+    )
 
 
 def _line_of(cut: Cut, blockage: Blockage, trace: Trace) -> Statement:

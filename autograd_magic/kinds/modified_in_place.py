@@ -152,7 +152,7 @@ def _names(
             naming.of_layer(write.layer, scan),
         )  # what the line stores, such as the loss, was not written
     written = [*flagged, *(store for store in statement.stores if store not in statement.targets)]
-    return (ast.unparse(syntax.without_indices(written[0])) if written else origins.name_in(statement),)
+    return (ast.unparse(origins.variable_in(written[0])) if written else origins.name_in(statement),)
 
 
 def _view_maker(trace: Trace, scan: Scan, bindings: Sequence[Binding], user: Statement) -> Statement | None:

@@ -18,6 +18,7 @@ from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.schema import Annotation, Finding
+from autograd_magic.trace.loop_roles import is_in_forward
 from autograd_magic.trace.records import Binding, Scan, Trace
 
 _WITHOUT_GRAPH = frozenset({"detach", "data", "item", "tolist", "grad", "shape", "size"})
@@ -124,17 +125,10 @@ def _calls_model(call: ast.Call, scan: Scan) -> bool:
 
 def _written(line: Statement, scan: Scan) -> ast.expr | None:
     """The leaf that the line writes to; or that it hands to a layer which does."""
-    stores = [_root(store) for store in line.stores] if line.writes_in_place else []
+    stores = [origins.variable_in(store) for store in line.stores] if line.writes_in_place else []
     given = [part for call in line.calls for part in call.args if isinstance(part, syntax.REFERENCES)]
     leaves = (part for part in (*stores, *given) if any(b.leaf for b in _named(part, line, scan)))
     return next(iter(stores), None) if len(stores) == 1 else next(leaves, next(iter(stores + given), None))
-
-
-def _root(store: ast.expr) -> ast.expr:
-    """`w` for `w[0].mul_(2)`."""
-    while inner := syntax.receiver(store := syntax.without_indices(store)):
-        store = inner
-    return store
 
 
 def _is_forward_write(written: ast.expr | None, line: Statement, scan: Scan) -> bool:
@@ -145,7 +139,7 @@ def _is_forward_write(written: ast.expr | None, line: Statement, scan: Scan) -> 
         b for part in syntax.references(line.node) if part is not written for b in _named(part, line, scan)
     )
     takes_graph = any(b.node is not None and b.keys != [written.id] for b in read)
-    in_forward = any(call.function and call.function.name == "forward" for call in scan.moment.calls)
+    in_forward = any(map(is_in_forward, scan.moment.calls))
     is_by_layer = not line.writes_in_place and bool(line.targets)
     return takes_graph or in_forward or is_by_layer
 

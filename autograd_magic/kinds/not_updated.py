@@ -15,6 +15,7 @@ from autograd_magic.diagnose import learning, optimizers, origins, routes, updat
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.learning import described, names
+from autograd_magic.diagnose.phases import is_periodic
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
@@ -22,7 +23,7 @@ from autograd_magic.repair.remedies import register, wipes
 from autograd_magic.repair.remedies.register import NotUpdated, Way
 from autograd_magic.schema import Annotation, Finding
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import Binding, Leaf, Pass, Scan, Trace
+from autograd_magic.trace.records import Binding, Leaf, Pass, Scan, Trace, Update
 
 _ADVICE: dict[Way, str] = {
     "wiped": "Call `zero_grad()`, then each `backward()`, then `step()`.",
@@ -37,8 +38,8 @@ _ADVICE: dict[Way, str] = {
 
 def find(trace: Trace) -> list[Cause]:
     if trace.failure:
-        return list(_behind_error(trace))[:1]
-    found = [cause for at in learning.first_passes(trace) for cause in _wiped(at, trace)]
+        return [*_wiped_before_error(trace), *_behind_error(trace)][:1]
+    found = [cause for at in learning.wasted_passes(trace) for cause in _wiped(at, trace)]
     if orphans := _unread(learning.orphans(trace), trace):
         found += list(_stale(orphans, trace))[:1] or [
             *_unregistered(orphans, trace),
@@ -91,42 +92,97 @@ def _unread(leaves: set[Leaf], trace: Trace) -> set[Leaf]:
 
 
 def _wiped(at: Pass, trace: Trace) -> Iterator[Cause]:
-    fates = [other.fate for other in trace.passes if other.fate and other.moment.calls == at.moment.calls]
-    twin = trace.closer and learning.same_line(at, trace.closer)
-    if not (at.fate and twin and twin.fate and learning.is_wasted(at)) or any(fate.stepped for fate in fates):
+    """A pass whose gradients are wiped before any step, where that cannot be meant."""
+    if not at.fate or updates.unrun_may_train(trace):
         return
     # What a pass spills into a model that another pass trains, as into a critic, is meant to be wiped.
-    bindings = learning.in_optimizers(trace.scans) | {leaf for leaf in at.fate.given if leaf.optimized}
-    meant = {leaf for leaf in at.leaves or () if leaf.is_parameter or leaf in bindings}
+    held = learning.in_optimizers(trace.scans) | {leaf for leaf in at.fate.given if leaf.optimized}
+    meant = {leaf for leaf in at.leaves or () if leaf.is_parameter or leaf in held}
     unfed = {leaf for leaf in meant & at.fate.given if not leaf.fed}
-    leaves = (unfed or meant) & at.fate.wiped.keys() & bindings
-    wiper = next((line for leaf, line in twin.fate.wiped.items() if leaf.name in names(leaves)), None)
-    steps = [u for u in trace.updates if u.moment.calls and u.moment.turns[:1] == at.moment.turns[:1]]
-    steps = [step for step in steps if step.moment.same_iteration(at.moment)]
-    own = next((step.moment.calls[-1] for step in steps if step.leaves >= (unfed & leaves or meant)), None)
+    leaves = (unfed or meant) & at.fate.wiped.keys() & held
+    if not (wiper := _wiper(at, leaves, trace)):
+        return
+    steps = [update for update in trace.updates if update.moment.calls]
+    steps = [step for step in steps if step.leaves >= (unfed & leaves or meant)]
+    if step := _step_after_accumulating(at, wiper, steps):
+        message = f"the gradients for {described(names(leaves))} are wiped while they accumulate"
+        labels = {wiper: "wipes them in every iteration", at.statement: "makes them"}
+        labels.setdefault(step, "finds only those of the last pass")
+        yield _cause("wiped", _groups(leaves, at), message, labels, passes=(at,), step=step)
+    elif not any(
+        own.fate and own.fate.stepped for own in trace.passes if own.moment.calls == at.moment.calls
+    ):
+        yield from _never_used(at, leaves, wiper, steps, trace)
+
+
+def _wiper(at: Pass, leaves: set[Leaf], trace: Trace) -> Statement | None:
+    """The line that wiped them, which only the closer look saw."""
+    passes = trace.closer.passes if trace.closer else ()
+    fates = (own.fate for own in passes if own.fate and own.moment.calls == at.moment.calls)
+    return next(
+        (line for fate in fates for leaf, line in fate.wiped.items() if leaf.name in names(leaves)), None
+    )
+
+
+def _groups(leaves: set[Leaf], at: Pass) -> Sequence[str]:
+    return wording.groups(sorted(names(leaves))) or [origins.name_in(at.statement)]
+
+
+def _step_after_accumulating(at: Pass, wiper: Statement, steps: Sequence[Update]) -> Statement | None:
+    """A step that comes once in so many turns of a loop, each of which wipes and goes backward."""
+    loop = wiper.parent
+    if not loop or not at.moment.turns or loop is not at.moment.turns[-1].loop:
+        return None
+    lines = {call for step in steps for call in step.moment.calls if loop in call.enclosing}
+    guards = {line: line.parent for line in lines if line.parent and isinstance(line.parent.node, ast.If)}
+    if len(lines) != 1 or not guards or not any(call.parent is loop for call in at.moment.calls):
+        return None
+    ((line, guard),) = guards.items()
+    return line if is_periodic(guard.expressions[0]) else None
+
+
+def _never_used(
+    at: Pass, leaves: set[Leaf], wiper: Statement, steps: Sequence[Update], trace: Trace
+) -> Iterator[Cause]:
+    in_turn = (step.moment for step in steps if step.moment.turns[:1] == at.moment.turns[:1])
+    own = next((moment.calls[-1] for moment in in_turn if moment.same_iteration(at.moment)), None)
     uncalled = optimizers.uncalled_step(trace)
-    has_learnt = not unfed
+    starved = {leaf for leaf in leaves if not leaf.fed}
     if own:  # if another pass trains them, this one may be for a look at its gradients
-        is_lost = not has_learnt or (bool(at.moment.turns) and not _reads_gradients(trace))
+        is_lost = bool(starved) or (bool(at.moment.turns) and not _reads_gradients(trace))
     else:
         is_forgotten = bool(at.moment.turns) and not optimizers.is_ever_stepped(leaves, trace)
         is_lost = (is_forgotten or uncalled is not None) and not _reads_gradients(trace)
-    if not (wiper and is_lost) or updates.unrun_may_train(trace):
+    if not is_lost:
         return
     labels = {wiper: "wipes the gradients before a step uses them", at.statement: "makes them"}
     if step := own or uncalled:
         labels.setdefault(step, "does not find them" if own else "is not called")
-    whose = "this pass's gradients" if has_learnt else "the gradients"
+    whose = "the gradients" if starved else "this pass's gradients"
     message = f"{whose} for {described(names(leaves))} are wiped, and never used"
     yield _cause(
         "wiped",
-        wording.groups(sorted(names(leaves))) or [origins.name_in(at.statement)],
+        _groups(leaves, at),
         message,
         labels,
         passes=(at,),
-        starved=frozenset(names(leaf for leaf in leaves if not leaf.fed)),
+        starved=frozenset(names(starved)),
         step=step,
     )
+
+
+def _wiped_before_error(trace: Trace) -> Iterator[Cause]:
+    """A gradient scaler refuses to step an optimizer that has no gradients."""
+    step = trace.failure.statement if trace.failure and trace.failure.symptom == "no-gradient" else None
+    if not step or not step.calls_to("step") or not trace.passes or not (fate := trace.passes[-1].fate):
+        return
+    at, leaves = trace.passes[-1], set(fate.given)
+    if wiper := _wiper(at, leaves, trace):
+        labels = {wiper: "wipes the gradients before a step uses them", at.statement: "makes them"}
+        labels.setdefault(step, "does not find them, and fails")
+        message = f"the gradients for {described(names(leaves))} are wiped, and never used"
+        starved = frozenset(names(leaves))
+        yield _cause("wiped", _groups(leaves, at), message, labels, passes=(at,), starved=starved, step=step)
 
 
 def _reads_gradients(trace: Trace) -> bool:

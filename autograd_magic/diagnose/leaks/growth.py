@@ -8,6 +8,7 @@ import itertools
 
 from autograd_magic.diagnose.leaks import evaluation
 from autograd_magic.diagnose.leaks.leak import LEAST_GRAPHS, Leak
+from autograd_magic.diagnose.phases import is_periodic
 from autograd_magic.program import syntax
 from autograd_magic.trace.records import Moment, Pass, Scan
 
@@ -168,17 +169,7 @@ def _staying(holder: Leak) -> Leak | None:
     lines = (leak.store, *leak.born.calls)
     tests = [outer.node.test for line in lines for outer in line.enclosing if isinstance(outer.node, ast.If)]
     adds = leak.store.calls_to("append") or leak.store.writes_in_place
-    return leak if is_shortened and adds and tests and all(map(_is_periodic, tests)) else None
-
-
-def _is_periodic(test: ast.expr) -> bool:
-    """Like `step % 100 == 0`."""
-    match test:
-        case ast.Compare(left=part) | ast.UnaryOp(operand=part):
-            return _is_periodic(part)
-        case ast.BoolOp(op=ast.Or(), values=parts):
-            return any(map(_is_periodic, parts))
-    return isinstance(test, ast.BinOp) and isinstance(test.op, ast.Mod)
+    return leak if is_shortened and adds and tests and all(map(is_periodic, tests)) else None
 
 
 def _is_trivial(leak: Leak) -> bool:

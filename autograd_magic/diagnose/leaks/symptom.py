@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 from autograd_magic.diagnose.leaks.evaluation import is_fed_back
 from autograd_magic.diagnose.leaks.leak import Leak, sightings
@@ -23,8 +23,7 @@ def behind_refusal(trace: Trace, failed: Statement) -> list[Leak]:
     """
     holders = [holder for holder in sightings(trace) if _collects(holder)]
     reach = {holder.pattern: receivers([holder.name], trace.program) for holder in holders}
-    # The terms of a loss need their graphs.
-    holders = [h for h in holders if not (h.tally.spent and any(map(goes_backward, reach[h.pattern])))]
+    holders = [holder for holder in holders if not _is_in_forward_pass(holder, reach[holder.pattern])]
 
     def feeds(one: Leak, other: Leak) -> bool:
         return other.store in reach[one.pattern] and other.name != one.name
@@ -37,6 +36,16 @@ def behind_refusal(trace: Trace, failed: Statement) -> list[Leak]:
         if holder not in read and any(map(conversions, reach[holder.pattern].keys() - trace.executed))
     ]
     return read + later if read else []
+
+
+def _is_in_forward_pass(holder: Leak, readers: Iterable[Statement]) -> bool:
+    """Does it gather the parts of one result, such as the terms of a loss? Those need their graphs."""
+    if holder.tally.spent and any(map(goes_backward, readers)):
+        return True
+    if holder.is_collection:  # a function's own list, which it has turned into its result
+        return not holder.tally.spent and not holder.bindings_in(holder.trace.scans[-1])
+    walked = (operation for at in holder.trace.passes for operation in at.operations or ())
+    return any(operation.made and operation.made.calls[-1:] == (holder.store,) for operation in walked)
 
 
 def conversions(line: Statement) -> list[ast.Call]:

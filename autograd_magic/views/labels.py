@@ -10,7 +10,7 @@ from autograd_magic.schema import Place
 from autograd_magic.views.wording import one_line
 
 COLUMNS = 24
-_TITLE_COLUMNS = 16
+_TITLE_COLUMNS = 20
 # Generous widths of one character, since the reader's fonts are unknown.
 CODE_WIDTH, TITLE_WIDTH, TAG_WIDTH, HEADING_WIDTH, CAPTION_WIDTH = 7.3, 7.0, 6.6, 6.4, 5.9
 

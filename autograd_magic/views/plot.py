@@ -15,7 +15,7 @@ WIDTH, HEIGHT = 280, 124
 LEFT, RIGHT, TOP, BOTTOM = 50, 268, 16, 94  # of the area that the lines are drawn in
 _MOST_POINTS = 32
 _MOST_LEAKS = 3
-_MOST_X_TICKS, _MOST_Y_TICKS = 4, 3
+_MOST_X_TICKS, _MOST_Y_TICKS = 5, 3
 
 Value = tuple[int, int, int]  # run, iteration and what is measured
 Point = tuple[float, float]

@@ -12,6 +12,7 @@ from autograd_magic.report import Report
 from autograd_magic.schema import Graph, Sample
 from autograd_magic.views.html import render_html, render_progress
 from autograd_magic.views.network import view_data
+from autograd_magic.views.page import Section, render_sections
 from autograd_magic.views.plot import plots
 from tests.views import reports
 
@@ -123,3 +124,14 @@ def test_a_long_history_is_thinned_but_keeps_its_peak():
     assert len({y for _, y in points}) == 2
     assert nodes.series[0].summary == "10 → 10, peak 900"
     assert saved.series[0].summary == "steady at 0 B"
+
+
+def test_a_page_does_not_repeat_a_heading():
+    report = Report("clean", "No finding.")
+    parts = [("a.py", None), ("a.py", report), ("b.ipynb", None), ("b.ipynb, In [2]", report)]
+    page = render_sections([Section(heading, (), own) for heading, own in parts])
+    assert re.findall(r"<(h\d)>(.*?)</", page) == [
+        ("h1", "a.py"),
+        ("h1", "b.ipynb"),
+        ("h2", "b.ipynb, In [2]"),
+    ]

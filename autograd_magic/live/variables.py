@@ -34,11 +34,7 @@ def variable_for(kernel: KernelState, tensor: torch.Tensor | None) -> Variable |
         is_member = any(hop.is_network for hop in binding.path)
         return is_member, bool(_stores(kernel, binding)), binding.keys[-1] in read
 
-    bindings = [
-        binding
-        for binding in kernel.bindings
-        if binding.tensor is tensor and not is_inside_optimizer(binding)
-    ]
+    bindings = [b for b in kernel.bindings if b.tensor is tensor and not is_inside_optimizer(b)]
     best = max(bindings[:MOST_NAMES], key=merit, default=None)
     return Variable(best.name, _stores(kernel, best)) if best else None
 

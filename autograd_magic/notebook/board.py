@@ -84,11 +84,8 @@ class Board:
 
     def note_start(self, cell_id: str | None) -> bool:
         """Note that a cell begins, and say whether an applied fix was waiting for it."""
-        waiting = [
-            own
-            for own in self._undoable.values()
-            if not own.has_run and own.card["cells"][0]["id"] == cell_id
-        ]
+        own = (posting for posting in self._undoable.values() if posting.card["cells"][0]["id"] == cell_id)
+        waiting = [posting for posting in own if not posting.has_run]
         for posting in waiting:
             posting.has_run = True
         return bool(waiting)
@@ -96,9 +93,8 @@ class Board:
     def note_run(self, cell: Source, error: BaseException | None) -> None:
         """Bring the cards up to date after a cell has run."""
         for fix, posting in list(self._undoable.items()):
-            if _overwrites(cell, posting.card, posting.fixes.index(fix)) or any(
-                map(self._is_lost, fix.edits)
-            ):
+            is_overwritten = _overwrites(cell, posting.card, posting.fixes.index(fix))
+            if is_overwritten or any(map(self._is_lost, fix.edits)):
                 del self._undoable[fix]
                 self.dismiss(posting.card["id"])
         for posting in self._postings.values():

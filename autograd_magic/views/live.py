@@ -67,7 +67,7 @@ def _row(row: CensusRow) -> dict[str, Any]:
 
 
 def _as_text(rows: list[dict[str, Any]], summary: str) -> str:
-    named = [{**row, "name": f"{row['name']} ({row['kept_by']})"} if row["keeper"] else row for row in rows]
+    named = [{**row, "name": f"{row['name']} ({row['keeper']})"} if row["keeper"] else row for row in rows]
     table = [_HEADINGS, *named] if rows else []
     widths = {key: max((len(row[key]) for row in table), default=0) for key in _HEADINGS}
     lines = [

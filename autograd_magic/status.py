@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,11 +14,13 @@ from autograd_magic.kinds import all_causes, notes_on_learning
 from autograd_magic.program.ipython_syntax import shell_call
 from autograd_magic.program.source import Statement
 from autograd_magic.schema import Finding, Severity, Status
+from autograd_magic.trace.loop_roles import may_update
 from autograd_magic.trace.pace import LEAST_UPDATES, least_updates, plan_of
-from autograd_magic.trace.records import BackwardFault, Shortcut, Trace
+from autograd_magic.trace.records import BackwardFault, Failure, Shortcut, Trace
 
 _MOST_LINES = 5
 _MOST_SPANS = 8
+_MOST_CHARACTERS = 200  # of an error's message
 _SOONER = "For the check, make that happen in the first iterations, or pass `--no-shorten` to run them all."
 
 
@@ -56,6 +59,8 @@ def summary(trace: Trace, causes: Sequence[Cause]) -> str:
     if causes:
         return f"{cell} has {count(len(causes), 'finding')}."
     if not trace.passes and not trace.failure and not trace.unrun:
+        if trace.transformed_passes:
+            return f"{cell} takes its gradients with `torch.func` alone, whose graphs the check cannot see."
         if trace.skipped:
             return f"{cell} ran no backward pass, but some of its lines were skipped."
         return f"{cell} ran no backward pass: check the cell that trains."
@@ -67,22 +72,15 @@ def summary(trace: Trace, causes: Sequence[Cause]) -> str:
 def doubts(trace: Trace) -> list[str]:
     """Why finding nothing would not show that there is nothing."""
     found = []
-    if failure := trace.failure:
-        where = f" at {failure.statement.place}" if failure.statement else ""
-        reason = f"{type(failure.error).__name__}: {str(failure.error).strip().partition(chr(10))[0][:200]}"
-        excuse = (
-            " Shortening a loop may have caused this; `--no-shorten` will tell." if trace.shortcuts else ""
-        )
-        found.append(
-            f"Run {failure.run} failed{where}, for a reason other than its graphs ({reason}).{excuse}"
-        )
+    if trace.failure:
+        found += [] if _needs_no_rerun(trace) else [_failed(trace.failure, trace)]
     elif trace.fault and all_causes(trace):
         found.append("The trace ends at a fault whose finding is ignored, so later ones may be hidden.")
     elif trace.fault:
         found.append(
             "A graph error followed a shortened loop, and may be due to it; `--no-shorten` will tell."
         )
-    else:
+    elif not _needs_no_rerun(trace):
         trained = {p.moment.run for p in trace.passes}
         found += [
             f"Run {run} had no backward pass." for run in range(1, trace.runs + 1) if run not in trained
@@ -97,7 +95,7 @@ def doubts(trace: Trace) -> list[str]:
     starved = {
         shortcut.statement
         for shortcut in trace.shortcuts
-        if shortcut.updates is not None and not shortcut.skipped
+        if shortcut.updates is not None and not shortcut.skipped and _is_meant_to_update(shortcut)
     }
     # Weights that have converged by the second run change no more.
     starved -= {
@@ -112,6 +110,33 @@ def doubts(trace: Trace) -> list[str]:
     if not all(scan.complete for scan in trace.scans):
         found.append("The notebook holds too many objects to search them all for leaking graphs.")
     return found
+
+
+def _needs_no_rerun(trace: Trace) -> bool:
+    """Did the first run train, in a cell that cannot be run again or has then nothing left to do?"""
+    runs = Counter(at.moment.run for at in trace.passes)
+    failure = trace.failure
+    if runs[1] < LEAST_UPDATES or failure is None:
+        return runs[1] >= LEAST_UPDATES
+    is_about_graphs = failure.symptom or failure.is_numpy_refusal
+    # Where a shortcut may be to blame, the rerun has to have shown what the first run left to it.
+    return failure.run > 1 and not is_about_graphs and (not trace.shortcuts or runs[2] > 1)
+
+
+def _is_meant_to_update(shortcut: Shortcut) -> bool:
+    """A loop that only takes gradients, as for an attack or one part of a batch, waits for no update."""
+    return not shortcut.statement.is_loop or shortcut.is_of_library or may_update(shortcut.lines)
+
+
+def _failed(failure: Failure, trace: Trace) -> str:
+    where = f" at {failure.statement.place}" if failure.statement else ""
+    excuse = " Shortening a loop may have caused this; `--no-shorten` will tell." if trace.shortcuts else ""
+    return f"Run {failure.run} failed{where}, for a reason other than its graphs ({_error(failure)}).{excuse}"
+
+
+def _error(failure: Failure) -> str:
+    first_line = str(failure.error).strip().partition("\n")[0]
+    return f"{type(failure.error).__name__}: {first_line[:_MOST_CHARACTERS]}"
 
 
 def _quoted(lines: Sequence[Statement]) -> str:
@@ -142,10 +167,11 @@ def notes(trace: Trace, causes: Sequence[Cause]) -> list[str]:
     ]
     found += dict.fromkeys(
         f"Passed over {failure.statement.place} (`{failure.statement.place.text}`): "
-        "it needs a result that the shortened training did not get to."
+        f"it may need a result that the shortened training did not get to ({_error(failure)})."
         for failure in trace.excused
         if failure.statement
     )
+    found += [_failed(trace.failure, trace)] if trace.failure and _needs_no_rerun(trace) else []
     found += cautions(trace, causes)
     found += [_skipped(statement) for statement in trace.skipped]
     found += [
@@ -169,7 +195,7 @@ def _skipped(statement: Statement) -> str:
 def _shortened(shortcuts: Sequence[Shortcut]) -> str:
     """The note on one execution of a loop."""
     place, last = shortcuts[0].statement.place, shortcuts[-1]
-    if last.key[2] == 0:
+    if last.is_of_library:
         return f"Stopped {place} (`{place.text}`) after {count(shortcuts[0].iterations, 'backward pass')}."
     length = f" of {last.length:,}" if last.length else ""
     if not shortcuts[0].skipped:

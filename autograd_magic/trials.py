@@ -19,12 +19,14 @@ from autograd_magic.trace.entropy import repeatable
 from autograd_magic.trace.pace import Pace, plan_of
 from autograd_magic.trace.records import BackwardFault, Trace, ViewFault
 from autograd_magic.trace.request import AT_START, TO_FAULT, USUAL, WHOLE, Course, Focus
-from autograd_magic.trace.tracer import Tracer, Workspace
+from autograd_magic.trace.tracer import Tracer
+from autograd_magic.trace.workspace import Workspace
 
 # Shares of the budget that all the runs of one trace may take before their loops are shortened.
 _FIRST_SHARE = 0.1
 _LATER_SHARE = 0.04
 _REFERENCE_SHARE = 0.4  # it takes the shortcuts of another trace, and this only stops one that goes astray
+_SET_UP_SHARE = 2  # for the imports and data loading of all trials, on top of the budget
 _LIMIT_SHARE = 0.5  # for one loop that later lines may need whole
 _PASSES_FOR_SILENT_WRITES = 4
 _MOST_PASSES_TO_REPEAT = 50  # in every later trace, if skipping sooner shows the same fault
@@ -60,6 +62,7 @@ class Trials:
         self._host = host
         self._seed = secrets.randbits(64)
         self._deadline = deadline
+        self._latest_deadline = deadline + options.budget * _SET_UP_SHARE
         self._pace = Pace(
             self._allowance(_FIRST_SHARE), limit=self._allowance(_LIMIT_SHARE), clock=perf_counter
         )
@@ -70,14 +73,17 @@ class Trials:
 
     def first(self, program: Program, preparations: tuple[str, ...] = ()) -> Outcome:
         """Trace and diagnose. Later traces take this one's shortcuts, and go at least as far as its fault."""
+        is_as_written = not preparations and not any(source.previous for source in program.sources)
+        self._pace = dataclasses.replace(self._pace, forgives=is_as_written)
         trace = self._scouted(program, preparations)
-        least = trace.fault.at.index + 2 if isinstance(trace.fault, BackwardFault) else 0
+        least = trace.fault.at.index + 2 if isinstance(trace.fault, BackwardFault) else len(trace.passes[:1])
         self._pace = dataclasses.replace(
             self._pace,
             allowance=self._allowance(_LATER_SHARE),
             patient=bool(trace.fault and not trace.shortcuts),
             plan=plan_of(trace.shortcuts),
             least_passes=least,
+            forgives=False,
         )
         if trace.imported:
             program = trace.program = Program(program.cell, (*trace.imported, *program.context))
@@ -109,14 +115,18 @@ class Trials:
     def closer_look(self, trace: Trace, preparations: Sequence[str]) -> Trace:
         """Its start again, until each line has run backward, with the lineage of its values."""
         if trace.closer is None:
-            passes = learning.first_passes(trace)
-            enough = passes[-1].index + 2 if passes and not trace.failure else None
+            enough = learning.passes_to_look_at(trace)
             focus = Focus(readings=True, flow=True, lineage=True)
             trace.closer = self.trace(trace.program, preparations, Course(enough_passes=enough), focus)
         return trace.closer
 
     def _scouted(self, program: Program, preparations: Sequence[str]) -> Trace:
+        """Trace; and again at another pace, if the shortcuts may be to blame or a quicker one will do."""
         trace = self.trace(program, preparations)
+        has_failed = (trace.failure and not trace.failure.symptom) or (trace.excused and trace.unrun)
+        if has_failed and any(own.updates is None and not own.skipped for own in trace.shortcuts):
+            self._pace = dataclasses.replace(self._pace, stops_evaluation=False)
+            trace = self.trace(program, preparations)
         if not any(shortcut.counts_on for shortcut in trace.shortcuts):
             return trace
         pace = self._pace
@@ -149,6 +159,7 @@ class Trials:
                 is_bound_to_plan=True,
                 least_passes=len(following.passes) + (not following.is_whole),
                 skips=False,
+                stops_evaluation=pace.stops_evaluation,
                 clock=pace.clock,
             )
         while True:
@@ -156,6 +167,7 @@ class Trials:
                 trace = Tracer(program, self._workspace, pace, course, focus).run(
                     self._options.runs, preparations
                 )
+            self._deadline = min(self._deadline + trace.set_up_seconds, self._latest_deadline)
             refused, trace.refused_writes = trace.refused_writes, []
             if any(map(self._dry_run.unlock, refused)):
                 continue

@@ -209,6 +209,47 @@ class Statement:
         return isinstance(self.node, syntax.LOOPS)
 
     @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, (ast.Import, ast.ImportFrom))
+
+    @property
+    def is_member(self) -> bool:
+        """Does it stand in the body of a class?"""
+        scope = next((outer for outer in self.ancestors if outer.name), None)
+        return scope is not None and not scope.is_function
+
+    @property
+    def is_method(self) -> bool:
+        return self.is_function and self.is_member
+
+    @property
+    def leaves_loop(self) -> bool:
+        return isinstance(self.node, (ast.Break, ast.Return))
+
+    @property
+    def header(self) -> ast.expr | None:
+        """The condition of an `if` or `while`, or what a `for` goes over."""
+        return getattr(self.node, "test", None) or getattr(self.node, "iter", None)
+
+    @cached_property
+    def bound_names(self) -> frozenset[str]:
+        """The variables that it binds, by any means."""
+        if isinstance(self.node, (ast.Import, ast.ImportFrom)):
+            return frozenset(alias.asname or alias.name.partition(".")[0] for alias in self.node.names)
+        others = [item.optional_vars for item in getattr(self.node, "items", ()) if item.optional_vars]
+        others += [node.target for node in self.expressions if isinstance(node, ast.NamedExpr)]
+        targets = (*self.targets, *(part for target in others for part in syntax.flattened(target)))
+        return frozenset({self.name, *(t.id for t in targets if isinstance(t, ast.Name))} - {""})
+
+    @cached_property
+    def local_names(self) -> frozenset[str]:
+        """The variables that belong to this function."""
+        own = [line for line in self.inner if line.function is self and not line.is_member]
+        declared = (line.node for line in own if isinstance(line.node, (ast.Global, ast.Nonlocal)))
+        names = frozenset(self.parameters).union(*(line.bound_names for line in own))
+        return names - {name for node in declared for name in node.names}
+
+    @property
     def parameters(self) -> list[str]:
         if not isinstance(self.node, syntax.FUNCTIONS):
             return []

@@ -58,6 +58,25 @@ def receiver(node: ast.AST) -> ast.expr | None:
     return None
 
 
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    """By position and by keyword."""
+    return [*call.args, *(item.value for item in call.keywords)]
+
+
+def is_self(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) and node.id == "self"
+
+
+def is_false(node: ast.expr | None) -> bool:
+    return isinstance(node, ast.Constant) and not node.value
+
+
+def goes_around_graph(node: ast.expr) -> bool:
+    """Does the reference lead through `.data` or `.grad`, where autograd records nothing?"""
+    keys = keys_of(node)
+    return not {"data", "grad"}.isdisjoint(keys[2:] if keys[:1] == ["self"] else keys[1:])
+
+
 def is_in_place_method(name: str | None) -> bool:
     """Does it write in place, by torch's convention of one trailing underscore?"""
     return (
@@ -179,5 +198,5 @@ def keyword(call: ast.Call, name: str) -> ast.keyword | None:
 def makes_leaf(call: ast.Call) -> bool:
     """Does this call make a tensor that requires grad?"""
     flag = keyword(call, "requires_grad")
-    is_set = flag is not None and not (isinstance(flag.value, ast.Constant) and not flag.value.value)
+    is_set = flag is not None and not is_false(flag.value)
     return is_set or called_name(call) in ("Parameter", "requires_grad_")

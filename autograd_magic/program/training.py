@@ -67,12 +67,20 @@ class Calls:
 
 
 def _has_training(statements: Iterable[Statement]) -> bool:
-    calls = (call for statement in statements for call in statement.calls_to(*_TRAINING_CALLS))
-    return not all(map(_sets_mode, calls))
+    return any(is_training_call(call) for statement in statements for call in statement.calls)
+
+
+def is_training_call(call: ast.Call) -> bool:
+    return syntax.called_name(call) in _TRAINING_CALLS and not _sets_mode(call)
+
+
+def is_tensor_method(name: str) -> bool:
+    """As far as can be told without importing torch."""
+    return hasattr(getattr(sys.modules.get("torch"), "Tensor", None), name)
 
 
 def _sets_mode(call: ast.Call) -> bool:
-    """A module's `train` only sets a flag."""
+    """Is it a module's `train`, which only sets a flag?"""
     receiver = syntax.receiver(call)
     if syntax.called_name(call) != "train" or receiver is None:
         return False
@@ -82,10 +90,9 @@ def _sets_mode(call: ast.Call) -> bool:
 
 def only_looks(cell: Source) -> bool:
     """Does it assign nothing, and call only `print` and the like, or methods that read a tensor?"""
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
 
     def reads(name: str | None) -> bool:
-        is_method = name and hasattr(tensor, name) and not syntax.is_in_place_method(name)
+        is_method = name and is_tensor_method(name) and not syntax.is_in_place_method(name)
         return name in _LOOKING_CALLS or (bool(is_method) and name not in _TRAINING_CALLS)
 
     return all(
@@ -98,6 +105,6 @@ def only_looks(cell: Source) -> bool:
 def _called_names(statements: Iterable[Statement]) -> Iterator[str]:
     """Also those handed to a call, as a closure is to `step`."""
     for call in (call for statement in statements for call in statement.calls):
-        given = (*call.args, *(keyword.value for keyword in call.keywords))
+        given = syntax.arguments_of(call)
         yield from filter(None, [syntax.called_name(call)])
         yield from (argument.id for argument in given if isinstance(argument, ast.Name))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import re
 from collections.abc import Set
 from functools import cached_property
@@ -21,7 +20,6 @@ _READING = re.compile(
     r"|numel|size|item|norm|mean|std|abs|detach|clone|numpy|tolist"
 )
 _CHANGING = re.compile(r"step|load_state_dict|fit|pop|remove|add_param_group|add_module|register_\w+")
-_IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 class Usage:
@@ -32,8 +30,8 @@ class Usage:
         self._program = program
         self._top = [s for s in cell.statements if not s.function and not s.class_name]
         self.defines = {statement.name for statement in self._top if statement.name}
-        self.imports = {name for s in self._top if isinstance(s.node, _IMPORTS) for name in _bound(s)}
-        self.only_defines = all(s.name or isinstance(s.node, _IMPORTS) for s in self._top)
+        self.imports = {name for s in self._top if s.is_import for name in _bound(s)}
+        self.only_defines = all(s.name or s.is_import for s in self._top)
 
     @cached_property
     def effects(self) -> Effects:
@@ -110,7 +108,7 @@ class Usage:
         origins: dict[str, set[str]] = {}
         for statement in self._statements:
             sources = self._sources(statement, origins)
-            for name in _assigned(statement):
+            for name in statement.bound_names:
                 origins.setdefault(name, set()).update(sources)
         return origins
 
@@ -182,33 +180,17 @@ def _evaluated(node: ast.stmt) -> list[ast.expr]:
     return []
 
 
-def _locals(statement: Statement) -> set[str]:
+def _locals(statement: Statement) -> frozenset[str]:
     function = statement.function
-    return _locals_of(function) | _locals(function) if function else set()
-
-
-@functools.lru_cache(maxsize=64)
-def _locals_of(function: Statement) -> set[str]:
-    shared = {name for s in function.inner if isinstance(s.node, ast.Global) for name in s.node.names}
-    return set(function.parameters).union(*map(_assigned, function.inner)) - shared
+    return function.local_names | _locals(function) if function else frozenset()
 
 
 def _read(statement: Statement) -> set[str]:
     return _names(statement) - _locals(statement)
 
 
-def _assigned(statement: Statement) -> set[str]:
-    node = statement.node
-    if isinstance(node, _IMPORTS):
-        return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
-    managed = [item.optional_vars for item in getattr(node, "items", ()) if item.optional_vars]
-    targets = (*statement.targets, *(part for target in managed for part in syntax.flattened(target)))
-    return {target.id for target in targets if isinstance(target, ast.Name)} | ({statement.name} - {""})
-
-
 def _bound(statement: Statement) -> set[str]:
-    is_member = statement.class_name and not statement.function
-    return set() if is_member else _assigned(statement) - _locals(statement)
+    return set() if statement.is_member else set(statement.bound_names - _locals(statement))
 
 
 def _changed(statement: Statement) -> set[str]:

@@ -159,8 +159,10 @@ def _is_transformed(roots: Sequence[Any]) -> bool:
 
 
 @contextlib.contextmanager
-def intercept_engine(handler: Callable[[EngineCall], Any]) -> Iterator[None]:
-    """Route each backward pass through `handler`, except those inside `torch.func` transforms."""
+def intercept_engine(
+    handler: Callable[[EngineCall], Any], on_transformed: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Route each backward pass through `handler`. One inside a `torch.func` transform is only announced."""
     autograd: Any = torch.autograd
     engine = autograd._engine_run_backward
 
@@ -171,6 +173,7 @@ def intercept_engine(handler: Callable[[EngineCall], Any]) -> Iterator[None]:
             return engine(roots, gradients, retain_graph, create, inputs, *a, **k)
 
         if _is_transformed(roots):
+            on_transformed()
             return run(retain)
         accumulates = k.get("accumulate_grad", True)
         return handler(EngineCall(roots, retain, create, inputs or (), accumulates, run))

@@ -200,6 +200,8 @@ class BackwardWatch:
         return graph.storage_id(leaf) in map(graph.storage_id, graph.saved_tensors(node))
 
     def _describe(self, record: Pass, found: Walk) -> None:
+        oldest = min(record.oldest, (record.follows or record).oldest)
+        self._trace.amid_graphs.update(self._timeline.started_since(oldest))
         record.scan = self._scan(record.index in self._focus.thorough_passes)
         record.leaves = frozenset(map(self._leaves.of, found.leaves))
         if self._readings and record.iteration == 1:

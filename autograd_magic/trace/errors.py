@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 from autograd_magic.trace.records import Symptom
 
+_NOTHING_TO_UNSCALE = "No inf checks were recorded"  # by a `GradScaler`
+_READ_ONLY = re.compile("read-?only|write?able")
 _MOST_CAUSES = 8  # a chain of them may be a circle
 _SYMPTOMS: dict[Symptom, re.Pattern[str]] = {
     "no-graph": re.compile("does not require grad|not have been used in the graph"),
@@ -19,9 +21,16 @@ _SYMPTOMS: dict[Symptom, re.Pattern[str]] = {
 
 def symptom_of(error: BaseException, reads_gradients: bool) -> Symptom | None:
     """What the error says about a tensor's graph or gradient, if anything."""
+    if isinstance(error, AssertionError) and _NOTHING_TO_UNSCALE in str(error):
+        return "no-gradient"
     own = (e for e in causes(error) if isinstance(e, (RuntimeError, ValueError, TypeError, AttributeError)))
     found = next((name for e in own for name, words in _SYMPTOMS.items() if words.search(str(e))), None)
     return None if found == "no-gradient" and not reads_gradients else found
+
+
+def is_refused_write(error: BaseException) -> bool:
+    """May it be NumPy's refusal to write to an array that the dry run has locked?"""
+    return isinstance(error, ValueError) and bool(_READ_ONLY.search(str(error)))
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from autograd_magic.program.inert import Inert
+from autograd_magic.program.hazards import Hazards
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import iterators, loop_roles
@@ -34,10 +34,10 @@ class Need(NamedTuple):
 class Itinerary:
     """Plans the skips of all the loops of one trace."""
 
-    def __init__(self, program: Program, counts: Counts) -> None:
+    def __init__(self, program: Program, counts: Counts, hazards: Callable[[], Hazards]) -> None:
         self._program = program
         self._counts = counts
-        self._inert = Inert(program)
+        self._hazards = hazards
         self._matters: dict[Condition, bool] = {}
         self._ends: dict[Statement, bool] = {}  # whether a visit to its last iteration ran anything new
         self._fixed: set[Condition] = set()
@@ -45,9 +45,9 @@ class Itinerary:
         self._open: set[Condition] = set()
 
     @property
-    def settled(self) -> set[ast.expr]:
-        """The conditions that would have come out the same in every iteration that was left out."""
-        return {condition.gate.node for condition in self._fixed - self._open}
+    def settled(self) -> dict[ast.expr, bool]:
+        """For each condition on moving numbers: would it have stayed so in every iteration left out?"""
+        return {own.gate.node: own not in self._open for own in self._fixed | self._open}
 
     def next_skip(self, loop: Loop, need: Need, counters: Sequence[Statement]) -> int | None:
         """How many iterations to pass over: 0 to go on as it is, None if nothing is left to see."""
@@ -98,26 +98,31 @@ class Itinerary:
         for line in counters:
             self._counts.owed[line] += (slope(loop.samples[line]) or 0) * iterations
         here = loop.position
-        changing = (trend for trend in trends_in(loop) if trend.next_change(here) <= here + iterations)
-        statements = [trend.condition.statement for trend in changing]
+        changing = [own.condition for own in trends_in(loop) if own.next_change(here) <= here + iterations]
+        self._open.update(changing)
+        statements = [condition.statement for condition in changing]
         return tuple(line for own in statements for line in (own, *loop_roles.lines_of(own, self._program)))
 
     def leave(self, loop: Loop, *, is_whole_inside: bool) -> None:
         """Note which conditions the rest of this loop could have changed."""
-        end, trends = extent(loop), {trend.condition: trend for trend in trends_in(loop)}
+        end, here = extent(loop), loop.position
+        # A count of inner iterations moves more slowly here than in a whole run.
+        lasting = {
+            trend.condition: trend.at(here)
+            for trend in trends_in(loop)
+            if end and trend.next_change(here) > end
+            if is_whole_inside or trend.condition.keys - {None} <= loop.statement.stored_keys
+        }
+        shut = [condition for condition, outcome in lasting.items() if not outcome]
         for condition, samples in loop.samples.items():
-            if not isinstance(condition, Condition) or (
-                len(samples) < 2 and (condition, loop.statement) in self._judged
-            ):
+            if not isinstance(condition, Condition):
                 continue
+            is_judged = len(samples) < 2 and (condition, loop.statement) in self._judged
             self._judged.add((condition, loop.statement))
-            if stands_still(samples):
-                continue
-            # A count of inner iterations moves more slowly here than in a whole run.
-            is_true_to_life = is_whole_inside or condition.keys - {None} <= loop.statement.stored_keys
-            trend, unseen = trends.get(condition), [o for o in (True, False) if not condition.outcomes[o]]
-            is_fixed = end and trend and unseen and trend.first(unseen[0], loop.position) > end
-            (self._fixed if is_fixed and is_true_to_life else self._open).add(condition)
+            if condition in lasting or any(_is_behind(condition, own) for own in shut):
+                self._fixed.add(condition)
+            elif not (is_judged or stands_still(samples)):
+                self._open.add(condition)
 
     def _targets(
         self, loop: Loop, trends: Sequence[Trend], need: Need, end: float
@@ -160,10 +165,10 @@ class Itinerary:
     def _does_matter(self, condition: Condition) -> bool:
         """May it decide what becomes of a graph, by the lines that it runs or by those that it leaves out?"""
         if condition not in self._matters:
-            own = condition.statement
+            own, hazards = condition.statement, self._hazards()
             lines = list(loop_roles.lines_of(own, self._program))
             self._matters[condition] = any(isinstance(line.node, ast.Continue) for line in own.inner) or any(
-                not self._inert.statement(line) or self._inert.replaces_graph(line) for line in (own, *lines)
+                hazards.touches_graph(line) or hazards.replaces_graph(line) for line in (own, *lines)
             )
         return self._matters[condition]
 
@@ -179,6 +184,22 @@ def _is_barrier(trend: Trend) -> bool:
     """Does it change only once, or may it end the loop? No skip goes past such a change."""
     inner = trend.condition.statement.inner
     return not trend.is_periodic or any(isinstance(line.node, _EXITS) for line in inner)
+
+
+def _is_behind(condition: Condition, guard: Condition) -> bool:
+    """Is it looked at only when the guard holds, as in `guard and condition`, or in the guard's block?"""
+    node, own = guard.statement.node, condition.gate.node
+    if not isinstance(node, ast.If):
+        return False
+    parts = (
+        node.test.values
+        if isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And)
+        else [node.test]
+    )
+    if guard.gate.node not in parts:
+        return False
+    later: list[ast.AST] = [*parts[parts.index(guard.gate.node) + 1 :], *node.body]
+    return any(own in ast.walk(part) for part in later)
 
 
 def _seamless(latest: int, here: int, trends: Sequence[Trend]) -> int:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from autograd_magic.program import syntax
-from autograd_magic.program.inert import Inert
+from autograd_magic.program.hazards import Hazards
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
 
@@ -22,16 +22,24 @@ def awaits_backward(loop: Statement, program: Program, executed: Collection[int]
     return any(s.calls_to("backward", "grad") and s.serial not in executed for s in lines_of(loop, program))
 
 
+def may_update(lines: Iterable[Statement]) -> bool:
+    """Does one of them step an optimizer, or write to something with the help of gradients?"""
+    own = list(lines)
+    reads_gradients = any(line.gradients_read or line.calls_to("grad") for line in own)
+    return any(line.calls_to("step") or (reads_gradients and line.writes_in_place) for line in own)
+
+
 def accumulates(line: Statement) -> bool:
+    """May it add to what an earlier iteration left?"""
     rebuilds = isinstance(line.node, ast.Assign) and line.stored_keys & line.read_keys
     return bool(rebuilds or isinstance(line.node, ast.AugAssign) or line.calls_to("append", "extend"))
 
 
-def collects_graphs(loop: Statement, program: Program) -> bool:
+def collects_graphs(loop: Statement, hazards: Callable[[], Hazards], program: Program) -> bool:
     """May it add a graph to something in each iteration, apart from the loops inside it?"""
     own = [line for line in loop.inner if next(o for o in line.ancestors if o.is_loop) is loop]
-    inert = Inert(program)
-    return any(accumulates(line) and not inert.statement(line) for line in _with_callees(own, program))
+    adding = list(filter(accumulates, _with_callees(own, program)))
+    return bool(adding) and any(map(hazards().touches_graph, adding))
 
 
 def builds(loop: Statement, program: Program, *, makes_graphs: bool) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from autograd_magic.program.names import Callers
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
 from autograd_magic.program.syntax import ArmKey
@@ -285,6 +286,16 @@ class Shortcut:
     passed: tuple[Statement, ...] = ()  # lines whose condition changes in the iterations left out
 
     @property
+    def is_of_library(self) -> bool:
+        """Did it stop a call whose loop no probe reaches?"""
+        return self.key[2] == 0
+
+    @property
+    def lines(self) -> list[Statement]:
+        """Those that the iterations left out might have run."""
+        return [line for part in (self.statement, *self.functions) for line in part.inner]
+
+    @property
     def mark(self) -> tuple[ShortcutKey, int, int]:
         """The same for the same shortcut in another trace."""
         return self.key, self.iterations, self.skipped
@@ -318,8 +329,11 @@ class Trace:
     executed: set[Statement] = field(default_factory=set)
     entered: set[Statement] = field(default_factory=set)  # functions
     taken: set[tuple[int, ArmKey]] = field(default_factory=set)  # parts of expressions, by statement's serial
-    settled: set[ast.expr] = field(default_factory=set)  # conditions that no iteration left out changes
-    unrun: list[Statement] = field(default_factory=list)  # by our doing, and able to touch a graph
+    callers: Callers = field(default_factory=dict)
+    amid_graphs: set[Statement] = field(default_factory=set)  # ran while a graph was waiting for its pass
+    # For each condition on moving numbers: would it have stayed as it was in the iterations left out?
+    settled: dict[ast.expr, bool] = field(default_factory=dict)
+    unrun: list[Statement] = field(default_factory=list)  # by our doing, and able to hide a fault
     ran_once: list[Statement] = field(default_factory=list)  # too seldom to show what they carry
     abandoned: list[tuple[Statement, ...]] = field(default_factory=list)  # calls that we broke off
     excused: list[Failure] = field(default_factory=list)  # errors after a shortcut that were passed over
@@ -335,6 +349,8 @@ class Trace:
     closer: Trace | None = None  # its first iterations again, with their lineage, if it may not be learning
     rounding: float = 0.0  # epsilon of the lowest precision in its graphs, where readings are taken
     thorough_passes: frozenset[int] = frozenset()  # at which every container was searched
+    set_up_seconds: float = 0.0  # that its runs took before they began to train
+    transformed_passes: int = 0  # inside `torch.func`, which are not among `passes`
     is_whole: bool = False  # each run got to its end
 
     @property

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import torch
 
+from autograd_magic.program.hazards import Hazards
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
 from autograd_magic.trace import iterators, loop_roles
@@ -21,6 +22,7 @@ from autograd_magic.trace.timeline import WATCHED_EXECUTIONS, Timeline
 
 _AMPLE_ITERATIONS = 3  # of every loop, while they are cheap
 _WATCHED_ITERATIONS = 4
+_SHORT_SHARE = 0.25  # of the allowance, for a loop with no backward pass
 _WHOLE_IF_WITHIN = 4  # times the limit
 
 
@@ -30,6 +32,7 @@ class Observer(Protocol):
     def count_updates(self, look_again: bool) -> int: ...
     def count_evaluations(self) -> int: ...
     def is_premature(self, shortcut: Shortcut) -> bool: ...
+    def hazards(self) -> Hazards: ...
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Shortener:
     """Stops a training loop only just after an update, where the program's state is consistent."""
 
     def __init__(self, trace: Trace, pace: Pace, timeline: Timeline, observer: Observer) -> None:
-        self.itinerary = Itinerary(trace.program, timeline.counts)
+        self.itinerary = Itinerary(trace.program, timeline.counts, lambda: observer.hazards())
         self.libraries = LibraryLoops(trace, pace, timeline)
         self._trace = trace
         self._pace = pace
@@ -77,10 +80,33 @@ class Shortener:
         self._observer = observer
         self._now: Callable[[], float] = pace.clock
         self._deadlines = Deadlines(pace)
+        self._setting_up_since: float | None = None
+        self._holding_backward: dict[Statement, bool] = {}
 
     def begin_run(self) -> None:
+        self._setting_up_since = self._now()
+        self._set_deadlines()
+
+    def note_pass(self) -> None:
+        if not self._timeline.passes_in_run:
+            self._end_set_up()
+            self._deadlines.wait_from(self._now())
+
+    def _end_set_up(self) -> None:
+        """Imports and loading data do not come out of the time for training."""
+        if self._setting_up_since is not None:
+            self._trace.set_up_seconds += self._now() - self._setting_up_since
+            self._setting_up_since = None
+            self._set_deadlines()
+
+    def _set_deadlines(self) -> None:
         self._deadlines = Deadlines(self._pace)
         self._timeline.deadline, self._timeline.time = self._deadlines.shortening, self._now
+
+    def _holds_backward(self, loop: Statement) -> bool:
+        if loop not in self._holding_backward:
+            self._holding_backward[loop] = loop_roles.awaits_backward(loop, self._trace.program, ())
+        return self._holding_backward[loop]
 
     @property
     def is_late(self) -> bool:
@@ -131,6 +157,8 @@ class Shortener:
 
     def _enter(self, loop: Loop) -> None:
         timeline = self._timeline
+        if self._setting_up_since is not None and self._holds_backward(loop.statement):
+            self._end_set_up()
         planned = list(self._pace.plan.get(self._key(loop), ())) if self._pace.plan else []
         passes, updates = len(self._trace.passes), self._observer.count_updates(False)
         loop.progress = _Progress(
@@ -176,7 +204,9 @@ class Shortener:
     def _has_settled(self, loop: Loop, progress: _Progress) -> bool:
         """Have enough iterations followed its newest line? A fault takes two passes to show."""
         if progress.collects is None:
-            progress.collects = loop_roles.collects_graphs(loop.statement, self._trace.program)
+            progress.collects = loop_roles.collects_graphs(
+                loop.statement, self._observer.hazards, self._trace.program
+            )
         after = 2 if progress.trains_itself or (progress.collects and progress.news) else 1
         least = progress.news + after
         is_cheap = self._now() < self._deadlines.spare_iterations
@@ -185,7 +215,10 @@ class Shortener:
     def _may_go_untrained(self, loop: Loop, progress: _Progress) -> bool:
         """May a loop with no backward pass so far go on? Only a slow warm-up or evaluation is stopped."""
         now = self._now()
-        is_short = now - progress.started <= self._pace.allowance / 4 or loop.iterations < _AMPLE_ITERATIONS
+        is_short = (
+            now - progress.started <= self._pace.allowance * _SHORT_SHARE
+            or loop.iterations < _AMPLE_ITERATIONS
+        )
         if is_short or loop_roles.is_in_forward(loop.statement):
             return True
         role = progress.role = progress.role or self._role(loop, progress)
@@ -195,7 +228,11 @@ class Shortener:
             if (skip := self._next_skip(loop, progress, awaits_update=False)) is not None:
                 return self._skip(loop, skip, None)
         if role.warms_up:
-            is_over = now > self._deadlines.awaited_update
+            is_over = now > (
+                self._deadlines.awaited_update if self._trace.passes else self._deadlines.warm_up
+            )
+        elif not self._pace.stops_evaluation:
+            is_over = self._is_endless(loop, progress, now)
         else:
             before, progress.evaluations = progress.evaluations, self._observer.count_evaluations()
             calls_model = before is not None and progress.evaluations > before
@@ -220,7 +257,7 @@ class Shortener:
             call.function and call.function.name == "forward" for call in timeline.now().calls
         )
         return _Role(
-            loop_roles.awaits_backward(statement, program, ()),
+            self._holds_backward(statement),
             loop_roles.awaits_backward(statement, program, timeline.executed),
             is_part_of_pass
             or loop_roles.builds(statement, program, makes_graphs=graph.clock() > progress.clock),

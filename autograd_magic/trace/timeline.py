@@ -43,6 +43,8 @@ class Timeline:
         self.time: Callable[[], float] = perf_counter
         self.statements: dict[int, Statement] = {}
         self.executed: set[int] = set()
+        self.last_clocks: dict[int, int] = {}  # at the start of each statement's last execution
+        self.calls: set[tuple[int, int | None]] = set()  # each function, with a statement that entered it
         self.stamp = 0  # moves on at each loop and each pass
         self.entered: dict[int, int] = {}  # the stamp of each function's last call
         self.taken: set[tuple[int, ArmKey]] = set()
@@ -117,7 +119,7 @@ class Timeline:
             return  # a loop of one statement, which is where it was
         self.executed.add(serial)
         if get_ident() == self._thread:
-            now = self.clock()
+            now = self.last_clocks[serial] = self.clock()
             if now != self._noted:  # `_note`, inlined: this runs for every statement
                 self._births.append(self._noted)
                 self._links.append(link)
@@ -135,11 +137,23 @@ class Timeline:
     def call(self, serial: int) -> None:
         self.entered[serial] = self.stamp
         if get_ident() == self._thread:
+            self.calls.add((serial, self.link[0]))
             self._returns.append((self.link, self._context, False))
             self._context = self.link
 
     def entered_since(self, stamp: int) -> tuple[Statement, ...]:
         return tuple(self.statements[serial] for serial, last in list(self.entered.items()) if last >= stamp)
+
+    def started_since(self, birth: int) -> Iterator[Statement]:
+        """The statements that began after the node with that birth was made."""
+        return (self.statements[serial] for serial, last in list(self.last_clocks.items()) if last > birth)
+
+    def callers(self) -> dict[Statement, set[Statement]]:
+        found: dict[Statement, set[Statement]] = {}
+        for function, caller in self.calls:
+            if caller is not None:
+                found.setdefault(self.statements[function], set()).add(self.statements[caller])
+        return found
 
     def takes(self, arm: tuple[int, ArmKey]) -> None:
         self.taken.add(arm)

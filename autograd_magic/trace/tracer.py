@@ -4,31 +4,29 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import gc
 import os
-import re
 import traceback
 import warnings
 import weakref
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import partial
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType
 from typing import Any, Literal
 
 import torch
 from torch.optim import optimizer as optimizers
 
+from autograd_magic.program.hazards import Hazards
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import arrays, graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError
-from autograd_magic.trace import errors, unrun
+from autograd_magic.trace import errors, excuses, unrun
 from autograd_magic.trace.backward import BackwardWatch, StopTrace
 from autograd_magic.trace.event_loop import tasks_cancelled
 from autograd_magic.trace.execute import captured_output, ends_script, execute
 from autograd_magic.trace.following import FollowingTimeline
-from autograd_magic.trace.frozen import is_anything_frozen
+from autograd_magic.trace.frozen import old_objects_frozen
 from autograd_magic.trace.functions import ProbedProgram
 from autograd_magic.trace.gradients import Gradients
 from autograd_magic.trace.guide import Stage
@@ -43,28 +41,13 @@ from autograd_magic.trace.scanner import Scanner
 from autograd_magic.trace.shortening import Shortener
 from autograd_magic.trace.timeline import Timeline
 from autograd_magic.trace.tracking import LineageTracker
+from autograd_magic.trace.workspace import Workspace as Workspace
 from autograd_magic.trace.writes import WriteLog
 
 _DETAILED_UPDATES = 64
-_READ_ONLY = re.compile("read-?only|write?able")
 _MOST_REFUSED_WRITES = 8
 _MOST_NESTED_PASSES = 50  # at 60 torch goes on in a new thread, so a hook that recurses would never end
 _SCANNED_ITERATIONS = 4  # of a loop with no backward pass
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """The live side of a program."""
-
-    namespace: dict[str, Any]
-    hidden: Collection[str]  # names that belong to the shell
-    modules: Sequence[ModuleType]
-    definitions: dict[FunctionType, Statement]
-    allow_shell: bool
-    future_flags: int = 0
-    untraced: Collection[str] = ()  # qualified names of the user's functions that have no definition
-    # Objects that someone else has frozen are not ours to thaw. Asking is slow, so it is done once.
-    may_freeze: bool = field(default_factory=lambda: not is_anything_frozen())
 
 
 class Tracer:
@@ -77,6 +60,7 @@ class Tracer:
         self._workspace = workspace
         self._course = course
         self._focus = focus
+        self._forgives = pace.forgives
         self._process = os.getpid()
         kind = FollowingTimeline if focus.flow or course.guide else Timeline
         self._timeline = timeline = kind(self._may_continue, workspace.allow_shell)
@@ -95,7 +79,7 @@ class Tracer:
         self._readings = Readings(trace, leaves) if focus.readings else None
         self._gradients = Gradients(leaves)
         self._tracker = LineageTracker(trace, timeline, leaves) if focus.lineage else None
-        self._writes = WriteLog(timeline, lambda: this._stepping > 0) if focus.writes else None
+        self._writes = WriteLog(timeline, lambda: this._is_in_step) if focus.writes else None
         self._watch = BackwardWatch(
             trace,
             timeline,
@@ -110,6 +94,7 @@ class Tracer:
         self._hooks = contextlib.ExitStack()
         self._statement: Statement | None = None
         self._stepping = self._passes_before_step = self._nested_passes = 0
+        self._step_link = timeline.link
         self._optimizers: dict[int, Update] = {}
         self._evaluations: int | None = None
         self._loop_starts: dict[Statement, tuple[int, int]] = {}  # passes and clock at first entry
@@ -125,7 +110,7 @@ class Tracer:
                 if not self._course.for_real:
                     self._hooks.enter_context(tasks_cancelled())
                 if self._workspace.may_freeze:
-                    self._hooks.enter_context(_old_objects_frozen())
+                    self._hooks.enter_context(old_objects_frozen())
                 self._install_guide()
                 with captured_output():
                     prepared = self._prepare(preparations)
@@ -167,7 +152,7 @@ class Tracer:
         return self.trace.failure is None
 
     def _install_hooks(self) -> None:
-        self._hooks.enter_context(graph.intercept_engine(self._on_backward))
+        self._hooks.enter_context(graph.intercept_engine(self._on_backward, self._on_transformed))
         self._hooks.enter_context(optimizers.register_optimizer_step_pre_hook(self._before_step))
         self._hooks.enter_context(optimizers.register_optimizer_step_post_hook(self._after_step))
         if self._writes:
@@ -216,10 +201,10 @@ class Tracer:
             pass
         except Exception as error:
             moment = self._timeline.raised_at(error)
-            if not self._has_shortcut or moment.turns or not moment.calls:
+            if not self._has_shortcut or not moment.calls:
                 raise
             self._note_what_ran()
-            if not unrun.follows_from_shortcut(error, moment.calls[-1], trace):
+            if not excuses.is_excused(error, moment, trace, forgives=self._forgives):
                 raise
             trace.abandoned.append(moment.calls)
             trace.excused.append(Failure(trace.runs, error.with_traceback(None), moment.calls[-1]))
@@ -233,7 +218,7 @@ class Tracer:
                 raise error
         if isinstance(error, Stop):
             raise error
-        is_refused = isinstance(error, ValueError) and _READ_ONLY.search(str(error))
+        is_refused = errors.is_refused_write(error)
         if is_refused and len(trace.refused_writes) < _MOST_REFUSED_WRITES:
             trace.refused_writes.append(error)
         if statement not in trace.swallowed and (
@@ -270,6 +255,7 @@ class Tracer:
         trace.executed = {timeline.statements[serial] for serial in list(timeline.executed)}
         trace.entered = {timeline.statements[serial] for serial in list(timeline.entered)}
         trace.entered |= {statement.function for statement in trace.executed if statement.function}
+        trace.callers = timeline.callers()
         trace.taken, trace.settled = timeline.taken, self._shortener.itinerary.settled
 
     def _finished(self) -> Trace:
@@ -305,6 +291,7 @@ class Tracer:
     def _on_backward(self, call: EngineCall) -> Any:
         if os.getpid() != self._process:  # a DataLoader's worker
             return call.run(call.retain_graph)
+        self._shortener.note_pass()
         is_late, is_on_thread = self._shortener.is_late, self._timeline.on_thread
         if self._statement and (is_on_thread or self._timeline.threads.follows_caller):
             is_mid_step = self._stepping > 0 and len(self.trace.passes) > self._passes_before_step
@@ -331,8 +318,12 @@ class Tracer:
             self._gradients.after_pass(self.trace.passes[index])
         return result
 
+    def _on_transformed(self) -> None:
+        self.trace.transformed_passes += 1
+
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._stepping += 1
+        self._step_link = self._timeline.link
         self._passes_before_step = len(self.trace.passes)
         self._gradients.at_step(optimizer)
         updates = self.trace.updates
@@ -347,6 +338,11 @@ class Tracer:
             leaf.optimized = True
         updates.append(Update(self._timeline.now(), len(self.trace.passes), leaves, id(optimizer)))
         self._optimizers[id(optimizer)] = updates[-1]
+
+    @property
+    def _is_in_step(self) -> bool:
+        """Is an optimizer's own code running, and not the user's closure?"""
+        return self._stepping > 0 and self._timeline.link is self._step_link
 
     def _after_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._stepping -= 1
@@ -371,6 +367,10 @@ class Tracer:
             self._hooks.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(count))
         return self._evaluations
 
+    def hazards(self) -> Hazards:
+        self._note_what_ran()
+        return unrun.hazards_in(self.trace)
+
     def is_premature(self, shortcut: Shortcut) -> bool:
         self._note_what_ran()
         return unrun.is_premature(self.trace, shortcut)
@@ -392,13 +392,3 @@ class Tracer:
         may_leak = builds_graphs and not is_in_forward(loop.statement) and not graph.inside_transform()
         if may_leak and any(map(accumulates, loop.statement.inner)):
             self._scan("loop")
-
-
-@contextlib.contextmanager
-def _old_objects_frozen() -> Iterator[None]:
-    """A trace's records set off full collections, each of which would go through all of torch."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()

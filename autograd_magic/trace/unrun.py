@@ -5,10 +5,13 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from autograd_magic.program import syntax
-from autograd_magic.program.inert import Inert
-from autograd_magic.program.settings import Settings
+from autograd_magic.program.graph_flow import GraphFlow, Known
+from autograd_magic.program.hazards import Hazards
+from autograd_magic.program.names import Names
+from autograd_magic.program.settings import Repeats, Settings
 from autograd_magic.program.source import Statement, blocks_of
 from autograd_magic.trace.probes import is_probed
 from autograd_magic.trace.records import Shortcut, Trace
@@ -17,23 +20,31 @@ _JUMPS = (ast.Return, ast.Continue, ast.Break, ast.Raise)
 _PASSES = ("backward", "grad")
 
 
+def hazards_in(trace: Trace) -> Hazards:
+    """A judge of lines, which knows what the trace has seen so far."""
+    with_leaves: set[str] = set()
+    with_graphs: set[str] = set()
+    for scan in {scan.moment.calls: scan for scan in trace.scans}.values():
+        for binding in scan.bindings:
+            if binding.leaf or binding.node is not None:
+                (with_leaves if binding.leaf else with_graphs).update(binding.keys)
+    return Hazards(GraphFlow(Names(trace.program, trace.callers), Known(with_leaves, with_graphs)))
+
+
 def unreached(trace: Trace, shortcuts: Sequence[Shortcut] | None = None) -> list[Statement]:
     """What never ran, and might have but for these shortcuts, or but for anything of our doing."""
-    return _Search(trace, shortcuts).lines
+    return list(_Search(trace, shortcuts).lines)
 
 
-def doubtful(trace: Trace, shortcuts: Sequence[Shortcut] | None = None) -> list[Statement]:
-    """Those of them that may touch a graph, and the lines with such a part that never ran."""
-    search, inert = _Search(trace, shortcuts), Inert(trace.program)
-    found = {line for line in search.lines if not inert.statement(line)}
-    found |= {line for line, arm in search.arms if not inert.value(arm, line)}
-    return sorted(found, key=lambda line: line.serial)
+def doubtful(trace: Trace) -> list[Statement]:
+    """Those of them that could hide a fault, and the lines with such a part that never ran."""
+    return _Search(trace, None).doubts()
 
 
 def is_premature(trace: Trace, shortcut: Shortcut) -> bool:
-    """Would it leave out a line that may touch a graph, or one that lets go of one?"""
-    inert = Inert(trace.program)
-    return bool(doubtful(trace, [shortcut])) or any(map(inert.replaces_graph, unreached(trace, [shortcut])))
+    """Would it leave out a line that could hide a fault, or one that lets go of a graph?"""
+    search = _Search(trace, [shortcut])
+    return bool(search.doubts()) or any(map(search.hazards.replaces_graph, search.lines))
 
 
 def feeding_themselves(trace: Trace) -> list[Statement]:
@@ -49,74 +60,86 @@ def feeding_themselves(trace: Trace) -> list[Statement]:
     return list(dict.fromkeys(found))
 
 
-def follows_from_shortcut(error: BaseException, statement: Statement, trace: Trace) -> bool:
-    """Did a line that only reports fail for want of something that a shortcut kept from being stored?"""
-    stopped = [calls[0] for calls in trace.abandoned]
-    missing = {key for line in (*unreached(trace), *stopped) for key in line.stored_keys}
-    if isinstance(error, (NameError, AttributeError)) and error.name:
-        lacks = error.name in missing
-    else:
-        is_about_nothing = isinstance(error, (LookupError, ValueError, ZeroDivisionError))
-        if is_about_nothing and not isinstance(error, KeyError):  # or about too few items
-            missing |= {
-                key
-                for shortcut in trace.shortcuts
-                for line in _repeated_by(shortcut)
-                for key in line.stored_keys
-            }
-        lacks = is_about_nothing and not missing.isdisjoint(statement.read_keys)
-    return lacks and Inert(trace.program).statement(statement)
-
-
-def _repeated_by(shortcut: Shortcut) -> Iterator[Statement]:
-    return (line for part in (shortcut.statement, *shortcut.functions) for line in part.inner)
-
-
 class _Search:
+    """Finds the lines that were left out, each with whether a graph may be waiting for its pass there."""
+
     def __init__(self, trace: Trace, only: Sequence[Shortcut] | None) -> None:
-        self.arms: list[tuple[Statement, ast.expr]] = []
+        self.lines: dict[Statement, bool] = {}
+        self._arms: list[tuple[Statement, ast.expr]] = []
         self._trace = trace
-        self._found: dict[Statement, None] = {}
-        shortcuts = trace.shortcuts if only is None else only
-        repeated = dict.fromkeys(
+        self._shortcuts = shortcuts = trace.shortcuts if only is None else only
+        self._parts = dict.fromkeys(
             part for shortcut in shortcuts for part in (shortcut.statement, *shortcut.functions)
         )
-        left = dict.fromkeys(line for calls in trace.abandoned for line in calls)
-        live = [line for part in repeated for line in (part, *part.inner)]
-        repeating = [*live, *self._called_by(self._not_run(live))]
-        self._settings = Settings(trace.program, repeating, trace.taken, trace.settled)
-        for part in repeated:
+        self._live = [line for part in self._parts for line in (part, *part.inner)]
+        for part in self._parts:
             self._visit([part] if not part.is_function else _children(part, blocks_of(part.node)[0]))
-        for line in left:
-            self._leave_out(self._not_run(_rest_after(line)))
+        for line in dict.fromkeys(line for calls in trace.abandoned for line in calls):
+            self._leave_out(self._not_run(_rest_after(line)), line in trace.amid_graphs)
         if only is None:
             for block in trace.swallowed:
                 self._visit([block])
-            self._leave_out(self._passes_to_come(live) if shortcuts else ())
-        self._leave_out(self._called_by(self._found))
-        self.lines = list(self._found)
+            self._leave_out(self._passes_to_come(self._live) if shortcuts else (), is_amid=True)
+        for is_amid in (True, False):
+            callers = [(line, None) for line, own in self.lines.items() if own is is_amid]
+            arms = [(line, arm) for line, arm in self._arms if (line in trace.amid_graphs) is is_amid]
+            self._leave_out(self._called_by([*callers, *arms]), is_amid)
+
+    @cached_property
+    def hazards(self) -> Hazards:
+        return hazards_in(self._trace)
+
+    @cached_property
+    def _settings(self) -> Settings:
+        trace = self._trace
+        called = self._called_by([(line, None) for line in self._not_run(self._live)])
+        loops = {shortcut.statement for shortcut in self._shortcuts}
+        repeats = Repeats({*self._live, *called}, loops, trace.executed, trace.taken, trace.settled)
+        return Settings(self.hazards.names, repeats)
+
+    def doubts(self) -> list[Statement]:
+        """The lines that may train, spoil a waiting graph, hand a graph to a pass or a pile, or empty one."""
+        if not self.lines and not self._arms:
+            return []
+        hazards = self.hazards
+        found = {
+            line
+            for line, amid in self.lines.items()
+            if hazards.trains(line) or (amid and hazards.writes(line))
+        }
+        found |= {line for line, arm in self._arms if hazards.trains(line, arm)}
+        found |= hazards.emptying(self._trace.executed, self.lines)
+        parts = {part for _, arm in self._arms for part in ast.walk(arm)}
+        for use in hazards.kept(self._trace.executed, self.lines):
+            if (use.line in self.lines or use.node in parts) and hazards.flow.has_graph(*use):
+                found.add(use.line)
+        return sorted(found, key=lambda line: line.serial)
 
     def _not_run(self, lines: Iterable[Statement]) -> list[Statement]:
         return [line for line in lines if line not in self._trace.executed and is_probed(line)]
 
-    def _leave_out(self, lines: Iterable[Statement]) -> None:
-        self._found.update(dict.fromkeys([line for line in lines if not _is_in_handler(line)]))
+    def _leave_out(self, lines: Iterable[Statement], is_amid: bool) -> None:
+        for line in lines:
+            if not _is_in_handler(line):
+                self.lines[line] = is_amid or self.lines.get(line, False)
 
     def _visit(self, block: Sequence[Statement]) -> bool:
         """Says whether the block always ends in a jump, so that nothing after it can run."""
-        has_jumped = False
+        has_jumped, last_run = False, block[0].parent if block else None
         for line in block:
             if line.name or not is_probed(line):
                 continue
             if line not in self._trace.executed:
                 if has_jumped:
                     break
-                self._leave_out(self._not_run(s for s in (line, *line.inner) if s.function is line.function))
+                own = (inner for inner in (line, *line.inner) if inner.function is line.function)
+                self._leave_out(self._not_run(own), last_run in self._trace.amid_graphs)
                 continue
+            last_run = line
             self._note_arms(line)
             branches = [_children(line, nodes) for nodes in blocks_of(line.node)]
-            header = getattr(line.node, "test", None) or getattr(line.node, "iter", None)
-            is_settled = header is not None and self._settings.decide(header, line)
+            is_open = bool(self._not_run(line.inner)) or any(isinstance(s.node, _JUMPS) for s in line.inner)
+            is_settled = is_open and line.header is not None and self._settings.decide(line.header, line)
             if is_settled:
                 branches = [branch for branch in branches if not self._trace.executed.isdisjoint(branch)]
             jumps = [self._visit(branch) for branch in branches]
@@ -131,29 +154,41 @@ class _Search:
         for node in (n for n in line.expressions if isinstance(n, kinds) and n not in unprobed):
             left_out = [arm for key, arm in syntax.arms(node) if (line.serial, key) not in self._trace.taken]
             if left_out and not self._settings.decide(getattr(node, "test", node), line):
-                self.arms += [(line, arm) for arm in left_out]
+                self._arms += [(line, arm) for arm in left_out]
+            unprobed |= {part for arm in left_out for part in ast.walk(arm)}
 
-    def _called_by(self, lines: Iterable[Statement]) -> list[Statement]:
-        """The lines of the functions that these name and that were never entered, at any depth."""
-        pending, tried, found = list(lines), {"__init__"}, []
+    def _called_by(self, callers: Iterable[tuple[Statement, ast.expr | None]]) -> list[Statement]:
+        """The lines of the functions that these lines, or parts, may lead to and that were never entered."""
+        pending, tried, found = list(callers), set(), []
         while pending:
-            for name in pending.pop().read_keys - tried:
-                tried.add(name)
-                functions = self._trace.program.functions_named(name)[-2:]
-                if self._trace.entered.isdisjoint(functions):
-                    found += (inner := self._not_run(s for function in functions for s in function.inner))
-                    pending += inner
+            line, part = pending.pop()
+            for node in ast.walk(part) if part else line.expressions:
+                functions = self._functions_at(node, line)
+                for function in functions if self._trace.entered.isdisjoint(functions) else ():
+                    if function not in tried:
+                        tried.add(function)
+                        found += (inner := self._not_run(function.inner))
+                        pending += [(own, None) for own in inner]
         return found
+
+    def _functions_at(self, node: ast.AST, line: Statement) -> list[Statement]:
+        """Those that a call may enter, or that a reference hands on."""
+        names = self.hazards.names
+        if isinstance(node, ast.Call):
+            return names.functions_called(node, line)
+        if not isinstance(node, (ast.Name, ast.Attribute)) or any(call.func is node for call in line.calls):
+            return []
+        return [definition for definition in names.definitions(node, line) if definition.is_function]
 
     def _passes_to_come(self, live: Sequence[Statement]) -> Iterator[Statement]:
         """A function that goes backward through what the loops collect may be called in any way."""
         collected = {key for line in live if line.calls_to("append", "extend") for key in line.stored_keys}
         calls = (line for line in self._trace.program.mentioning(*_PASSES) if line.calls_to(*_PASSES))
         for function in dict.fromkeys(line.function for line in calls):
-            if function and function not in self._trace.entered:
-                own = function.assigned_names.union(function.parameters)
-                if any(collected & (line.read_keys - own) for line in function.inner):
-                    yield from self._not_run(function.inner)
+            if function is None or function in self._trace.entered:
+                continue
+            if any(collected & (line.read_keys - function.local_names) for line in function.inner):
+                yield from self._not_run(function.inner)
 
 
 def _children(statement: Statement, nodes: list[ast.stmt]) -> list[Statement]:

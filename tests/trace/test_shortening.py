@@ -10,7 +10,7 @@ STEP = "opt.zero_grad(); model(x).square().mean().backward(); opt.step()"
 
 @pytest.fixture
 def session(session, clock):
-    session.run(LINEAR_MODEL, "import itertools\nfrom tqdm import tqdm")
+    session.run(LINEAR_MODEL, "import itertools\nfrom tqdm import tqdm\nkept = []")
     return session
 
 
@@ -102,8 +102,10 @@ def test_steps_that_change_nothing_do_not_count_as_updates(session):
     assert int(report.output) >= 3
 
 
-def test_a_loop_that_never_updates_is_partial(session):
-    report = session.check("while True:\n    model(x).sum().backward()", options="--budget 0.5")
+def test_a_loop_whose_steps_never_change_a_leaf_is_partial(session):
+    cell = "while True:\n    model(x).sum().backward()"
+    assert session.check(cell, options="--budget 0.5").status == "clean"
+    report = session.check('opt.param_groups[0]["lr"] = 0', cell + "; opt.step()", options="--budget 0.5")
     assert report.status == "partial"
     assert "fewer than 3 updates" in report.notes[-1]
 
@@ -111,11 +113,13 @@ def test_a_loop_that_never_updates_is_partial(session):
 def test_lines_that_never_ran_are_named(session):
     cell = (
         f"for step in range(10**9):\n    {STEP}\n    if len(str(step)) == 8:\n        "
-        "print('hi')\n        best = model(x)"
+        "print('hi')\n        kept.append(model(x))"
     )
     report = session.check(cell, options="--budget 1")
     assert report.status == "partial"
-    assert "Never reached in the shortened loops: In [5], line 6 (`best = model(x)`)." in report.notes[-1]
+    assert (
+        "Never reached in the shortened loops: In [5], line 6 (`kept.append(model(x))`)." in report.notes[-1]
+    )
 
 
 def test_a_plot_of_more_steps_than_were_made_is_passed_over(session):
@@ -126,7 +130,8 @@ def test_a_plot_of_more_steps_than_were_made_is_passed_over(session):
 
 
 def test_an_error_caused_by_a_shortcut_is_not_raised(session):
-    cell = f"seen = []\nfor step in range(10**9):\n    {STEP}\n    seen.append(step)\nmodel(x * seen[10**8])"
+    cell = f"seen = []\nfor step in range(10**9):\n    {STEP}\n    seen.append(step)\n"
+    cell += "model(x * seen[10**8]).sum().backward()"
     report = session.check(cell, options=TIGHT)
     assert report.status == "partial"
     assert "Shortening a loop may have caused this" in report.notes[-1]

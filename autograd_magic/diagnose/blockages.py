@@ -1,4 +1,4 @@
-"""Find the breaks that matter: those behind an error, a dead term, or a leaf that gets no gradient."""
+"""Find the cuts that matter: those behind an error, a dead term, or a leaf that gets no gradient."""
 
 from __future__ import annotations
 
@@ -7,21 +7,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from autograd_magic.diagnose import learning, routes
+from autograd_magic.diagnose import freezes, learning, routes, updates
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
+from autograd_magic.trace import operations
 from autograd_magic.trace.lineage import Cut
 from autograd_magic.trace.records import Leaf, Operation, Pass, Trace
 
-_What = Literal["error", "term", "leaf", "constant", "frozen"]  # the last two may well be meant
-_SAYS_SO = ("detach", "no-grad", "library")
+_What = Literal["error", "term", "leaf", "constant", "frozen"]
+_EXPLICIT = ("detach", "no-grad", "library")  # cuts that somebody asked for
 
 
 @dataclass(frozen=True, eq=False)
 class Spot:
-    """The breaks that one expression or block made, and the wanted leaves behind them."""
+    """The cuts that one expression or block made, and the wanted leaves behind them."""
 
     cuts: tuple[Cut, ...]
     leaves: frozenset[Leaf]
@@ -40,7 +41,7 @@ class Spot:
 
     @property
     def may_be_meant(self) -> bool:
-        return self.first.how in _SAYS_SO or self.is_target
+        return self.first.how in _EXPLICIT or self.is_target
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +55,16 @@ class Blockage:
     rivals: tuple[Spot, ...] = ()  # as likely as the first
     term: Statement | None = None  # that made the term, or added it
     is_shared: bool = False  # the cut value is part of a term that trains, too
+    is_untrained: bool = False  # the leaves that it starves still have their initial values
+
+    @property
+    def is_note(self) -> bool:
+        """Might it just as well be meant?"""
+        return self.what in ("constant", "frozen")
 
 
 def find(trace: Trace) -> list[Blockage]:
+    """Those of the first pass at each line. Empty unless the trace has had a closer look."""
     closer = trace.closer
     if closer is None or not closer.passes:
         return []
@@ -92,7 +100,10 @@ def _key(cut: Cut) -> object:
 
 
 def _spots(cuts: frozenset[Cut], wanted: set[Leaf], at: Pass, trace: Trace) -> list[Spot]:
-    """A value from before a leaf's last step is history, and can only be a constant."""
+    """The cuts by place, with the wanted leaves behind them that have not been stepped since.
+
+    A value from before a leaf's last step is history, and can only be a constant.
+    """
     steps = [update for update in trace.updates if update.passes <= at.index]
     by_key: dict[object, dict[Cut, frozenset[Leaf]]] = {}
     for cut in sorted(cuts, key=position):
@@ -102,6 +113,7 @@ def _spots(cuts: frozenset[Cut], wanted: set[Leaf], at: Pass, trace: Trace) -> l
 
 
 def position(cut: Cut) -> tuple[int, int, str]:
+    """A key that sorts cuts in reading order."""
     return cut.statement.serial if cut.statement else -1, getattr(cut.expression, "col_offset", 0), cut.how
 
 
@@ -113,7 +125,7 @@ def _ranked(
     starved: set[str],
     term: Statement | None = None,
 ) -> Iterator[Blockage]:
-    """A cut with a starved leaf behind it comes first, and a target last."""
+    """One blockage of these spots, if any. One with a starved leaf comes first, and a target last."""
 
     def is_drawn_target(spot: Spot) -> bool:
         return spot.is_target and spot.first.how in ("choice", "sample")
@@ -146,39 +158,97 @@ def _behind_error(trace: Trace) -> Iterator[Blockage]:
 def _dead_terms(
     at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str], whole: Trace
 ) -> Iterator[Blockage]:
-    lineage = trace.lineage
-    for part in lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
+    for part in trace.lineage.losses.get(at.index, ()) if at.operations == [] else ():  # the loss is a leaf
         yield from _ranked("term", at, _spots(part, wanted, at, trace), part, starved)
     idle = learning.idle_terms(at, trace, whole)
     sums = routes.sums_of(at)
     terms = [operation for term in routes.terms_of(at).values() for operation in term]
     in_use = _cuts_of([term for term in terms if term not in idle and term not in sums], trace)
-    for product in (total for total in sums if total.name.startswith(("Mul", "Div")) and total not in idle):
-        in_use |= _cuts_of([product], trace) - _cuts_of(product.inputs, trace)
+    in_use |= _weights([total for total in sums if total not in idle], trace)
     for term in idle:
         part = _cuts_of([term], trace)
-        found = _ranked("term", at, _spots(part, wanted, at, trace), part, starved, _line_of(term))
+        spots = _suspects(_spots(part, wanted, at, trace), in_use, starved)
+        found = _ranked("term", at, spots, part, starved, _line_of(term))
         yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].cuts)) for own in found)
-    addends = [(total, addend) for total in sums for addend in lineage.addends.get(total.birth, ())]
-    addends = [own for own in addends if not getattr(own[1], "is_comparison", False)]
+    yield from _constant_addends(at, trace, wanted, starved, in_use)
+
+
+def _constant_addends(
+    at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str], in_use: frozenset[Cut]
+) -> Iterator[Blockage]:
+    """The terms that have no graph at all. `in_use` are the cuts behind the terms that train."""
+    sums = routes.sums_of(at)
+    addends = [(total, addend) for total in sums for addend in trace.lineage.addends.get(total.birth, ())]
     # `x - x.detach() + y.detach()` shows one value and follows the gradient of another.
     live = {operation.birth for total in sums for operation in total.inputs}
-    cuts = (cut for _, addend in addends for cut in addend.cuts if cut.how in _SAYS_SO)
+    cuts = (cut for _, addend in addends for cut in addend.cuts if cut.how in _EXPLICIT)
     if any(not live.isdisjoint(cut.sources) for cut in cuts):
         return
     earlier = (other for other in trace.passes[: at.index] if not other.is_grad and other.same_iteration(at))
     spent = {operation.birth for other in earlier for operation in other.operations or ()}
     for total, addend in addends:
-        spots, line = _spots(addend.cuts, wanted, at, trace), _line_of(total)
-        said = all(spot.may_be_meant for spot in spots)
+        spots = _suspects(_spots(addend.cuts, wanted, at, trace), in_use, starved)
+        line = _line_of(total)
+        is_explicit = all(spot.may_be_meant for spot in spots)
         is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in spots)
-        is_baseline = said and addend.is_subtracted and not _is_weighted(line)
-        is_shift = said and is_shared and not any(starved & learning.names(spot.leaves) for spot in spots)
-        has_trained = all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
-        what: _What = "constant" if is_baseline or is_shift or has_trained else "term"
-        yield from (
-            replace(own, is_shared=is_shared) for own in _ranked(what, at, spots, addend.cuts, starved, line)
+        starves = any(starved & learning.names(spot.leaves) for spot in spots)
+        is_baseline = is_explicit and addend.is_subtracted and not _is_weighted(line)
+        is_mirror = any(_is_mirrored(spot, addend.cuts, at, trace) for spot in spots)
+        is_meant = (
+            (is_baseline and not any(_is_second_score(spot, total, at, trace) for spot in spots))
+            or (is_explicit and (is_shared or is_mirror) and not starves)  # such as a shift
+            or all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
         )
+        if getattr(addend, "is_comparison", False) and (is_meant or not all(map(_had_gradient, spots))):
+            continue  # a target
+        found = _ranked("constant" if is_meant else "term", at, spots, addend.cuts, starved, line)
+        yield from (replace(own, is_shared=is_shared) for own in found)
+
+
+def _weights(sums: list[Operation], trace: Trace) -> frozenset[Cut]:
+    """The cuts behind the factors with no graph by which these scale a term."""
+    products = (total for total in sums if total.name.startswith(("Mul", "Div")))
+    return frozenset().union(*(_cuts_of([own], trace) - _cuts_of(own.inputs, trace) for own in products))
+
+
+def _suspects(spots: list[Spot], in_use: frozenset[Cut], starved: set[str]) -> list[Spot]:
+    """Less those that a term which trains needs too, if others can explain why this one does not."""
+    own = (s for s in spots if in_use.isdisjoint(s.cuts) or starved & learning.names(s.leaves))
+    return list(own) or spots
+
+
+def _is_mirrored(spot: Spot, cuts: frozenset[Cut], at: Pass, trace: Trace) -> bool:
+    """Does another term compare the same two values, with the graph on this side? As in a VQ-VAE."""
+    sources = {birth for cut in spot.cuts for birth in cut.sources}
+    return any(
+        operations.is_comparison(operation.name)
+        and any(source.birth in sources for source in operation.inputs)
+        and _cuts_of([operation], trace) & cuts - _cuts_of(operation.inputs, trace)
+        for operation in at.operations or ()
+    )
+
+
+def _had_gradient(spot: Spot) -> bool:
+    return spot.first.how not in ("choice", "flat")
+
+
+def _is_second_score(spot: Spot, difference: Operation, at: Pass, trace: Trace) -> bool:
+    """Is the constant another result of the model that the difference trains, as in a contrastive loss?
+
+    A baseline has a model or a loss of its own, an old policy is from before the loop, and a teacher's
+    output weighs the difference too.
+    """
+    if spot.leaves.isdisjoint(routes.reached_by([difference])) or _weights(routes.sums_of(at), trace):
+        return False
+    walked = {operation.birth for other in trace.passes for operation in other.operations or ()}
+    loops = {turn.loop for turn in at.moment.turns[-1:]}
+
+    def is_for_this_pass(cut: Cut) -> bool:
+        lines = filter(None, [cut.statement, *(call for calls in cut.callers for call in calls)])
+        is_in_loop = loops <= {outer for line in lines for outer in line.enclosing}
+        return is_in_loop and cut.how != "library" and not (cut.sources and cut.sources <= walked)
+
+    return all(map(is_for_this_pass, spot.cuts))
 
 
 def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) -> Iterator[Blockage]:
@@ -195,12 +265,18 @@ def _within_terms(at: Pass, trace: Trace, wanted: set[Leaf], starved: set[str]) 
             cut for cut in own if cut.is_added and not cut.is_input and not cut.against & wanted
         )
         spots = _spots(draws, wanted - routes.reached_by(term), at, trace) if draws else []
+        # `torch.normal` keeps the graph, and passes back zeros.
+        if noise := frozenset(
+            c for c in own if c.expression and syntax.called_name(c.expression) == "normal"
+        ):
+            flattened = routes.reached_by(term) - learning.reached_with_slope(term)
+            spots += _spots(noise, wanted & flattened, at, trace)
         for spot in (*spots, *_spots(slopes, wanted, at, trace)):
             yield from _ranked("term", at, [spot], part, starved, _line_of(term[0]))
 
 
 def _starved(at: Pass, trace: Trace, leaves: set[Leaf], whole: Trace) -> Iterator[Blockage]:
-    if whole.unrun or not leaves:  # a line that was left out may be the one that trains them
+    if not leaves or updates.unrun_may_train(whole):
         return
     part = frozenset().union(*trace.lineage.losses.get(at.index, ()))
     with_graph = learning.names(learning.reached(whole))
@@ -212,25 +288,12 @@ def _starved(at: Pass, trace: Trace, leaves: set[Leaf], whole: Trace) -> Iterato
     ways = {tuple(spot for spot in spots if leaf in spot.leaves) for leaf in leaves} - {()}
     for own in sorted(ways, key=lambda own: [position(spot.first) for spot in own]):
         meant = [spot for spot in own if spot.may_be_meant]
-        is_frozen = meant and not _idles_an_optimizer(meant[0], whole)
+        fixed = [spot for spot in meant if not freezes.has_switch(spot.first)]
+        if untrained := [s for s in fixed if freezes.keeps_initial_weights(s.cuts, s.leaves, at, trace)]:
+            yield from (replace(b, is_untrained=True) for b in _ranked("leaf", at, untrained, part, set()))
+            continue
+        is_frozen = meant and not (meant[0] in fixed and freezes.idles_an_optimizer(meant[0].leaves, whole))
         yield from _ranked("frozen" if is_frozen else "leaf", at, meant or list(own), part, set())
-
-
-def _idles_an_optimizer(spot: Spot, trace: Trace) -> bool:
-    """Nobody steps an optimizer that is meant to do nothing, unless the freeze has a switch."""
-    statement, behind = spot.first.statement, learning.names(spot.leaves)
-    lines = [statement, *statement.enclosing] if statement else []
-    if any(map(_is_switch, lines)):
-        return False
-    own = (update.leaves for update in trace.updates if behind & learning.names(update.leaves))
-    return not any(leaf.fed for leaves in own for leaf in leaves)
-
-
-def _is_switch(line: Statement) -> bool:
-    is_conditional = isinstance(line.node, ast.If) or any(isinstance(n, ast.IfExp) for n in line.expressions)
-    return is_conditional or (
-        isinstance(line.node, ast.With) and not line.calls_to("no_grad", "inference_mode")
-    )
 
 
 def _cuts_of(term: list[Operation], trace: Trace) -> frozenset[Cut]:

@@ -27,6 +27,7 @@ from autograd_magic.program.modules import read_modules, user_modules
 from autograd_magic.program.source import Source
 from autograd_magic.program.training import Calls
 from autograd_magic.report import Report
+from autograd_magic.schema import Finding
 from autograd_magic.torch_api.graph import EngineCall, intercept_engine
 from autograd_magic.trace.execute import compile_groups, execute, is_future
 from autograd_magic.trace.functions import nested_code
@@ -96,8 +97,7 @@ class Session:
         )
         with self._counting_passes(stop=False):
             report = check_cell(cell, self.namespace, options, self._host(cell))
-            # No run of the file from the top meets these, and the cell has no training for them to spoil.
-            harmless = [f for f in report.findings if f.only_on_rerun and f.severity == "warning"]
+            harmless = list(filter(_is_harmless, report.findings))
             if not harmless:
                 return report
             report = check_cell(cell, self.namespace, dataclasses.replace(options, runs=1), self._host(cell))
@@ -169,6 +169,11 @@ class Session:
         self.passes = 0
         with intercept_engine(count):
             yield
+
+
+def _is_harmless(finding: Finding) -> bool:
+    """Does it only fail a second run, of a cell that trains nothing or ends a step that another began?"""
+    return finding.only_on_rerun and (finding.severity == "warning" or finding.kind == "computed-once")
 
 
 def _remove_probes(sources: Sequence[Source], future_flags: int) -> None:

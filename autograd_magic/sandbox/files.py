@@ -48,6 +48,12 @@ _PATH_CALLS: tuple[tuple[str, str, int, str, str], ...] = (
     ("pyarrow.csv", "write_csv", 1, "output_file", "write"),
     ("cv2", "imwrite", 0, "filename", "write"),
     ("cv2", "imread", 0, "filename", "read"),
+    ("cv2", "VideoWriter", 0, "filename", "write"),
+    ("torchvision.io.image", "write_file", 0, "filename", "write"),
+    ("torchvision.io.image", "read_file", 0, "path", "read"),
+    # These hand the path to ffmpeg or ImageMagick, which matplotlib is allowed to run.
+    ("matplotlib.animation", "AbstractMovieWriter.setup", 2, "outfile", "write"),
+    ("matplotlib.animation", "FileMovieWriter.setup", 2, "outfile", "write"),
     *state.NATIVE_FILE_CALLS,
 )
 # On Windows each new Python makes more of these native, so that they no longer ask `os.stat`.
@@ -55,6 +61,10 @@ _PATH_TESTS = {
     **dict.fromkeys(("exists", "isfile", "isdir"), "read"),
     **dict.fromkeys(("lexists", "islink", "isjunction"), "read link"),
 }
+
+
+class _Inside(threading.local):
+    flag = False  # this thread is in one of the sandbox's own calls, which are not redirected
 
 
 class FileSandbox(Scope):
@@ -66,7 +76,7 @@ class FileSandbox(Scope):
 
     def __init__(self, namespaces: Sequence[dict[str, Any]] = (), applies: Applies = everywhere) -> None:
         super().__init__()
-        self._inside = threading.local()
+        self._inside = _Inside()
         self._folders: dict[int, str] = {}  # by descriptor
         handlers: list[tuple[str, str, Function]] = [
             *((*call[:2], partial(self._one_path, *call[2:])) for call in _PATH_CALLS),
@@ -108,14 +118,14 @@ class FileSandbox(Scope):
 
     @contextlib.contextmanager
     def _unredirected(self) -> Iterator[None]:
-        self._inside.flag = True
+        was_inside, self._inside.flag = self._inside.flag, True
         try:
             yield
         finally:
-            self._inside.flag = False
+            self._inside.flag = was_inside
 
     def _call(self, handler: Function, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if getattr(self._inside, "flag", False):  # the overlay's own calls
+        if self._inside.flag:  # the overlay's own calls
             return original(*args, **kwargs)
         try:
             self._inside.flag = True
@@ -195,11 +205,11 @@ class FileSandbox(Scope):
         return original(uri, *args, **kwargs)
 
     def _temporary(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        """Libraries hand temporary paths to native code and keep them for good, so those are real."""
+        """Make a real temporary file or folder: libraries hand those to native code, and keep them."""
         makes_folder = original.__name__ == "mkdtemp"
         position = 2 if makes_folder else 0
         folder = args[position] if position < len(args) else kwargs.get("dir")
-        if getattr(self._inside, "flag", False) or folder not in (None, tempfile.gettempdir()):
+        if folder not in (None, tempfile.gettempdir()):
             return original(*args, **kwargs)
         with self._unredirected():
             made = original(*args, **kwargs)

@@ -7,6 +7,7 @@ from tests.cli.files import SETUP, SOUND, notebook, sources
 MODEL = "import torch\nnet = torch.nn.Linear(3, 3)\nopt = torch.optim.SGD(net.parameters(), lr=0.01)\n"
 TRAINING = SOUND.replace("w.square()", "net(torch.ones(3)).square()")
 EVALUATION = """\
+net.eval()
 total = 0
 for x in torch.ones(9, 3):
     total += net(x).square().sum()

@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import nbformat
+import pytest
 
 from autograd_magic.cli.failures import describe_failure
 from autograd_magic.program.source import Source
@@ -152,12 +153,19 @@ loader = torch.utils.data.DataLoader(Rows(), num_workers=1, persistent_workers=T
     assert check(script(SETUP + data + SOUND.replace("range(4)", "loader"))).statuses == ["clean"]
 
 
-def test_a_cell_that_trains_nothing_and_only_fails_when_run_again_is_a_note(check):
-    path = notebook(SETUP, "loss = w.square().sum()", "loss.backward()")
+@pytest.mark.parametrize("rest", ["loss.backward()", "loss.backward()\nopt.step()"])
+def test_a_step_that_is_spread_over_cells_and_only_fails_when_run_again_is_a_note(check, rest):
+    path = notebook(SETUP, "loss = w.square().sum()", rest)
     before = path.read_bytes()
     run = check("--fix", path)
     assert (run.code, run.statuses, path.read_bytes()) == (0, ["clean"], before)
     assert "only fails when it is run again" in run.reports[0]["notes"][0]
+
+
+def test_a_state_that_one_run_of_a_cell_carries_into_the_next_is_a_finding(check):
+    step = "state = torch.tanh(state * w)\nstate.sum().backward()\nopt.step()"
+    [report] = check("--diagnose-only", notebook(SETUP + "state = torch.ones(3)", step)).reports
+    assert [(f["kind"], f["only_on_rerun"]) for f in report["findings"]] == [("carried-state", True)]
 
 
 def test_code_as_deep_as_python_takes_is_checked(check):

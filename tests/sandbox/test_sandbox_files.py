@@ -276,3 +276,25 @@ def test_path_tests_that_are_native_see_the_cells_changes(notebook, monkeypatch)
         Path('new').touch(); os.remove('old')
         assert [os.path.lexists(path) for path in ('new', 'old', '')] == [True, False, False]
     """)
+
+
+@pytest.mark.parametrize("base", ["MovieWriter", "FileMovieWriter"])
+def test_a_movie_that_matplotlib_has_another_program_write_is_discarded(notebook, disk, base):
+    Path("movie.mp4").write_text("precious")
+    before = disk()
+    notebook.dry_run(f"""
+        from matplotlib import animation, figure
+
+        class Encoder(animation.{base}):
+            supported_formats = ["png"]
+
+            def _args(self):
+                frame = repr(self._base_temp_name() % 0) if hasattr(self, "temp_prefix") else 0
+                code = f"open({{self.outfile!r}}, 'wb').write(open({{frame}}, 'rb').read())"
+                return [sys.executable, "-c", code]
+
+        with (writer := Encoder()).saving(figure.Figure(), "movie.mp4", 10):
+            writer.grab_frame()
+        assert b"PNG" in Path("movie.mp4").read_bytes()
+    """)
+    assert disk() == before

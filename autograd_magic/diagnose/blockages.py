@@ -9,7 +9,7 @@ from typing import Literal
 
 from autograd_magic.diagnose import freezes, learning, routes, updates
 from autograd_magic.diagnose.cause import Cause
-from autograd_magic.diagnose.frontier import roots_of
+from autograd_magic.diagnose.frontier import beneath, roots_of
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import operations
@@ -190,6 +190,8 @@ def _constant_addends(
         spots = _suspects(_spots(addend.cuts, wanted, at, trace), in_use, starved)
         line = _line_of(total)
         is_explicit = all(spot.may_be_meant for spot in spots)
+        if any(spot.first.how == "sample" for spot in spots) and not _is_scored(total, wanted, at, trace):
+            is_explicit = False
         is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in spots)
         starves = any(starved & learning.names(spot.leaves) for spot in spots)
         is_baseline = is_explicit and addend.is_subtracted and not _is_weighted(line)
@@ -199,7 +201,7 @@ def _constant_addends(
             or (is_explicit and (is_shared or is_mirror) and not starves)  # such as a shift
             or all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
         )
-        if getattr(addend, "is_comparison", False) and (is_meant or not all(map(_had_gradient, spots))):
+        if addend.is_comparison and (is_meant or not all(map(_had_gradient, spots))):
             continue  # a target
         found = _ranked("constant" if is_meant else "term", at, spots, addend.cuts, starved, line)
         yield from (replace(own, is_shared=is_shared) for own in found)
@@ -215,6 +217,16 @@ def _suspects(spots: list[Spot], in_use: frozenset[Cut], starved: set[str]) -> l
     """Less those that a term which trains needs too, if others can explain why this one does not."""
     own = (s for s in spots if in_use.isdisjoint(s.cuts) or starved & learning.names(s.leaves))
     return list(own) or spots
+
+
+def _is_scored(total: Operation, wanted: set[Leaf], at: Pass, trace: Trace) -> bool:
+    """May a score function stand in for the gradient of a constant in this sum?
+
+    It multiplies a density by an outcome. The constant is then part of that density, or of that outcome.
+    """
+    sums = routes.sums_of(at)
+    products = [operation for operation in sums if operation.name.startswith("Mul")]
+    return total in beneath(products) or any(cut.leaves & wanted for cut in _weights(sums, trace))
 
 
 def _is_mirrored(spot: Spot, cuts: frozenset[Cut], at: Pass, trace: Trace) -> bool:

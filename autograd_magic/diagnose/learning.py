@@ -17,6 +17,8 @@ from autograd_magic.trace import operations
 from autograd_magic.trace.paths import Path
 from autograd_magic.trace.records import Binding, Leaf, Operation, Pass, Scan, Trace
 
+_MOST_PASSES_PER_ITERATION = 16
+
 
 @dataclass(frozen=True, eq=False)
 class NotLearning(Cause):
@@ -146,6 +148,7 @@ def needs_closer_look(trace: Trace) -> bool:
         or any(at.operations == [] or idle_terms(at, trace, trace) for at in passes)
         or any(_may_add_constant(operation) for at in passes for operation in routes.sums_of(at))
         or any(at.is_grad and not at.creates_graph for at in trace.passes)
+        or any(op.name.startswith("NormalBackward") for at in passes for op in at.operations or ())
         or any(statement.calls_to("sample") for statement in trace.executed)
     )
 
@@ -155,9 +158,8 @@ def passes_to_look_at(trace: Trace) -> int | None:
     if trace.failure or not (passes := first_passes(trace)):
         return None
     for at in wasted_passes(trace):
-        passes += [later for later in trace.passes[at.index + 1 :] if later.moment.calls == at.moment.calls][
-            :1
-        ]
+        later = trace.passes[at.index + 1 :][:_MOST_PASSES_PER_ITERATION]
+        passes += [own for own in later if own.moment.calls == at.moment.calls][:1]
     return max(at.index for at in passes) + 2
 
 

@@ -286,9 +286,29 @@ def test_a_cell_that_only_plots_is_pointed_to_the_one_that_stored_the_graphs(che
         "terms = []\nfor _ in range(3): terms.append(model(x).sum())\nsum(terms).backward()\nnp.mean(terms)",
     ],
 )
-def test_a_refusal_that_no_leak_caused_is_the_cells_own_error(check, use):
-    with pytest.raises(RuntimeError, match="Can't call numpy"):
-        check("kept = []\n" + loop("kept.append(train())") + f"\n{use}")
+def test_a_refusal_that_no_leak_caused_is_a_finding_of_its_own(diagnose, use):
+    refusal, leak = diagnose("kept = []\n" + loop("kept.append(train())") + f"\n{use}").findings
+    assert (refusal.kind, refusal.made_at.text) == ("not-detached", use.splitlines()[-1])
+    assert (leak.kind, leak.severity, leak.tensors) == ("graph-leak", "warning", ("kept",))
+
+
+def test_a_sum_inside_a_forward_pass_is_not_blamed_for_a_refusal(diagnose):
+    score = "def score():\n    total = 0\n    for row in x: total = total + model(row)\n    return total"
+    report = diagnose(score, "score().backward()\nshown = score()\nshown.numpy()")
+    assert only_finding(report).tensors == ("shown",)
+
+
+def test_a_sum_is_a_leak_though_a_line_that_was_left_out_would_start_it_afresh(session):
+    cell = "total = 0\n" + loop("total += train()", "if log.is_due(): total = 0", times=10**6)
+    log = "import threading\nlog = threading.Event()\nlog.is_due = log.is_set"
+    report = session.check(LINEAR_MODEL, SETUP, log, cell, options="--diagnose-only --budget 2")
+    assert essence(report) == (("total",), "total += train()")
+
+
+@pytest.mark.parametrize(("mode", "leaks"), [("model.eval()", [("total",)]), ("model.train()", [])])
+def test_a_cell_with_no_pass_leaks_only_if_it_evaluates(diagnose, mode, leaks):
+    report = diagnose("train()", f"{mode}\ntotal = 0\n" + loop("total += model(x).sum()"))
+    assert [finding.tensors for finding in report.findings] == leaks
 
 
 def kept_alive_by(session, cell):

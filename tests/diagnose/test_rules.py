@@ -256,3 +256,15 @@ def test_state_chained_through_validation_leaks_if_it_stays(diagnose, afterwards
     validate = ["if step == 0:", "    h = x", "    for _ in range(5): h = x + model(h)", f"    {afterwards}"]
     report = diagnose(loop("model(x).sum().backward()", UPDATE, *validate))
     assert [finding.tensors for finding in report.findings] == leaks
+
+
+def test_a_graph_that_a_derivative_only_retained_is_not_blamed(session):
+    cell = """
+        made = model(x)
+        made.sum().backward()
+        mix = made * 0.5
+        score = (mix * model[2].bias).tanh()
+        (slope,) = torch.autograd.grad(score.sum(), mix, create_graph=True)
+        slope.square().sum().backward()
+    """
+    assert only_finding(session.check(LINEAR_MODEL, cell, options="--diagnose-only")).tensors == ("made",)

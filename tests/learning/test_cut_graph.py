@@ -99,18 +99,14 @@ def test_a_number_that_was_also_logged_stays_a_number_in_the_log(session):
         ("(h > 0).float()", "probabilities or logits"),
         ("torch.sign(h)", "straight through"),
         ("h.round()", "straight through"),
-        ("torch.from_numpy(np.sort(h.detach().numpy())) * 1", None),
     ],
 )
 def test_where_no_edit_is_right_it_says_what_to_use(session, value, advice):
     report = check(session, MODEL, loop(f"h = body(x)\ncode = {value}\nloss = F.mse_loss(head(code), y)"))
     assert report.repair is None
-    if advice:
-        finding = only_finding(report)
-        assert (finding.made_at.text, finding.tensors) == (f"code = {value}", ("code", "body"))
-        assert advice in report.advice[-1]
-    else:  # its `detach` may be a freeze
-        assert "`body` (2 parameters) is in the optimizer, and gets no gradient" in report.notes[-1]
+    finding = only_finding(report)
+    assert (finding.made_at.text, finding.tensors) == (f"code = {value}", ("code", "body"))
+    assert advice in report.advice[-1]
 
 
 def test_a_draw_is_found_though_another_term_trains_what_it_is_drawn_from(session):
@@ -120,16 +116,51 @@ def test_a_draw_is_found_though_another_term_trains_what_it_is_drawn_from(sessio
     assert added_lines(check(session, MODEL, loop(body)).repair) == ["z = Normal(mean, 1.0).rsample()"]
 
 
+def test_a_draw_is_found_where_its_density_is_a_term_of_its_own(session):
+    body = """
+        rule = Normal(body(x), 1.0)
+        act = rule.sample()
+        loss = (0.1 * rule.log_prob(act).sum(1, True) - judge(act)).mean()
+    """
+    report = check(session, MODEL, "judge = nn.Linear(4, 1).requires_grad_(False)", loop(body))
+    assert added_lines(report.repair) == ["act = rule.rsample()"]
+
+
+def test_noise_that_passes_back_zeros_is_found_though_another_term_trains_its_mean(session):
+    body = "mean = body(x)\nz = torch.normal(mean, 1.0)\nloss = head(z).std() + mean.square().mean()"
+    assert only_finding(check(session, MODEL, loop(body))).made_at.text == "z = torch.normal(mean, 1.0)"
+
+
+@pytest.mark.parametrize(
+    ("other", "line"),
+    [
+        ("other = head(body(-x)).detach()", "other = head(body(-x)).detach()"),
+        ("other = head(body(-x)).mean().data", "other = head(body(-x)).mean().data"),
+        ("with torch.no_grad():\n    other = head(body(-x))", "with torch.no_grad():"),
+    ],
+)
+def test_a_second_score_of_the_same_model_is_no_baseline(session, other, line):
+    own = "head(body(x)).mean()" if "mean" in other else "head(body(x))"
+    report = check(session, MODEL, loop(f"{other}\nloss = ({own} - other).mean()"))
+    assert only_finding(report).made_at.text == line
+    assert report.repair.verified
+
+
+def test_a_cut_that_a_sound_term_needs_is_not_blamed_for_a_dead_one(session):
+    body = FIT + "aim = (h + 1).detach()\nextra = (h * aim).sum().item()\nloss = F.mse_loss(h, aim) + extra"
+    assert added_lines(check(session, MODEL, loop(body)).repair) == ["extra = (h * aim).sum()"]
+
+
 def test_a_reentrant_checkpoint_on_a_frozen_input_starves_its_layer(session):
     report = check(session, MODEL, loop("h = checkpoint(body, x, use_reentrant=True)\nloss = head(h).std()"))
     assert added_lines(report.repair) == ["h = checkpoint(body, x, use_reentrant=False)"]
 
 
 def test_a_block_under_no_grad_is_unwrapped(session):
-    body = "with torch.no_grad():\n    out = head(body(x))  # scores\nloss = F.mse_loss(out, y)"
+    body = "with torch.no_grad():\n    h = body(x)\n    out = head(h)  # scores\nloss = F.mse_loss(out, y)"
     report = check(session, MODEL, loop(body))
     assert only_finding(report).made_at.text == "with torch.no_grad():"
-    assert added_lines(report.repair) == ["out = head(body(x))  # scores"]
+    assert added_lines(report.repair) == ["h = body(x)", "out = head(h)  # scores"]
 
 
 def test_grad_mode_that_an_earlier_cell_left_off_is_blamed_on_that_cell(session):

@@ -87,6 +87,31 @@ def test_gradients_wiped_before_the_step(session, wipe):
     assert report.repair.edits[0].after == loop(LOSS, f"{wipe}\nloss.backward()\nopt.step()")
 
 
+@pytest.mark.parametrize("is_due", ["step % 2 == 0", "(step + 1) % 3 == 0"])
+def test_gradients_wiped_while_they_accumulate(session, is_due):
+    report = check(
+        session, MODEL, loop(LOSS, f"opt.zero_grad()\nloss.backward()\nif {is_due}:\n    opt.step()")
+    )
+    finding = only_finding(report)
+    assert (finding.made_at.text, finding.used_at.text) == ("opt.zero_grad()", "opt.step()")
+    assert "while they accumulate" in finding.message
+
+
+def test_gradients_wiped_before_a_scaler_steps(session):
+    update = "scaler.scale(loss).backward()\nopt.zero_grad()\nscaler.step(opt)\nscaler.update()"
+    report = check(session, MODEL, "scaler = torch.amp.GradScaler('cpu')", loop(LOSS, update))
+    assert only_finding(report).made_at.text == "opt.zero_grad()"
+
+
+def test_a_step_before_the_last_of_several_passes(session):
+    both = "one, two = (torch.optim.SGD(part.parameters(), lr=0.1) for part in (body, head))"
+    critic = (
+        "two.zero_grad()\nhead(x.new_ones(4)).backward()\nhead(body(x).detach()).std().backward()\ntwo.step()"
+    )
+    cell = loop(critic, "one.zero_grad()\none.step()\nhead(body(x)).std().backward()")
+    assert only_finding(check(session, MODEL, "del opt", both, cell)).tensors == ("body",)
+
+
 def test_a_step_before_the_pass(session):
     report = check(session, MODEL, loop(LOSS, "opt.zero_grad()\nopt.step()\nloss.backward()"))
     assert report.repair.verified

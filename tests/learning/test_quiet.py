@@ -97,6 +97,28 @@ PROGRAMS = {
         "x.requires_grad_()",
         loop("(slope,) = torch.autograd.grad(body(x).sum(), x)\nloss = head(body(x * 1 + slope)).std()"),
     ],
+    "a teacher that weighs the difference": [
+        "",
+        loop(
+            "old, new = body(-x).softmax(1), body(x).log_softmax(1)\n"
+            "loss = head(new).std() + (old.detach() * (old.log().detach() - new)).sum()"
+        ),
+    ],
+    "an old policy": [
+        "",
+        "with torch.no_grad():\n    old = body(x)\n" + loop(FIT + "loss = fit + (old - h).mean()"),
+    ],
+    "gradients that accumulate": [
+        "",
+        loop(LOSS, "loss.backward()\nif step % 2:\n    opt.step()\n    opt.zero_grad()"),
+    ],
+    "a score function with a correction of its density": [
+        "",
+        loop(
+            "rule = Normal(body(x), 1.0)\nact = rule.sample()\n"
+            "loss = -((rule.log_prob(act) - act.tanh()) * y).mean()"
+        ),
+    ],
     "an empty batch": [
         "",
         loop("loss = head(body(x)).std() if step > 9 else torch.tensor(0.0, requires_grad=True)"),
@@ -140,12 +162,17 @@ def test_no_finding(session, name):
             f"{STARVED}: In [5], line 3 runs under `no_grad`.",
         ),
         (
-            "loss = head(body(x).detach()).std()",
-            f"{STARVED}: In [5], line 3 detaches it.",
+            "h = body(x)\nif step < 9:\n    h = h.detach()\nloss = head(h).std()",
+            f"{STARVED}: In [5], line 5 detaches it.",
         ),
         (
-            "loss = head(body(x)).mean() - head(body(-x)).mean().detach()",
-            "A term of the loss is a constant, and trains nothing: In [5], line 3 detaches it.",
+            "base = body(x).mean()\nloss = head(x.new_ones(4)).mean() - base.detach() + base**2",
+            "A term of the loss is a constant, and trains nothing: In [5], line 4 detaches it.",
+        ),
+        (
+            "h = body(x)\ncode = torch.eye(4)[h.detach().argmax(1)]\n"
+            "loss = head(h).std() + F.mse_loss(h, code) + F.mse_loss(h.detach(), code)",
+            "A term of the loss is a constant, and trains nothing: In [5], line 5 detaches it.",
         ),
         (
             "opt = torch.optim.SGD(head.parameters(), lr=0.1)\nloss = head(body(x)).std()",

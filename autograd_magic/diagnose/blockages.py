@@ -168,8 +168,9 @@ def _dead_terms(
     for term in idle:
         part = _cuts_of([term], trace)
         spots = _suspects(_spots(part, wanted, at, trace), in_use, starved)
-        found = _ranked("term", at, spots, part, starved, _line_of(term))
-        yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].cuts)) for own in found)
+        for own in _ranked("term", at, spots, part, starved, _line_of(term)):
+            is_needed = not _is_bare_draw(own.spots[0], term, wanted, at, trace)
+            yield replace(own, is_shared=is_needed and not in_use.isdisjoint(own.spots[0].cuts))
     yield from _constant_addends(at, trace, wanted, starved, in_use)
 
 
@@ -189,10 +190,9 @@ def _constant_addends(
     for total, addend in addends:
         spots = _suspects(_spots(addend.cuts, wanted, at, trace), in_use, starved)
         line = _line_of(total)
-        is_explicit = all(spot.may_be_meant for spot in spots)
-        if any(spot.first.how == "sample" for spot in spots) and not _is_scored(total, wanted, at, trace):
-            is_explicit = False
-        is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in spots)
+        deliberate = [spot for spot in spots if not _is_bare_draw(spot, total, wanted, at, trace)]
+        is_explicit = deliberate == spots and all(spot.may_be_meant for spot in spots)
+        is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in deliberate)
         starves = any(starved & learning.names(spot.leaves) for spot in spots)
         is_baseline = is_explicit and addend.is_subtracted and not _is_weighted(line)
         is_mirror = any(_is_mirrored(spot, addend.cuts, at, trace) for spot in spots)
@@ -219,14 +219,16 @@ def _suspects(spots: list[Spot], in_use: frozenset[Cut], starved: set[str]) -> l
     return list(own) or spots
 
 
-def _is_scored(total: Operation, wanted: set[Leaf], at: Pass, trace: Trace) -> bool:
-    """May a score function stand in for the gradient of a constant in this sum?
+def _is_bare_draw(spot: Spot, dead: Operation, wanted: set[Leaf], at: Pass, trace: Trace) -> bool:
+    """Is it a draw for whose gradient, in this dead part of the loss, no score function stands in?
 
-    It multiplies a density by an outcome. The constant is then part of that density, or of that outcome.
+    That would multiply a density by an outcome, and the part would belong to one or the other.
     """
+    if spot.first.how != "sample":
+        return False
     sums = routes.sums_of(at)
     products = [operation for operation in sums if operation.name.startswith("Mul")]
-    return total in beneath(products) or any(cut.leaves & wanted for cut in _weights(sums, trace))
+    return dead not in beneath(products) and not any(cut.leaves & wanted for cut in _weights(sums, trace))
 
 
 def _is_mirrored(spot: Spot, cuts: frozenset[Cut], at: Pass, trace: Trace) -> bool:

@@ -169,13 +169,12 @@ def _doubt(group: Sequence[Blockage], first: Blockage, line: Statement) -> str:
         return "some lines of that block may be meant to have no graph"
     if all(blockage.is_untrained for blockage in group):
         return ""
-    cuts = first.spots[0].cuts
-    has_other_uses = (
-        any(cut.is_target for cut in cuts) or len({own for cut in cuts for own in cut.callers}) > 1
-    )
-    if any(blockage.is_shared for blockage in group) or (first.spots[0].may_be_meant and has_other_uses):
+    spot = first.spots[0]
+    callers = {own for cut in spot.cuts for own in cut.callers}
+    has_other_uses = spot.first.how != "sample" and (any(c.is_target for c in spot.cuts) or len(callers) > 1)
+    if any(blockage.is_shared for blockage in group) or (spot.may_be_meant and has_other_uses):
         return "the value is used in other places too, where it may be meant to have no graph"
-    if first.spots[0].may_be_meant and all(blockage.what == "leaf" for blockage in group):
+    if spot.may_be_meant and all(blockage.what == "leaf" for blockage in group):
         return "the loss trains something else as it is, so the cut may be meant"
     return ""
 

@@ -21,16 +21,14 @@ class Site(NamedTuple):
 class Period(NamedTuple):
     """What separates one iteration from the next. A new run of the cell always does."""
 
-    passes: frozenset[
-        frozenset[Place]
-    ]  # it follows a pass during which one of these sets of lines is running
+    passes: frozenset[frozenset[Place]]  # it follows a pass during which one such set of lines is running
     loops: int  # and is a turn of any of this many outermost loops
     in_library: bool = False  # or that pass itself, where the loop is a library's
 
 
 @dataclass(frozen=True)
 class Meaning:
-    """By itself: nothing that is computed changes."""
+    """What a remedy does to a run. This one, the base of all, changes nothing that is computed."""
 
     words: ClassVar[str] = ""  # completes "the original, run ..."
     keeps_values: ClassVar[bool] = True  # of every tensor, and not just of the leaves
@@ -98,7 +96,7 @@ class Retained(Meaning):
 
 @dataclass(frozen=True)
 class Summed(Retained):
-    """The same, though only the sum of the losses between two updates has to stay."""
+    """No pass frees its graph, and only the sum of the losses between two updates has to stay."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +120,23 @@ class PrivateWrite(Meaning):
 
     words = "with that write made to a copy"
     line: Place
+
+
+@dataclass(frozen=True)
+class Cloned(Meaning):
+    """Before this line, a variable that names a leaf is given a copy of it."""
+
+    words = "with that write made to a copy"
+    line: Place
+    variable: str
+    function: Place | None  # whose variable it is
+
+
+@dataclass(frozen=True)
+class Unrecorded(Meaning):
+    """A write to a leaf is no part of any graph."""
+
+    words = "with its writes to leaves left out of the graph"
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from collections.abc import Iterator, Set
 
 from autograd_magic.diagnose import old_graph, origins, routes, wording
 from autograd_magic.diagnose.cause import Reused
-from autograd_magic.diagnose.frontier import Entry, beneath, consumers_in
+from autograd_magic.diagnose.frontier import Entry, consumers_in
 from autograd_magic.diagnose.reach import above
 from autograd_magic.kinds.kind import Candidates, KindOfFault
-from autograd_magic.repair.remedies import detach, detach_at_store, reallocate, retain
+from autograd_magic.repair.remedies import detach, detach_at_store, reallocate, retain, sequences
 from autograd_magic.repair.remedies.candidate import constant
 from autograd_magic.trace.operations import is_layer
 from autograd_magic.trace.records import Trace
@@ -74,7 +74,7 @@ def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candida
     if cause.collects_terms:
         # The terms of a past update have no place in the next one, so there is no choice to offer.
         yield reallocate.reset(cause, trace, intent="")
-    elif _links_unrelated_batches(cause, trace):
+    elif sequences.links_unrelated_batches(cause, trace):
         yield reallocate.reset(cause, trace)
     elif _only_weighs_the_loss(cause):
         yield detach_at_store.as_constant(cause, trace, _UNTRAINED)
@@ -89,19 +89,6 @@ def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candida
     if not any(step.bounded for binding in cause.bindings for step in binding.path):
         yield reallocate.reset(cause, trace)
     yield detach_at_store.as_constant(cause, trace, _UNTRAINED)
-
-
-def _links_unrelated_batches(cause: Reused, trace: Trace) -> bool:
-    """Is it a recurrent layer's state, in a loop over shuffled batches?"""
-    at = cause.at
-    if at is None or not at.moment.turns or at.moment.turns[-1].loop not in trace.flow.shuffled:
-        return False
-    consumers = consumers_in(at)
-    return (
-        any(is_layer(user.name) for op in cause.operations for user in consumers.get(op, ()))
-        and any(is_layer(op.name) for op in beneath(cause.operations))
-        and not any(store.calls_to("append") for store in cause.stores)
-    )
 
 
 def _only_weighs_the_loss(cause: Reused) -> bool:

@@ -17,6 +17,7 @@ from autograd_magic.diagnose.leaks.symptom import conversions
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
+from autograd_magic.repair.remedies import refusals
 from autograd_magic.schema import Annotation, Finding
 from autograd_magic.trace.records import Binding, Scan, Trace
 
@@ -151,7 +152,10 @@ def _is_forward_write(written: ast.expr | None, line: Statement, scan: Scan) -> 
 
 
 def remedies(cause: Refused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
-    yield ()
+    if cause.way == "converted":
+        yield refusals.at_conversion(cause, trace)
+    else:
+        yield refusals.unrecorded(cause) if cause.way == "updated" else refusals.to_copy(cause, trace)
 
 
 KIND = KindOfFault("not-detached", remedies, "Detach {}.")

@@ -26,12 +26,12 @@ _log = logging.getLogger(__name__)
 
 
 def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> search.Found:
-    """For findings of any kind."""
+    """The best repair for findings of any kind."""
     start = Attempt(outcome, preparations=outcome.preparations, verdict=Passed(0, 0, state=False))
     found = search.Found(None, (), ("No edit could be verified.",), ())
-    if not _not_learning(outcome):  # a graph error hides what does not learn
+    if not _not_learning(outcome):  # an error hides what does not learn
         found = search.find_repair(outcome, trials, progress)
-        if not found.attempt or not outcome.trace.fault:
+        if not found.attempt or not (outcome.trace.fault or outcome.trace.failure):
             return found
         repaired = trials.with_learning(found.attempt.outcome, found.attempt.set_up)
         if not _not_learning(repaired):

@@ -55,7 +55,7 @@ def repair_of(attempt: Attempt, original: Trace, trained: Set[str]) -> Repair:
 
 
 def is_verified(attempt: Attempt) -> bool:
-    """It matched its reference, has no finding left, and got through the cell as far as our cuts let it."""
+    """Did it match its reference, with no finding left, and get as far as the check let it?"""
     trace = attempt.trace
     gets_through = trace.failure is None or trace.failure.run > 1 or bool(trace.shortcuts)
     return isinstance(attempt.verdict, Passed) and not attempt.outcome.causes and gets_through
@@ -111,6 +111,8 @@ def _evidence(attempt: Attempt, trained: Set[str]) -> str:
 
 
 def _agreement(verdict: Passed, attempt: Attempt) -> str:
+    if not verdict.losses:
+        return "The cell now runs to its end, and leaves the tensors that it would if torch refused nothing."
     compared = [wording.count(verdict.losses, "loss")]
     compared.append(wording.count(verdict.updates, "update") if verdict.updates else "the gradients")
     if verdict.state:
@@ -118,9 +120,8 @@ def _agreement(verdict: Passed, attempt: Attempt) -> str:
             "the final state" if all(m.keeps_values for m in attempt.meanings) else "the final weights"
         )
     ways = " and ".join(dict.fromkeys(meaning.words for meaning in attempt.meanings if meaning.words))
-    if not ways and any(
-        step.cause.finding.kind == "graph-leak" and step.cause.finding.used_at for step in attempt.steps
-    ):
+    findings = (step.cause.finding for step in attempt.steps)
+    if not ways and any(own.kind in ("graph-leak", "not-detached") and own.used_at for own in findings):
         ways = "with NumPy's refusal lifted"
     reference = f"the original run {ways}" if ways else "the original's"
     beyond = " Beyond that, rounding alone tells two runs apart." if verdict.until_rounding else ""

@@ -13,11 +13,12 @@ from autograd_magic.trace.records import BackwardFault, Fingerprint, Reading, Tr
 _LEAST_TOLERANCE = 1e-4
 _ROUNDINGS = 4  # that two ways to compute one number may differ by, in a low precision
 _NOISE_FLOOR = 1e-2  # a gradient that should be zero is rounding noise, in proportion to the largest
+_TINY = 1e-30  # keeps a share of nothing finite
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Between two readings at the same place in their runs."""
+    """The gap between two readings at the same place in their runs."""
 
     reading: Reading  # the reference's
     excess: dict[Hashable, float]  # each value's deviation, in tolerances
@@ -31,7 +32,7 @@ class Difference:
 def differences(
     reference: Trace, other: Trace, chain: Sequence[Meaning], rounding: float
 ) -> Iterator[Difference]:
-    """Up to the first fault of `other`, the end of either, or a loop that only one of them cut."""
+    """One for each reading, up to a fault of `other`, the end of either, or a shortcut of only one."""
     tolerance = max(_LEAST_TOLERANCE, _ROUNDINGS * rounding)
     shared_shortcuts = sum(
         1
@@ -48,11 +49,15 @@ def differences(
         # A derivative may be part of the value, and a replay then takes it at another time.
         ours, theirs = ([reading for reading in own if not reading.is_derivative] for own in (ours, theirs))
     compared = _comparable_state(reference, chain)
+    shortcuts = 0
     for one, two in zip(ours, theirs, strict=False):
         if max(one.shortcuts, two.shortcuts) > shared_shortcuts:
             return
+        follows_shortcut, shortcuts = one.shortcuts > shortcuts, one.shortcuts
         if one.kind != two.kind:
-            yield Difference(one, {}, is_out_of_step=True)
+            # That one run ends at a shortcut, and the other goes on, is the check's doing.
+            if not (follows_shortcut and "state" in (one.kind, two.kind)):
+                yield Difference(one, {}, is_out_of_step=True)
             return
         keys = (
             one.values.keys() | two.values.keys()
@@ -79,7 +84,7 @@ def first_losses(one: Trace, other: Trace, passes: int) -> list[bool] | None:
 
 
 def _comparable_state(reference: Trace, chain: Sequence[Meaning]) -> set[str]:
-    """A result that still has its graph is a temporary, which shows in the losses if it matters."""
+    """The names to compare after a run. A result with a graph is a temporary, which shows in the losses."""
     bindings = [binding for scan in reference.scans if scan.occasion == "end" for binding in scan.bindings]
     if not all(meaning.keeps_values for meaning in chain):
         return {item.name for item in bindings if item.leaf}
@@ -93,7 +98,7 @@ def _deviation(one: Reading, two: Reading, key: Hashable, floor: float) -> float
         return 0.0
     # A sum of losses has the sum of their projections, but not of their norms.
     gap = max(abs(projection - other_projection), 0.0 if one.kind == "loss" else abs(norm - other_norm))
-    share = gap / max(norm, other_norm, floor, 1e-30)
+    share = gap / max(norm, other_norm, floor, _TINY)
     return share if math.isfinite(share) else math.inf
 
 

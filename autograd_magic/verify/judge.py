@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from autograd_magic.diagnose.cause import Cause, Overwritten
+from autograd_magic.diagnose.cause import Cause, Overwritten, Refused
 from autograd_magic.hotfix.optimizers import Keeper
 from autograd_magic.kinds import diagnose
 from autograd_magic.meanings import Constant, Copied, Meaning, Replayed
@@ -32,6 +32,8 @@ _AFTER_REGISTERING = "__keeper.keep(); del __keeper"
 
 @dataclass(frozen=True)
 class Step:
+    """One edit of a chain, and the cause that it is for."""
+
     cause: Cause
     candidate: Candidate
     programs: tuple[Program, Program] | None  # before and after; None once a later step has made it needless
@@ -98,6 +100,8 @@ def _top(source: Source) -> Iterator[Statement]:
 
 
 class Judge:
+    """Tries candidates for one program, and remembers the runs that this takes."""
+
     def __init__(self, original: Trace, trials: Trials) -> None:
         self.trained = routes.trained_in(original)
         self._original = original
@@ -185,7 +189,14 @@ class Judge:
 
     def _judged(self, attempt: Attempt) -> Attempt | Failed:
         trace, causes = attempt.trace, [step.cause for step in attempt.steps]
-        objection = does_not_run(trace, {binding.keys[-1] for cause in causes for binding in cause.bindings})
+        keys = {binding.keys[-1] for cause in causes for binding in cause.bindings}
+        # An error that is a finding of its own is for the next edit to repair.
+        is_explained = trace.failure and any(
+            own.finding.severity == "error" for own in attempt.outcome.causes
+        )
+        objection = None if is_explained else does_not_run(trace, keys)
+        if not trace.failure and not self._original.passes and isinstance(causes[0], Refused):
+            objection = None  # a cell that only evaluates
         if objection and self.references.fails_by_skipping(trace, attempt.meanings, attempt.preparations):
             objection = None
         if objection := objection or routes.starved(causes, self._original, trace, self.trained):
@@ -197,7 +208,7 @@ class Judge:
 
 
 def does_not_run(trace: Trace, keys: set[str]) -> Failed | None:
-    """`keys` are the names that the edits concern."""
+    """Why this run rules its edits out, if it does. `keys` are the names that they concern."""
     failure = trace.failure
     if failure is None:
         return None if trace.passes or trace.fault else Failed("no backward pass is left")
@@ -220,5 +231,7 @@ def does_not_run(trace: Trace, keys: set[str]) -> Failed | None:
 
 
 def _is_same_fault(found: Cause, cause: Cause) -> bool:
-    """Writes to one tensor can be told apart only by a closer look, which the next step takes."""
+    """Is it still there? Writes to one tensor are told apart by a closer look, which the next step takes."""
+    if isinstance(found, Refused):  # the same tensor may be refused again, further on
+        return found.stores[0].code == cause.stores[0].code
     return not found.identity.isdisjoint(cause.identity) and not isinstance(found, Overwritten)

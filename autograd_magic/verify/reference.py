@@ -36,7 +36,7 @@ class References:
             ] = trace
 
     def verdict(self, edited: Trace, chain: Sequence[Meaning], preparations: Sequence[str]) -> Verdict:
-        """If the edited program has a fault left, as far as it got."""
+        """How the edited run compares with its reference; if it has a fault left, as far as it got."""
         reference = self._run(edited, chain, preparations, 0.0)
         found = list(differences(reference, edited, chain, edited.rounding))
         matched = list(itertools.takewhile(lambda difference: difference.largest <= 1, found))
@@ -63,7 +63,7 @@ class References:
     def _run(
         self, edited: Trace, chain: Sequence[Meaning], preparations: Sequence[str], rounding: float
     ) -> Trace:
-        """It makes the edited run's cuts, and goes no further than that got."""
+        """The reference run. It takes the edited run's shortcuts, and goes no further than that got."""
         last = edited.fault.at.index + 1 if isinstance(edited.fault, BackwardFault) else None
         shortcuts = tuple(shortcut.mark for shortcut in edited.shortcuts)
         key = tuple(own for own in chain if own != Meaning()), tuple(preparations), rounding, shortcuts, last
@@ -92,9 +92,14 @@ def _if_complete(reference: Trace, edited: Trace, matched: Sequence[Difference])
         trace.failure and trace.failure.statement and trace.failure.statement.place
         for trace in (reference, edited)
     ]
-    if not reference.is_whole and (edited.is_whole or ends[0] < ends[1] or places[0] != places[1]):
+    is_ended_by_check = bool(reference.shortcuts) and not reference.failure and not reference.fault
+    if not (reference.is_whole or is_ended_by_check) and (
+        edited.is_whole or ends[0] < ends[1] or places[0] != places[1]
+    ):
         error = type(reference.failure.error).__name__ if reference.failure else "graph error"
         return Unknown(f"the reference run stopped early ({error})")
+    if not reference.passes and not edited.passes and reference.is_whole and edited.is_whole:
+        return passed  # a cell that only evaluates
     if not passed.losses or (
         not passed.state and (passed.updates or passed.losses) < _LEAST_UPDATES and ends[1]
     ):

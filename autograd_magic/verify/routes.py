@@ -107,7 +107,7 @@ def count_terms(trace: Trace) -> int:
 
 def starved(causes: Iterable[Cause], original: Trace, edited: Trace, trained: Set[str]) -> Failed | None:
     """Every trained leaf behind a fault, or that the original reached, has to go on getting a gradient."""
-    if edited.fault:
+    if edited.fault or (edited.failure and edited.failure.is_numpy_refusal):
         return None
     sources = {name for cause in causes for name in sources_of(cause)}
     lost = (sources - learning_in(edited)) | (

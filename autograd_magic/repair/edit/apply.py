@@ -15,7 +15,7 @@ from autograd_magic.repair.edit.changes import Change, Insert, Remove, Rewrite, 
 
 
 def apply(program: Program, changes: Sequence[Change]) -> Program:
-    """Raises SyntaxError if the result does not parse."""
+    """The program with these changes made. Raises SyntaxError if the result does not parse."""
     by_source: dict[Source, list[Change]] = {}
     for change in dict.fromkeys(changes):
         by_source.setdefault(change.statement.source, []).append(change)
@@ -48,7 +48,7 @@ def _with_magics(source: Source, python: str) -> str:
     """Carry an edit of the Python over to the cell, whose lines correspond one to one."""
     raw, before, after = split_lines(source.text), source.python_lines, split_lines(python)
     newline = "\r\n" if "\r\n" in source.text else "\n"
-    margin = next((line[: len(line) - len(line.lstrip())] for line in raw if line.strip()), "")
+    margin = next((_indent(line) for line in raw if line.strip()), "")
     as_typed = {line.strip(): typed.strip() for line, typed in zip(before, raw, strict=False)}
     lines: list[str] = []
     for tag, start, end, start_after, end_after in difflib.SequenceMatcher(
@@ -58,18 +58,24 @@ def _with_magics(source: Source, python: str) -> str:
             lines += [line if line.endswith("\n") else line + newline for line in raw[start:end]]
             continue
         for line in after[start_after:end_after]:
-            indent, code = line[: len(line) - len(line.lstrip())], line.strip()
+            indent, code = _indent(line), line.strip()
             lines.append(f"{margin}{indent}{as_typed.get(code, code)}{newline}" if code else newline)
     text = "".join(lines)
     return text if source.text.endswith("\n") else text.removesuffix(newline)
 
 
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
 def undone(program: Program, before: Program, after: Program) -> Program | None:
-    """Without what changed from `before` to `after`. None if those lines have been edited again."""
+    """The program without what changed from `before` to `after`. None if those lines have been edited again."""
     texts = {}
     for now, old, new in zip(program.sources, before.sources, after.sources, strict=True):
         lines, old_lines, new_lines = (split_lines(source.text) for source in (now, old, new))
-        blocks = difflib.SequenceMatcher(None, new_lines, lines, False).get_matching_blocks()
+        # A later edit may have put them under a `with`.
+        stripped = ([line.strip() for line in own] for own in (new_lines, lines))
+        blocks = difflib.SequenceMatcher(None, *stripped, autojunk=False).get_matching_blocks()
         for tag, start, end, start_old, end_old in difflib.SequenceMatcher(
             None, new_lines, old_lines, False
         ).get_opcodes()[::-1]:
@@ -79,6 +85,11 @@ def undone(program: Program, before: Program, after: Program) -> Program | None:
                 )
                 if shift is None:
                     return None
-                lines[start + shift : end + shift] = old_lines[start_old:end_old]
+                deeper = (
+                    _indent(lines[start + shift]).removeprefix(_indent(new_lines[start]))
+                    if start < end
+                    else ""
+                )
+                lines[start + shift : end + shift] = [deeper + line for line in old_lines[start_old:end_old]]
                 texts[now] = "".join(lines)
     return program.edited(texts)

@@ -7,13 +7,16 @@ from dataclasses import KW_ONLY, dataclass
 from autograd_magic.diagnose import wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.meanings import Constant, Meaning, Period, Site, Truncated
+from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change
 from autograd_magic.schema import Place, Remedy
-from autograd_magic.trace.records import Moment
+from autograd_magic.trace.records import Moment, Trace
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """One edit by one remedy."""
+
     title: str  # completes "Tried ...": "detaching `h` in `forward`"
     remedy: Remedy
     changes: tuple[Change, ...]
@@ -31,6 +34,7 @@ class Candidate:
 
 
 def subject(cause: Cause) -> str:
+    """What sentences call its tensors."""
     return wording.subject(cause.bindings, cause.finding.tensors)[0]
 
 
@@ -56,7 +60,7 @@ def period_of(cause: Cause) -> Period:
 
 
 def _inside_loop(moment: Moment) -> tuple[Place, ...]:
-    """Its calls from the innermost loop on: that loop's function may be called from elsewhere too."""
+    """The calls from the innermost loop on: that loop's function may be called from elsewhere too."""
     loops = [turn.loop for turn in moment.turns[-1:]]
     depths = (
         depth for depth, call in enumerate(moment.calls) if any(loop in call.enclosing for loop in loops)
@@ -69,6 +73,18 @@ def truncated(cause: Cause) -> Truncated:
 
 
 def constant(cause: Cause, readers: list[Moment] | None = None) -> Constant:
-    """For these readers, or for all."""
+    """The meaning that its tensors are constants, for these readers or for all."""
     older = frozenset(operation.birth for operation in cause.operations if operation.made is None)
     return Constant(sites_of(cause), older, None if readers is None else frozenset(m.places for m in readers))
+
+
+def live_name(function: Statement) -> str:
+    """Code by which a stand-in gets at a function that is already defined."""
+    name = f"{function.class_name}.{function.name}" if function.class_name else function.name
+    module = function.source.module
+    return f"__import__('sys').modules[{module!r}].{name}" if module else name
+
+
+def is_defined_anew(function: Statement, trace: Trace) -> bool:
+    """Does each trial run its `def`, so that an edit of its decorators needs no stand-in?"""
+    return function.source in (trace.program.cell, *trace.imported) or function in trace.executed

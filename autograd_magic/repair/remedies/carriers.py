@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import NamedTuple
 
 from autograd_magic.diagnose.cause import Cause
@@ -18,6 +18,8 @@ _MOST_CALLERS = 3  # frames above the store
 
 
 class Carrier(NamedTuple):
+    """An expression that gave a tensor with its graph."""
+
     statement: Statement
     expression: ast.expr
 
@@ -39,9 +41,13 @@ def into_holder(cause: Cause, stores: Iterable[Statement], flow: Flow) -> list[C
     for store in stores:
         own = keys & store.stored_keys or store.stored_keys
 
-        def is_holder(node: ast.expr, own: frozenset[str] | set[str] = own) -> bool:
+        # In `self.target = target`, the variable is not the attribute.
+        variables = {keys[0] for keys in map(syntax.keys_of, store.stores) if len(keys) == 1}
+
+        def is_holder(node: ast.expr, own: Set[str] = own, variables: Set[str] = variables) -> bool:
             is_container = any(value.object_id in containers for value in flow.of(node))
-            return isinstance(node, syntax.REFERENCES) and (syntax.key_of(node) in own or is_container)
+            names = own if len(syntax.keys_of(node)) > 1 else own & variables
+            return isinstance(node, syntax.REFERENCES) and (syntax.key_of(node) in names or is_container)
 
         values = store.values_for(own) if store.targets else filter(None, [store.value])
         found += [Carrier(store, part) for value in values for part in _attached(value, is_holder, flow)]
@@ -52,7 +58,7 @@ def _attached(node: ast.expr, is_holder: Callable[[ast.expr], bool], flow: Flow)
     """The parts that require grad: as large as they can be without the holder, or a mere scaling, in them."""
     if is_holder(node):
         return []
-    parts = [part for child in _operands(node) for part in _attached(child, is_holder, flow)]
+    parts = [part for child in operands_of(node) for part in _attached(child, is_holder, flow)]
     if any(map(is_holder, syntax.references(node))) or not flow.of(node):
         return parts
     if not flow.requires_grad(node):
@@ -63,7 +69,7 @@ def _attached(node: ast.expr, is_holder: Callable[[ast.expr], bool], flow: Flow)
     return [node] if isinstance(node, syntax.REFERENCES) else parts or [node]
 
 
-def _operands(node: ast.expr) -> list[ast.expr]:
+def operands_of(node: ast.expr) -> list[ast.expr]:
     """The parts whose values may end up in its own."""
     match node:
         case ast.Call(args=arguments, keywords=keywords):
@@ -140,7 +146,7 @@ def reading(
             if syntax.called_name(node) != "detach" or not flow.requires_grad(syntax.receiver(node) or node):
                 yield node
         elif not values or any(value.tensors for value in values) or node is statement.value:
-            for child in _operands(node):
+            for child in operands_of(node):
                 yield from search(child)
 
     return [Carrier(statement, node) for value in filter(None, [statement.value]) for node in search(value)]

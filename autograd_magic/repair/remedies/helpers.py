@@ -18,11 +18,27 @@ def cutting(assignables: list[Assignable], spellings: list[str], cause: Cause, t
     yield from _method_calls(
         assignables, spellings, [m for m in _methods(assignables, cause, trace) if _detaches(m)]
     )
+    for function in _cutting_functions(trace):
+        yield "\n".join(dict.fromkeys(f"{code} = {function.name}({code})" for code in spellings))
+
+
+def has_spare_cut(assignables: list[Assignable], cause: Cause, trace: Trace) -> bool:
+    """Has the user written a way to cut it, which the run never calls? Then it is meant to carry over."""
+    methods = filter(_detaches, _methods(assignables, cause, trace))
+    spare = (own for own in (*methods, *_cutting_functions(trace)) if own not in trace.entered)
+    return any(not any(line.calls_to("zero_", "new_zeros", "zeros") for line in own.inner) for own in spare)
+
+
+def _cutting_functions(trace: Trace) -> list[Statement]:
+    """Those that take one value and return it detached."""
     functions = (s for s in trace.program.mentioning("detach", ".data") if s.is_function and not s.parent)
-    for function in {f.name: f for f in functions if _required(f) == 1 and _detaches(f)}.values():
-        returns = (line for line in function.inner if isinstance(line.node, ast.Return) and line.value)
-        if any(returns) and not _computes(function):
-            yield "\n".join(dict.fromkeys(f"{code} = {function.name}({code})" for code in spellings))
+    latest = {f.name: f for f in functions if _required(f) == 1 and _detaches(f)}
+    return [
+        function
+        for function in latest.values()
+        if any(isinstance(line.node, ast.Return) and line.value for line in function.inner)
+        and not _computes(function)
+    ]
 
 
 def resetting(
@@ -52,7 +68,7 @@ def _method_calls(
 
 
 def _methods(assignables: list[Assignable], cause: Cause, trace: Trace) -> list[Statement]:
-    """Of the holder's class, those that set every one of the slots and have no part in making the graph."""
+    """The methods of their owner's class that set all of them, and have no part in making the graph."""
     classes = {
         kind.__name__
         for assignable in assignables
@@ -63,7 +79,7 @@ def _methods(assignables: list[Assignable], cause: Cause, trace: Trace) -> list[
     makers = {store.function for store in cause.stores}
 
     def sets_all(method: Statement) -> bool:
-        cleared = (line.read_keys for line in method.inner if line.calls_to("clear"))
+        cleared = (map(syntax.key_of, line.expressions) for line in method.inner if empties(line))
         return keys <= frozenset().union(*cleared, *(line.stored_keys for line in method.inner))
 
     found = (s for s in trace.program.mentioning(*keys) if s.is_function and s.class_name in classes)
@@ -71,12 +87,17 @@ def _methods(assignables: list[Assignable], cause: Cause, trace: Trace) -> list[
 
 
 def _required(function: Statement) -> int:
+    """How many arguments it must be given, `self` among them."""
     arguments: ast.arguments = function.node.args  # type: ignore[attr-defined]
     return len(arguments.posonlyargs) + len(arguments.args) - len(arguments.defaults)
 
 
 def _detaches(function: Statement) -> bool:
-    return any(line.read_keys & {"detach", "detach_", "data"} for line in function.inner)
+    return any(line.read_keys & {"detach", "detach_", "data"} for line in function.inner if not empties(line))
+
+
+def empties(line: Statement) -> bool:
+    return isinstance(line.node, ast.Delete) or bool(line.calls_to("clear"))
 
 
 def _computes(function: Statement) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterable, Iterator
 
 from autograd_magic.diagnose.cause import Overwritten
 from autograd_magic.meanings import Copied, PrivateWrite
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.edit.changes import Change, Insert, operand, rewrite
+from autograd_magic.repair.edit.changes import Change, Insert, Rewrite, operand, rewrite
 from autograd_magic.repair.remedies import carriers
 from autograd_magic.repair.remedies.candidate import Candidate, subject
 from autograd_magic.repair.remedies.carriers import Carrier
@@ -49,12 +50,10 @@ def candidates(cause: Overwritten, trace: Trace) -> Iterator[Candidate]:
     def candidate(title: str, changes: Iterable[Change], intent: str = "") -> Candidate:
         return Candidate(title, "out-of-place", tuple(changes), _SAME_VALUES, Copied(), intent=intent)
 
-    # `items[i] += x` can be rewritten for a list, but would still write a tensor in place.
-    owners = (target.value for target in writer.targets if isinstance(target, ast.Subscript))
-    rewritten = [] if any(map(flow.is_tensor, owners)) else _rewritten(writer)
+    anew = rewritten(writer, trace)
     written = [_variable(store) for store in writer.stores if writer.writes_in_place]
     cloned = [Insert(writer, f"{name} = {name}.clone()") for name in written[:1]]
-    yield candidate(f"writing {subject(cause)} out of place", rewritten)
+    yield candidate(f"writing {subject(cause)} out of place", anew)
 
     intent = ""
     if writer.function and _uses_written_argument(writer, written):
@@ -62,7 +61,7 @@ def candidates(cause: Overwritten, trace: Trace) -> Iterator[Candidate]:
         effect = f"`{name}` no longer changes its caller's tensor, so later uses see the original."
         title = f"leaving the argument of `{name}` alone"
         yield Candidate(
-            title, "out-of-place", tuple(rewritten), effect, PrivateWrite(writer.place), intent=_PRIVATE
+            title, "out-of-place", tuple(anew), effect, PrivateWrite(writer.place), intent=_PRIVATE
         )
 
     when = (cause.births or cause.uses)[:1]
@@ -96,13 +95,15 @@ def candidates(cause: Overwritten, trace: Trace) -> Iterator[Candidate]:
 
 
 def _variable(store: ast.expr) -> str:
-    """`d` for `d.data[0]`."""
+    """`d` for `d.data[0]` and for `d.mul_(2)`."""
     node = syntax.without_indices(store)
+    while syntax.is_in_place_method(syntax.called_name(node)) and (inner := syntax.receiver(node)):
+        node = syntax.without_indices(inner)
     return ast.unparse(node.value if isinstance(node, ast.Attribute) and node.attr == "data" else node)
 
 
 def _uses_written_argument(writer: Statement, written: list[str]) -> bool:
-    """A function that does not go on to use its argument writes to it for its caller's sake."""
+    """Does the function go on to use the argument? If not, it writes to it for its caller's sake."""
     function = writer.function
     arguments = set(written).intersection(function.parameters if function else ())
     return any(
@@ -122,45 +123,54 @@ def _view_takers(trace: Trace, near: set[Statement]) -> list[Statement]:
     ]
 
 
-def _rewritten(writer: Statement) -> list[Change]:
+def rewritten(writer: Statement, trace: Trace) -> list[Change]:
+    """The same statement with a new tensor for its result; nothing if it writes to a part of one."""
     node, code = writer.node, writer.source.code
+    # `items[i] += x` can be rewritten for a list, but would still write a tensor in place.
+    if any(trace.flow.is_tensor(own.value) for own in writer.targets if isinstance(own, ast.Subscript)):
+        return []
     if isinstance(node, ast.AugAssign) and type(node.op) in _OPERATORS:
         binds_tighter = (
-            isinstance(node.op, ast.Add)
+            isinstance(node.op, (ast.Add, ast.Sub))
             and isinstance(node.value, ast.BinOp)
-            and isinstance(node.value.op, (ast.Mult, ast.Div))
+            and isinstance(node.value.op, (ast.Mult, ast.Div, ast.MatMult, ast.Pow))
         )
         value = code(node.value) if binds_tighter else operand(writer, node.value)
-        return [
-            rewrite(
-                writer, node, f"{code(node.target)} = {code(node.target)} {_OPERATORS[type(node.op)]} {value}"
-            )
-        ]
-    flags = [flag for call in writer.calls if (flag := syntax.keyword(call, "inplace"))]
-    if flags:
+        target = code(node.target)
+        return [rewrite(writer, node, f"{target} = {target} {_OPERATORS[type(node.op)]} {value}")]
+    if flags := [flag for call in writer.calls if (flag := syntax.keyword(call, "inplace"))]:
         return [rewrite(writer, flag.value, "False") for flag in flags]
+    return _without_underscores(writer)
+
+
+def _without_underscores(writer: Statement) -> list[Change]:
+    """`x.mul_(a).add_(b)` becomes `x.mul(a).add(b)`, which a line of its own has to assign."""
+    code = writer.source.code
     calls = [call for call in writer.calls if syntax.is_in_place_method(syntax.called_name(call))]
     target = syntax.receiver(calls[-1]) if calls else None
     if target is None or syntax.without_indices(target) is not target:
         return []
-    call, name = calls[-1], syntax.called_name(calls[-1]) or ""
-    if name in _FRESH:
-        new = _FRESH[name].format(code(target), *(operand(writer, argument) for argument in call.args), "")
-    elif name in _RANDOM:
-        new = f"torch.empty_like({code(target)}){code(call)[len(code(target)) :]}"
+    first, name = calls[-1], syntax.called_name(calls[-1]) or ""
+    is_chain = all(syntax.receiver(outer) is inner for outer, inner in itertools.pairwise(calls))
+    changes: list[Change] = []
+    if isinstance(writer.node, ast.Expr):
+        if not is_chain or calls[0] is not writer.value or not isinstance(target, syntax.REFERENCES):
+            return []
+        assigning = f"{code(target)} = "
     else:
-        new = code(call.func)[:-1] + code(call)[len(code(call.func)) :]
-    return (
-        [
-            rewrite(
-                writer,
-                call,
-                f"{code(target)} = {new}" if isinstance(node, ast.Expr) and len(calls) == 1 else new,
-            )
-        ]
-        if len(calls) == 1 or not isinstance(node, ast.Expr)
-        else []
-    )
+        assigning = ""
+    if name in _FRESH:
+        new = _FRESH[name].format(code(target), *(operand(writer, argument) for argument in first.args), "")
+    elif name in _RANDOM:
+        new = f"torch.empty_like({code(target)}){code(first)[len(code(target)) :]}"
+    else:
+        new = code(first.func)[:-1] + code(first)[len(code(first.func)) :]
+    changes.append(rewrite(writer, first, assigning + new))
+    for call in calls[:-1] if is_chain else ():
+        if syntax.called_name(call) not in (*_FRESH, *_RANDOM):
+            end = writer.source.span(call.func)[1]
+            changes.append(Rewrite(writer, (end - 1, end), ""))
+    return changes
 
 
 def _layers_out_of_place(kind: str, trace: Trace) -> Iterator[Candidate]:

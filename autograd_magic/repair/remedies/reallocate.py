@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.cause import Cause, Reused
+from autograd_magic.diagnose.leaks import receivers
 from autograd_magic.meanings import NewLeaf, Restarted
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.edit.changes import Change, Insert, Remove, code_with, operand, rewrite
+from autograd_magic.repair.edit.changes import Change, Insert, Remove, block_code, code_with, operand, rewrite
 from autograd_magic.repair.remedies import helpers, positions
 from autograd_magic.repair.remedies.assignables import (
     Assignable,
@@ -38,9 +40,8 @@ def reset(cause: Reused, trace: Trace, intent: str = RESTART) -> Iterator[Candid
         (_last_reader(place, keys), True)
         for place in positions.after_update(cause.earlier or cause.at, trace)
     ]
-    after.sort(
-        key=lambda item: not any(s.is_blank_store for s in item[0].block[item[0].block.index(item[0]) :])
-    )
+    # Where the user empties other things is the natural place.
+    after.sort(key=lambda item: not any(map(_empties, item[0].block[item[0].block.index(item[0]) :])))
     effect = f"{subject(cause)} will start afresh for each update: neither values nor graph carry over."
     tidy = [Remove(idle) for idle in cause.idle_detaches if len(idle.block) > 1 and idle in trace.executed]
     users = frozenset(
@@ -61,21 +62,98 @@ def reset(cause: Reused, trace: Trace, intent: str = RESTART) -> Iterator[Candid
         )
         if not (plain := clearing or assigning):
             continue
+        companions = [
+            f"{code}.clear()" for code in _companions(assignables[0], spellings[0], scope, cause, trace)
+        ]
         meaning = Restarted(
             period_of(cause),
-            plain,
+            "\n".join([plain, *companions]),
             scope.place if scope else None,
             users.difference(cause.at.moment.places[:-1]),
         )
         # Before its use, the reset serves the first update too, whatever an earlier cell left there.
         preparations = starting_over(cause, trace, with_graph=is_after) or healing(cause, trace)
         own = helpers.resetting(assignables, [code or "" for code in spellings], scope, cause, trace)
-        for code in filter(None, [*own, assigning, clearing]):
-            changes: tuple[Change, ...] = (Insert(place, code, is_after), *tidy)
+        plains = (clearing, assigning) if companions else (assigning, clearing)
+        ways: list[tuple[Change, ...]] = [(Insert(place, code, is_after),) for code in own]
+        ways += [] if is_after or companions else _moved_to(place, assignables, assigning, cause, trace)
+        ways += [(Insert(place, "\n".join([code, *companions]), is_after),) for code in plains if code]
+        for changes in ((*way, *tidy) for way in ways):
             title = f"resetting {subject(cause)}"
             yield Candidate(
                 title, "reallocate", changes, effect, meaning, preparations, heals=not is_after, intent=intent
             )
+
+
+def _empties(line: Statement) -> bool:
+    return line.is_blank_store or helpers.empties(line)
+
+
+def _moved_to(
+    place: Statement, assignables: list[Assignable], code: str, cause: Cause, trace: Trace
+) -> list[tuple[Change, ...]]:
+    """The line that sets the first value, moved into the loop, if nothing else needs it where it is."""
+    first = _first_value(assignables[0], cause, trace)
+    if not first or first.code != code or not any(outer in first.block for outer in place.enclosing):
+        return []
+    between = first.source.statements[first.index + 1 : place.index]
+    if any(first.stored_keys & line.read_keys for line in between) or len(assignables[0].path) > 1:
+        return []
+    return [(Insert(place, block_code([first])), Remove(first))]
+
+
+def _companions(main: Assignable, code: str | None, scope: Scope, cause: Cause, trace: Trace) -> list[str]:
+    """Other lists that are filled beside this one, go into the loss and are never emptied, as rewards do.
+
+    Were it emptied alone, its entries would be paired with their old ones.
+    """
+    flow, owner = trace.flow, main.path[-2].object_id if len(main.path) > 1 else None
+    if not code or main.path[-1].form != "list" or not cause.births:
+        return []
+    loops = {turn.loop for birth in cause.births for turn in birth.turns[-1:]}
+    found = []
+    for node, line in flow.statements.items():
+        if line in cause.stores or not any(syntax.receiver(call) is node for call in line.calls_to("append")):
+            continue
+        if loops.isdisjoint(turn.loop for value in flow.of(node) for turn in value.moment.turns[-1:]):
+            continue
+        if isinstance(node, ast.Attribute) and {value.object_id for value in flow.of(node.value)} == {owner}:
+            spelled = f"{code.rpartition('.')[0]}.{node.attr}"
+        elif isinstance(node, ast.Name) and line.function is scope:
+            spelled = node.id
+        else:
+            continue
+        name = receivers.name_of(node, line)
+        users = receivers.receivers([name], trace.program, with_graph=False)
+        if any(map(receivers.goes_backward, users)) and not _is_emptied_in_loop(name.key, cause, trace):
+            found.append(spelled)
+    return list(dict.fromkeys(found))
+
+
+def _is_emptied_in_loop(key: str, cause: Cause, trace: Trace) -> bool:
+    """Or trimmed, or given a bound: in any way, its length is seen to."""
+    training = {turn.loop for turn in cause.at.moment.turns} if cause.at else set()
+    repeated = {
+        line
+        for node, line in trace.flow.statements.items()
+        if any(turn.loop in training for value in trace.flow.of(node) for turn in value.moment.turns)
+    }
+    for line in trace.program.mentioning(key):
+        named = {syntax.key_of(node) for node in line.expressions}
+        is_reset = key in map(syntax.key_of, line.targets)
+        shrinks = isinstance(line.node, ast.Delete) or line.calls_to("clear", "pop", "popleft")
+        may_repeat = (
+            line in repeated or line.function in trace.entered or not training.isdisjoint(line.enclosing)
+        )
+        if key in named and (
+            (shrinks and may_repeat)
+            or (
+                is_reset
+                and (line.calls_to("deque") or line in repeated or not training.isdisjoint(line.enclosing))
+            )
+        ):
+            return True
+    return False
 
 
 def starting_over(cause: Cause, trace: Trace, *, with_graph: bool = True) -> tuple[str, ...]:
@@ -139,10 +217,35 @@ def _resetting(assignable: Assignable, code: str | None, scope: Scope, cause: Ca
     is_local = first.function is not scope and any(name.id in local - {"self"} for name in names)
     is_garbage = "empty" in (syntax.called_name(value) or "")
     if is_local or is_garbage or (is_foreign and any(name.id != "torch" for name in names)):
-        return f"{code} = {zeros}" if syntax.is_blank(value) and (zeros := _zeros(assignable, code)) else ""
+        if _gives_zeros(value, trace) and (zeros := _zeros(assignable, code)):
+            return f"{code} = {zeros}"
+        return _setter_call(first, code, trace)
     selves = [name for name in names if name.id == "self" and first.function is not scope]
     owner = code.rpartition(".")[0]
     return f"{code} = {code_with(first, value, dict.fromkeys(selves, owner))}"
+
+
+def _gives_zeros(value: ast.expr, trace: Trace) -> bool:
+    """By itself, or as the call of a function of the user's that makes nothing else."""
+    functions = trace.program.functions_named(syntax.called_name(value) or "")[-1:]
+    names = {syntax.called_name(call) or "" for f in functions for line in f.inner for call in line.calls}
+    return syntax.is_blank(value) or (
+        any("zero" in name for name in names)
+        and not any(re.search("rand|normal|uniform|ones", n) for n in names)
+    )
+
+
+def _setter_call(first: Statement, code: str, trace: Trace) -> str:
+    """`memory.reset(1)`, where a method sets the first value and the user calls it with plain numbers."""
+    method, owner = first.function, code.rpartition(".")[0]
+    if not method or not first.class_name or not owner or syntax.is_dunder(method.name):
+        return ""
+    for line in trace.program.mentioning(method.name):
+        for call in line.calls_to(method.name):
+            is_plain = call.args and not call.keywords and all(isinstance(a, ast.Constant) for a in call.args)
+            if is_plain and len(call.args) == len(method.parameters) - 1:
+                return f"{owner}.{method.name}({', '.join(map(line.source.code, call.args))})"
+    return ""
 
 
 def _first_value(assignable: Assignable, cause: Cause, trace: Trace) -> Statement | None:

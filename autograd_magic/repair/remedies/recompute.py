@@ -11,10 +11,18 @@ from autograd_magic.diagnose.cause import Cause
 from autograd_magic.meanings import Replayed
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.edit.changes import Change, Insert, Remove, Rewrite, rewrite, with_comment
+from autograd_magic.repair.edit.changes import (
+    Change,
+    Insert,
+    Remove,
+    block_code,
+    rewrite,
+    with_comment,
+    without_decorator,
+)
 from autograd_magic.repair.remedies import positions
 from autograd_magic.repair.remedies.assignables import Assignable, assignables_of, existing_assignables
-from autograd_magic.repair.remedies.candidate import Candidate, period_of, subject
+from autograd_magic.repair.remedies.candidate import Candidate, is_defined_anew, live_name, period_of, subject
 from autograd_magic.repair.remedies.derivation import (
     Derivation,
     derivation_of,
@@ -257,23 +265,14 @@ def _without_cache(cause: Cause, trace: Trace) -> Iterator[Candidate]:
             for d, name in zip(function.node.decorator_list, function.decorators, strict=True)
             if "cache" in name
         )
-        target = f"{function.class_name}.{function.name}" if function.class_name else function.name
-        if function.source.module:
-            target = f"__import__('sys').modules[{function.source.module!r}].{target}"
+        target = live_name(function)
         if "cached_property" in function.decorators:
             changes, live = [rewrite(function, decorator, "property")], f"{target} = property({target}.func)"
         else:
-            lines = (
-                function.source.offset(decorator.lineno, 0),
-                function.source.offset((decorator.end_lineno or 0) + 1, 0),
-            )
-            changes, live = [Rewrite(function, lines, "")], f"{target} = {target}.__wrapped__"
-        stand_ins = () if function.source is trace.program.cell else (live,)
+            changes, live = [without_decorator(function, decorator)], f"{target} = {target}.__wrapped__"
+        stand_ins = () if is_defined_anew(function, trace) else (live,)
     elif (guard := store.parent) and isinstance(guard.node, ast.If) and not guard.node.orelse:
-        changes = [
-            Insert(guard, "\n".join(with_comment(line, line.code) for line in store.block)),
-            Remove(guard),
-        ]
+        changes = [Insert(guard, block_code(store.block)), Remove(guard)]
     elif (guard := origins.cache_guard(store)) and guard in store.block:
         later = (line for line in store.block if line.index > store.index)
         is_read = any(store.stored_keys & line.read_keys for line in later)

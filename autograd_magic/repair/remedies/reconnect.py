@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import itertools
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
@@ -17,12 +16,17 @@ from autograd_magic.repair.edit.changes import (
     Change,
     Insert,
     Remove,
+    block_code,
     call_on,
     code_with,
+    operand,
     rewrite,
-    with_comment,
+    splice,
+    with_keyword,
+    without_decorator,
+    wrapped_together,
 )
-from autograd_magic.repair.remedies.candidate import Candidate
+from autograd_magic.repair.remedies.candidate import Candidate, is_defined_anew, live_name
 from autograd_magic.trace import paths
 from autograd_magic.trace.lineage import Cut
 from autograd_magic.trace.records import Trace
@@ -30,12 +34,18 @@ from autograd_magic.trace.records import Trace
 _METHODS = frozenset({"detach", "detach_", "item", "numpy", "tolist", "requires_grad_"})
 _WRAPPERS = frozenset({"float", "Variable", "Parameter", "from_numpy"})
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "Tensor", "FloatTensor", "DoubleTensor", "array"})
-_IN_TORCH_TOO = re.compile(r"exp(m1)?|log(1p|2|10)?|sqrt|a?(sin|cos|tan)h?|erfc?|lgamma|abs|square")
+_IN_TORCH_TOO = re.compile(
+    r"exp(m1)?|log(1p|2|10)?|sqrt|(a|arc)?(sin|cos|tan)h?|erfc?|lgamma|abs|square|pow|sum|mean|prod|cumsum|diff"
+    r"|clip|maximum|minimum|where|dot|matmul|outer|einsum|trace|[hv]?stack|concatenate|linalg\.\w+"
+)
+_MOVES = frozenset({"cpu", "cuda", "to", "float", "astype", "copy"})  # that go with a trip through NumPy
 _JOININGS = ("torch.stack", "", "torch.cat")  # a run tells which of them gives the same values
 
 
 @dataclass(frozen=True, eq=False)
 class CutGraph(NotLearning):
+    """A cut that keeps a term or a leaf from learning."""
+
     cut: Cut | None = None  # None if the leaves themselves are frozen
     term: Statement | None = None  # that takes its value
     waiting: tuple[Cut, ...] = ()  # that would cut the same value again
@@ -48,7 +58,7 @@ def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
     cures = [own for own in cause.waiting if own.how == "leaf"]
     if cut is None:
         effect = "The table is now trained; `from_pretrained` freezes it by default."
-        ways = [[_with_keyword(line, call, "freeze", "False")] for call in filter(None, [frozen_table(line)])]
+        ways = [[with_keyword(line, call, "freeze", "False")] for call in filter(None, [frozen_table(line)])]
         lasting = (binding for binding in cause.bindings if binding.name in trace.start.by_name)
         stand_ins = tuple(
             f"{paths.code_of(binding.path)}.requires_grad_()"
@@ -60,6 +70,14 @@ def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
         ways = [_switching_back(line, trace)]
         is_replayed = cut.statement or not line.function
         stand_ins = () if is_replayed else ("__import__('torch').set_grad_enabled(True)",)
+    elif cut.how == "no-grad" and (decorated := _decorated(line, trace)):
+        function, decorator = decorated
+        effect = (
+            f"`{function.name}` now builds a graph. Call it under `torch.no_grad()` where none is wanted."
+        )
+        ways = [[without_decorator(function, decorator), *_reconnected(cures, "")]]
+        name = live_name(function)
+        stand_ins = () if is_defined_anew(function, trace) else (f"{name} = {name}.__wrapped__",)
     elif cut.how in ("no-grad", "function"):
         own = _without_block(line) if cut.how == "no-grad" else _not_reentrant(line)
         ways = [own + _reconnected(cures, "")] if own else []
@@ -68,16 +86,47 @@ def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
         far = [*near, *(own for own in cause.waiting if own.how != "detach")]
         ways = [_as_functional_call(line, cut)]
         if _code(line, cut.expression, {cut.expression}, "") != _code(line, cut.expression, set(), ""):
-            ways += [_reconnected(own, joining) for own in (near, far) for joining in _JOININGS]
+            ways += [_reconnected(own, joining) for own in (near, far) for joining in _joinings(far, trace)]
     for changes in dict.fromkeys(map(tuple, ways)):
         title = f"keeping the graph at {line.place}"
         yield Candidate(title, "reconnect", changes, effect, Meaning(), stand_ins=stand_ins, heals=True)
 
 
+def _joinings(cuts: Sequence[Cut], trace: Trace) -> Sequence[str]:
+    """What may take the place of a constructor. A whole tensor needs nothing."""
+    flow = (trace.closer or trace).flow
+    given = (operand_of(cut.expression) for cut in cuts if cut.how == "copy")
+    is_whole = any(node and flow.is_tensor(node) for node in given) or any(
+        cut.expression and syntax.called_name(cut.expression) == "numpy" for cut in cuts
+    )
+    return sorted(_JOININGS, key=bool) if is_whole else _JOININGS
+
+
+def _decorated(line: Statement, trace: Trace) -> tuple[Statement, ast.expr] | None:
+    """The function that this line defines or calls, if a decorator switches its gradients off."""
+    stacks = (
+        value.moment.calls for values in (trace.closer or trace).flow.values.values() for value in values
+    )
+    called = (
+        inner.function for calls in stacks for outer, inner in itertools.pairwise(calls) if outer is line
+    )
+    for function in dict.fromkeys(filter(None, [line, *called])):
+        for decorator, name in zip(
+            getattr(function.node, "decorator_list", ()), function.decorators, strict=True
+        ):
+            if name in ("no_grad", "inference_mode"):
+                return function, decorator
+    return None
+
+
 def operand_of(node: ast.expr | None) -> ast.expr | None:
     """`x`, for `x.detach()`, `x.data` and `float(x)`."""
     if isinstance(node, ast.Call):
-        return syntax.receiver(node) if syntax.called_name(node) in _METHODS else next(iter(node.args), None)
+        return (
+            syntax.receiver(node)
+            if syntax.called_name(node) in _METHODS | _MOVES
+            else next(iter(node.args), None)
+        )
     return node.value if isinstance(node, ast.Attribute) else None
 
 
@@ -88,6 +137,7 @@ def _reconnected(cuts: Iterable[Cut], joining: str) -> list[Change]:
             by_line.setdefault(cut.statement, set()).add(cut.expression)
     changes: list[Change] = []
     for line, chosen in by_line.items():
+        chosen |= _moves_around(line, chosen)
         after = _code(line, line.value, chosen, joining)
         is_idle = isinstance(line.node, ast.Expr) and after.replace(".", "").isidentifier()
         is_same = isinstance(line.node, ast.Assign) and [after] == list(map(line.source.code, line.targets))
@@ -98,6 +148,24 @@ def _reconnected(cuts: Iterable[Cut], joining: str) -> list[Change]:
                 rewrite(line, node, _code(line, node, chosen, joining)) for node in _outermost(chosen)
             ]
     return changes
+
+
+def _moves_around(line: Statement, chosen: Set[ast.expr | None]) -> set[ast.expr]:
+    """The `.cpu()` before a chosen `.numpy()`, and the `.to(device)` that undoes it."""
+    exits = [node for node in line.calls_to("numpy") if node in chosen]
+    moves: set[ast.expr] = set()
+    for node in exits:
+        while (inner := syntax.receiver(node)) and syntax.called_name(inner) in ("cpu", "detach"):
+            moves.add(node := inner)  # type: ignore[assignment]
+    for call in reversed(line.calls_to(*_MOVES)):  # the innermost first
+        inner = syntax.receiver(call)
+        if (
+            inner
+            and inner in chosen | moves
+            and any(own is inner or syntax.is_inside(own, inner) for own in exits)
+        ):
+            moves.add(call)
+    return moves
 
 
 def _outermost(nodes: Iterable[ast.expr | None]) -> list[ast.expr]:
@@ -115,39 +183,53 @@ def _code(line: Statement, node: ast.expr | None, chosen: Set[ast.expr | None], 
         return ""
     inner = _outermost(part for part in chosen if part and syntax.is_inside(part, node))
     parts = {part: code(part) for part in inner}
-    operand, name = operand_of(node), syntax.called_name(node)
+    given, name = operand_of(node), syntax.called_name(node)
     if node not in chosen or not isinstance(node, (ast.Call, ast.Attribute)):
         return code_with(line, node, parts)
     if isinstance(node, ast.Call):
         package = syntax.key_of(syntax.receiver(node) or node)
         if name == "grad":
-            return _create_graph(line, node)
+            flag = with_keyword(line, node, "create_graph", "True", instead_of="retain_graph")
+            start = line.source.span(node)[0]
+            return splice(line.source.code(node), [((flag.span[0] - start, flag.span[1] - start), flag.code)])
+        if name == "normal" and package == "torch" and len(node.args) == 2:
+            mean, spread = (operand(line, argument) for argument in node.args)
+            drawn = f"{mean} + {spread} * torch.randn_like({code(node.args[0])})"
+            return drawn if _stands_alone(line, node) else f"({drawn})"
         if name == "sample":
             return code_with(
                 line, node, {node.func: line.source.code(node.func).removesuffix(name) + "rsample"}
             )
-        if _IN_TORCH_TOO.fullmatch(name or "") and package in ("math", "np", "numpy") and len(node.args) == 1:
-            return code_with(line, node, parts | {node.func: f"torch.{name}"})
-        if name in _CONSTRUCTORS and joining and operand:
-            return f"{joining}({code(operand)})"
+        library, _, function = line.source.code(node.func).partition(".")
+        if library in ("math", "np", "numpy") and _IN_TORCH_TOO.fullmatch(function):
+            return code_with(line, node, parts | {node.func: f"torch.{function}"})
+        if name in _CONSTRUCTORS and joining and given:
+            return f"{joining}({code(given)})"
         if name == "round":
-            operand = syntax.receiver(node) if package != "torch" and not node.args else operand
-        elif name not in _METHODS | _WRAPPERS | _CONSTRUCTORS:
-            operand = None
-    if operand is None:
+            given = syntax.receiver(node) if package != "torch" and not node.args else given
+        elif name not in _METHODS | _MOVES | _WRAPPERS | _CONSTRUCTORS:
+            given = None
+    if given is None:
         return code_with(line, node, parts)
-    is_atom = isinstance(operand, (*syntax.REFERENCES, ast.Call))
-    return code(operand) if is_atom or _stands_alone(line, node) else f"({code(operand)})"
+    # Brackets are for the outermost of a chain of dropped calls to decide.
+    while given in chosen and _is_dropped(given) and (deeper := operand_of(given)):
+        given = deeper
+    is_atom = isinstance(given, (*syntax.REFERENCES, ast.Call))
+    return code(given) if is_atom or _stands_alone(line, node) else f"({code(given)})"
+
+
+def _is_dropped(node: ast.expr) -> bool:
+    return isinstance(node, ast.Attribute) or syntax.called_name(node) in _METHODS | _MOVES
 
 
 def _stands_alone(line: Statement, node: ast.expr) -> bool:
-    """So that it needs no brackets, whatever takes its place."""
+    """Is it a whole value or argument, so that whatever takes its place needs no brackets?"""
     arguments = (item for call in line.calls for item in (*call.args, *(k.value for k in call.keywords)))
     return (node is line.value and node.lineno == node.end_lineno) or node in arguments
 
 
 def _removed(line: Statement) -> Remove:
-    """With an `if` that has nothing else to do."""
+    """The line's removal, with that of an `if` which has nothing else to do."""
     parent = line.parent
     is_all = parent and isinstance(parent.node, ast.If) and parent.inner == [line] and not parent.calls
     return Remove(parent if parent and is_all and parent.place.text.startswith("if") else line)
@@ -164,29 +246,9 @@ def _still_logged_as_number(line: Statement) -> Iterator[Change]:
             yield call_on(other, payload, "item")
 
 
-def _with_keyword(line: Statement, call: ast.Call, name: str, value: str, instead_of: str = "") -> Change:
-    return rewrite(line, call, _call_with(line, call, name, value, instead_of))
-
-
-def _call_with(line: Statement, call: ast.Call, name: str, value: str, instead_of: str = "") -> str:
-    start, end = line.source.span(call)
-    if old := syntax.keyword(call, name) or syntax.keyword(call, instead_of):
-        (first, last), new = line.source.span(old), f"{name}={value}"
-    else:
-        first = last = max(
-            end for _, end in (*map(line.source.span, call.args), *map(line.source.span, call.keywords))
-        )
-        new = f", {name}={value}"
-    return line.source.python[start:first] + new + line.source.python[last:end]
-
-
-def _create_graph(line: Statement, call: ast.Call) -> str:
-    return _call_with(line, call, "create_graph", "True", instead_of="retain_graph")
-
-
 def _not_reentrant(line: Statement) -> list[Change]:
     calls = line.calls_to("checkpoint", "checkpoint_sequential")
-    return [_with_keyword(line, call, "use_reentrant", "False") for call in calls]
+    return [with_keyword(line, call, "use_reentrant", "False") for call in calls]
 
 
 def frozen_table(line: Statement) -> ast.Call | None:
@@ -224,14 +286,10 @@ def _as_functional_call(line: Statement, cut: Cut) -> list[Change]:
     return [Remove(line), *changes] if calls and not any(call.keywords for _, call in calls) else []
 
 
-def _block_code(lines: Sequence[Statement]) -> str:
-    return "\n".join(with_comment(line, line.code) for line in lines)
-
-
 def _without_block(line: Statement) -> list[Change]:
     if not isinstance(line.node, ast.With) or len(line.node.items) > 1:
         return []
-    return [Insert(line, _block_code(line.inner[0].block)), Remove(line)]
+    return [Insert(line, block_code(line.inner[0].block)), Remove(line)]
 
 
 def switches_off(line: Statement) -> bool:
@@ -247,5 +305,4 @@ def _switching_back(line: Statement, trace: Trace) -> list[Change]:
         return [Insert(cell.statements[0], "torch.set_grad_enabled(True)")]
     if not (rest := line.block[line.block.index(line) + 1 :]):
         return []
-    block = f"with torch.no_grad():\n{textwrap.indent(_block_code(rest), '    ')}"
-    return [Insert(line, block), Remove(line), *map(Remove, rest)]
+    return [Remove(line), *wrapped_together(rest, "with torch.no_grad()")]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose.leaks import receivers
 from autograd_magic.diagnose.leaks.symptom import conversions
 from autograd_magic.meanings import Meaning
 from autograd_magic.program import syntax
@@ -63,16 +64,28 @@ def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]
 
 
 def _is_log_of_numbers(cause: Cause, stores: list[Statement], trace: Trace) -> bool:
-    """Scalars that only go to `print` or NumPy. Elsewhere `.detach()` is safer: it keeps the type."""
+    """Are they scalars that only go to `print` or NumPy? Elsewhere `.detach()` is safer: it keeps the type."""
+    if any(binding.shape for binding in cause.bindings):
+        return False
     keys = {binding.keys[-1] for binding in cause.bindings}
     readers = [s for s in trace.program.mentioning(*keys) if keys & s.read_keys and s not in stores]
-    is_list = all(store.calls_to("append") and not store.function for store in stores)
-    return (
-        is_list
-        and bool(readers)
-        and all(not binding.shape for binding in cause.bindings)
-        and all(s.calls_to("print") or conversions(s) for s in readers)
+    if all(store.calls_to("append") and not store.function for store in stores):
+        return bool(readers) and all(s.calls_to("print") or conversions(s) for s in readers)
+    # On an accelerator NumPy cannot take even a detached tensor.
+    names = (receivers.name_of(target, store) for store in stores for target in store.stores)
+    users = receivers.receivers(names, trace.program, with_graph=False)
+    return any(map(conversions, users)) and not any(_needs_tensor(*user) for user in users.items())
+
+
+def _needs_tensor(line: Statement, references: set[ast.expr]) -> bool:
+    """Does it take an attribute of a value made from these, or give one to torch?"""
+    attributes = (node for node in line.expressions if isinstance(node, ast.Attribute))
+    operands = [node.value for node in attributes if node.attr not in (*syntax.ADDING_METHODS, "format")]
+    operands += [call for call in line.calls if syntax.keys_of(call.func)[:1] == ["torch"]]
+    is_taken_apart = line.is_loop or any(
+        isinstance(n, (ast.ListComp, ast.GeneratorExp)) for n in line.expressions
     )
+    return is_taken_apart or any(not references.isdisjoint(ast.walk(operand)) for operand in operands)
 
 
 def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> list[Change]:

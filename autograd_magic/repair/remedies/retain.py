@@ -13,7 +13,16 @@ from autograd_magic.diagnose.updates import may_update
 from autograd_magic.meanings import Differentiated, Meaning, Retained, Summed
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.edit.changes import Change, Insert, Remove, Rewrite, operand, rewrite
+from autograd_magic.repair.edit.changes import (
+    Change,
+    Insert,
+    Remove,
+    Rewrite,
+    argument_spans,
+    operand,
+    rewrite,
+    with_keyword,
+)
 from autograd_magic.repair.remedies.assignables import healing
 from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.trace.records import Pass, Trace
@@ -96,7 +105,7 @@ def retained(cause: Cause, trained: Set[str]) -> Iterator[Candidate]:
         return
 
     def setting(name: str, effect: str, meaning: Meaning, intent: str = "") -> Candidate:
-        changes = tuple(_with_flag(line, call, name) for call in _engine_calls(line))
+        changes = tuple(with_keyword(line, call, name, "True") for call in _engine_calls(line))
         return Candidate(f"`{name}=True`", "retain", changes, effect, meaning, intent=intent)
 
     is_right = "Here `retain_graph=True` is right: both passes belong to one forward pass."
@@ -117,24 +126,6 @@ def retained(cause: Cause, trained: Set[str]) -> Iterator[Candidate]:
     yield setting("retain_graph", is_right, Retained(), MEASURED if is_choice else "")
 
 
-def _with_flag(statement: Statement, call: ast.Call, name: str) -> Rewrite:
-    if present := syntax.keyword(call, name):
-        return rewrite(statement, present.value, "True")
-    arguments = _arguments(statement, call)
-    end = arguments[-1][1] if arguments else statement.source.span(call)[1] - 1
-    return Rewrite(statement, (end, end), f"{', ' if arguments else ''}{name}=True")
-
-
-def _arguments(statement: Statement, call: ast.Call) -> list[tuple[int, int]]:
-    """Their spans, in the order written. One in brackets of its own ends after them."""
-    python, (_, end) = statement.source.python, statement.source.span(call)
-    spans = sorted([*map(statement.source.span, call.args), *map(statement.source.span, call.keywords)])
-    if spans:
-        rest = python[spans[-1][1] : end - 1]
-        spans[-1] = spans[-1][0], spans[-1][1] + rest.partition("#")[0].rfind(")") + 1
-    return spans
-
-
 def needless_retains(passes: Iterable[Pass]) -> list[Change]:
     """One change for each `retain_graph=True` at these passes."""
     changes: list[Change] = []
@@ -147,7 +138,7 @@ def needless_retains(passes: Iterable[Pass]) -> list[Change]:
 
 
 def _with_comma(statement: Statement, call: ast.Call, flag: ast.keyword) -> tuple[int, int]:
-    source, spans = statement.source, _arguments(statement, call)
+    source, spans = statement.source, argument_spans(statement, call)
     start, end = source.span(flag)
     position = [span[0] for span in spans].index(start)
     if position + 1 < len(spans):

@@ -9,7 +9,7 @@ from autograd_magic.diagnose.updates import goes_backward
 from autograd_magic.meanings import Meaning
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.edit.changes import Change, Insert, Remove, rewrite, with_comment
+from autograd_magic.repair.edit.changes import Change, Insert, Remove, block_code, rewrite
 from autograd_magic.repair.remedies.candidate import Candidate
 from autograd_magic.repair.remedies.register import NotUpdated
 from autograd_magic.trace.records import Trace
@@ -42,11 +42,15 @@ def candidates(cause: NotUpdated, trace: Trace) -> Iterator[Candidate]:
     if step.index < backward.index:
         comes_between = wiper in step.block and step.index < wiper.index < backward.index
         moved = [step, wiper] if comes_between and _follows_a_pass(step, trace) else [step]
-        yield _candidate(effect, *map(Remove, moved), Insert(_last_use(backward), _code(moved), after=True))
+        yield _candidate(
+            effect, *map(Remove, moved), Insert(_last_use(backward), block_code(moved), after=True)
+        )
     elif wiper in step.block and backward.index < wiper.index < step.index:
         is_repeated = any(line.code == wiper.code for line in step.block if line is not wiper)
         first = next(line for line in step.block if line is backward or _is_unstepped(line, backward, trace))
-        yield _candidate(effect, Remove(wiper), *([] if is_repeated else [Insert(first, _code([wiper]))]))
+        yield _candidate(
+            effect, Remove(wiper), *([] if is_repeated else [Insert(first, block_code([wiper]))])
+        )
 
 
 def _last_use(backward: Statement) -> Statement:
@@ -74,10 +78,6 @@ def _is_unstepped(line: Statement, backward: Statement, trace: Trace) -> bool:
     steps = {call for update in trace.updates for call in update.moment.calls}
     between = line.block[line.block.index(line) : line.block.index(backward)]
     return goes_backward(line, trace) and steps.isdisjoint(between)
-
-
-def _code(lines: list[Statement]) -> str:
-    return "\n".join(with_comment(line, line.code) for line in lines)
 
 
 def _candidate(effect: str, *changes: Change) -> Candidate:

@@ -21,12 +21,14 @@ from autograd_magic.verify.steering.rule import Position, Rule
 
 _RULES: dict[type[Meaning], Callable[[Any, Position], Rule]] = {
     meanings.Restarted: restart.Restarting,
+    meanings.Cloned: restart.Cloning,
     meanings.Constant: cuts.HoldingConstant,
     meanings.Truncated: cuts.Truncating,
     meanings.NewLeaf: cuts.MakingLeaves,
     meanings.Differentiated: passes.Differentiating,
     meanings.Postponed: writes.Postponing,
     meanings.PrivateWrite: writes.WritingToCopy,
+    meanings.Unrecorded: writes.NotRecording,
     meanings.Copied: writes.Copying,
 }
 

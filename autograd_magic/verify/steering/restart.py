@@ -1,4 +1,4 @@
-"""Give a variable its first value again as each iteration begins."""
+"""Assign to a variable of the running program: its first value again, or a copy of what it holds."""
 
 from __future__ import annotations
 
@@ -10,13 +10,17 @@ from types import FrameType
 
 import torch
 
-from autograd_magic.meanings import Restarted
+from autograd_magic.meanings import Cloned, Restarted
 from autograd_magic.program.source import Statement
+from autograd_magic.schema import Place
+from autograd_magic.trace.guide import Stage
 from autograd_magic.trace.records import Pass
 from autograd_magic.verify.steering.rule import Iterations, Position, Rule
 
 
 class Restarting(Rule):
+    """Runs the code that sets the first value as each iteration begins."""
+
     def __init__(self, meaning: Restarted, position: Position) -> None:
         self._meaning = meaning
         self._stage = position.stage
@@ -34,18 +38,34 @@ class Restarting(Rule):
         restarted, self._restarted = self._restarted, count
         # It may be gone already, or belong to a new call that has yet to set up its variables.
         with contextlib.suppress(NameError, LookupError):
-            if meaning.function is None:
-                exec(meaning.code, self._stage.namespace)
-            elif frame := self._frame():
-                _execute_in(frame, meaning.code, self._stage.namespace)
-            else:
+            if not _execute(meaning.code, meaning.function, self._stage):
                 self._restarted = restarted
 
-    def _frame(self) -> FrameType | None:
-        frame: FrameType | None = sys._getframe()
-        while frame and not ((own := self._stage.function_of(frame)) and own.place == self._meaning.function):
-            frame = frame.f_back
-        return frame
+
+class Cloning(Rule):
+    """Binds a variable to a copy of its tensor before one line runs."""
+
+    def __init__(self, meaning: Cloned, position: Position) -> None:
+        self._meaning = meaning
+        self._stage = position.stage
+
+    def before_statement(self, statement: Statement) -> None:
+        meaning = self._meaning
+        if statement.place == meaning.line:
+            _execute(f"{meaning.variable} = {meaning.variable}.clone()", meaning.function, self._stage)
+
+
+def _execute(code: str, function: Place | None, stage: Stage) -> bool:
+    """Run code among the variables of that function, or of the cell. False if the function is not running."""
+    if function is None:
+        exec(code, stage.namespace)
+        return True
+    frame: FrameType | None = sys._getframe()
+    while frame and not ((own := stage.function_of(frame)) and own.place == function):
+        frame = frame.f_back
+    if frame:
+        _execute_in(frame, code, stage.namespace)
+    return frame is not None
 
 
 def _execute_in(frame: FrameType, code: str, namespace: Mapping[str, object]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.optim import optimizer as optimizers
 
-from autograd_magic.meanings import Copied, Postponed, PrivateWrite
+from autograd_magic.meanings import Copied, Postponed, PrivateWrite, Unrecorded
 from autograd_magic.torch_api import graph, steering
 from autograd_magic.torch_api.steering import Call
 from autograd_magic.trace.records import Pass
@@ -61,7 +61,22 @@ class Copying(Rule):
         self._by_storage = {storage: saved for storage, saved in self._by_storage.items() if saved}
 
 
+class NotRecording(Rule):
+    """Turns grad mode off for each write to a leaf, or to a view of one."""
+
+    def __init__(self, meaning: Unrecorded, position: Position) -> None:
+        pass
+
+    def run(self, call: Call, proceed: Proceed) -> Any:
+        base = None if call.target is None else graph.base_of(call.target)
+        is_leaf = base is not None and base.is_leaf and base.requires_grad
+        with torch.no_grad() if is_leaf else contextlib.nullcontext():
+            return proceed(call)
+
+
 class WritingToCopy(Rule):
+    """Gives one line's writes a copy of their target."""
+
     def __init__(self, meaning: PrivateWrite, position: Position) -> None:
         self._line = meaning.line
         self._position = position

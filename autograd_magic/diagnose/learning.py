@@ -17,6 +17,8 @@ from autograd_magic.trace import operations
 from autograd_magic.trace.paths import Path
 from autograd_magic.trace.records import Binding, Leaf, Operation, Pass, Scan, Trace
 
+_MOST_PASSES_PER_ITERATION = 16
+
 
 @dataclass(frozen=True, eq=False)
 class NotLearning(Cause):
@@ -136,7 +138,7 @@ def needs_closer_look(trace: Trace) -> bool:
     if trace.failure:
         return trace.failure.symptom in ("no-graph", "no-gradient")
     passes = first_passes(trace)
-    if any(map(is_wasted, passes)):
+    if wasted_passes(trace):
         return True
     if not any(meant_to_learn(at, trace) for at in passes):
         return False
@@ -146,11 +148,28 @@ def needs_closer_look(trace: Trace) -> bool:
         or any(at.operations == [] or idle_terms(at, trace, trace) for at in passes)
         or any(_may_add_constant(operation) for at in passes for operation in routes.sums_of(at))
         or any(at.is_grad and not at.creates_graph for at in trace.passes)
+        or any(op.name.startswith("NormalBackward") for at in passes for op in at.operations or ())
         or any(statement.calls_to("sample") for statement in trace.executed)
     )
 
 
-def is_wasted(at: Pass) -> bool:
+def passes_to_look_at(trace: Trace) -> int | None:
+    """How many a closer look needs: one at each line, and the next after any whose gradients are wiped."""
+    if trace.failure or not (passes := first_passes(trace)):
+        return None
+    for at in wasted_passes(trace):
+        later = trace.passes[at.index + 1 :][:_MOST_PASSES_PER_ITERATION]
+        passes += [own for own in later if own.moment.calls == at.moment.calls][:1]
+    return max(at.index for at in passes) + 2
+
+
+def wasted_passes(trace: Trace) -> list[Pass]:
+    """At each line that calls `backward`, the first whose gradients were wiped with no update."""
+    wasted = (at for at in reversed(trace.passes) if at.moment.run == 1 and _is_wasted(at))
+    return sorted({at.moment.calls: at for at in wasted}.values(), key=lambda at: at.index)
+
+
+def _is_wasted(at: Pass) -> bool:
     """Were its gradients wiped, with no step and no update by hand before that?"""
     fate = at.fate
     if not fate or fate.stepped or any(leaf.written and not leaf.optimized for leaf in fate.wiped):

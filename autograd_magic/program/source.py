@@ -44,7 +44,7 @@ class Source:
 
     @cached_property
     def function_names(self) -> frozenset[str]:
-        """Read off the text with no parse, so a `def` in a comment or a string counts too."""
+        """The names after each `def`. Read with no parse, so one in a comment or a string counts too."""
         return frozenset(_DEFINITION.findall(self.text))
 
     @cached_property
@@ -148,7 +148,7 @@ class Statement:
 
     @property
     def id(self) -> str:
-        """The same in every revision that leaves this statement's first line alone."""
+        """A name for it, the same in every revision that leaves its first line alone."""
         return self.source.ids[self]
 
     @cached_property
@@ -207,6 +207,47 @@ class Statement:
     @property
     def is_loop(self) -> bool:
         return isinstance(self.node, syntax.LOOPS)
+
+    @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, (ast.Import, ast.ImportFrom))
+
+    @property
+    def is_member(self) -> bool:
+        """Does it stand in the body of a class?"""
+        scope = next((outer for outer in self.ancestors if outer.name), None)
+        return scope is not None and not scope.is_function
+
+    @property
+    def is_method(self) -> bool:
+        return self.is_function and self.is_member
+
+    @property
+    def leaves_loop(self) -> bool:
+        return isinstance(self.node, (ast.Break, ast.Return))
+
+    @property
+    def header(self) -> ast.expr | None:
+        """The condition of an `if` or `while`, or what a `for` goes over."""
+        return getattr(self.node, "test", None) or getattr(self.node, "iter", None)
+
+    @cached_property
+    def bound_names(self) -> frozenset[str]:
+        """The variables that it binds, by any means."""
+        if isinstance(self.node, (ast.Import, ast.ImportFrom)):
+            return frozenset(alias.asname or alias.name.partition(".")[0] for alias in self.node.names)
+        others = [item.optional_vars for item in getattr(self.node, "items", ()) if item.optional_vars]
+        others += [node.target for node in self.expressions if isinstance(node, ast.NamedExpr)]
+        targets = (*self.targets, *(part for target in others for part in syntax.flattened(target)))
+        return frozenset({self.name, *(t.id for t in targets if isinstance(t, ast.Name))} - {""})
+
+    @cached_property
+    def local_names(self) -> frozenset[str]:
+        """The variables that belong to this function."""
+        own = [line for line in self.inner if line.function is self and not line.is_member]
+        declared = (line.node for line in own if isinstance(line.node, (ast.Global, ast.Nonlocal)))
+        names = frozenset(self.parameters).union(*(line.bound_names for line in own))
+        return names - {name for node in declared for name in node.names}
 
     @property
     def parameters(self) -> list[str]:
@@ -323,7 +364,7 @@ class Statement:
 
     @property
     def writes_in_place(self) -> bool:
-        """As far as its own text shows: `x += 1`, `x[0] = 1` or `x.add_(1)`."""
+        """Does its own text show a write in place: `x += 1`, `x[0] = 1` or `x.add_(1)`?"""
         by_index = any(syntax.without_indices(target) is not target for target in self.targets)
         by_method = any(syntax.is_in_place_method(syntax.called_name(call)) for call in self.calls)
         return by_index or by_method or isinstance(self.node, ast.AugAssign)
@@ -339,7 +380,7 @@ class Statement:
 
     @cached_property
     def writes_through_data(self) -> bool:
-        """In place, and unseen by torch's check of versions."""
+        """Does it write in place through `.data`, unseen by torch's check of versions?"""
         in_place = isinstance(self.node, ast.AugAssign) or self.writes_in_place
         return in_place and any("data" in syntax.keys_of(store)[1:] for store in self.stores)
 

@@ -29,7 +29,7 @@ def arms(node: ast.AST) -> list[tuple[ArmKey, ast.expr]]:
 
 
 def expressions_of(statement: ast.stmt) -> list[ast.expr]:
-    """Its own, nested ones too, but none of the statements inside it."""
+    """A statement's own expressions, nested ones too, but none of the statements inside it."""
     parts = [part for part in ast.iter_child_nodes(statement) if isinstance(part, (ast.expr, ast.withitem))]
     return [node for part in parts for node in ast.walk(part) if isinstance(node, ast.expr)]
 
@@ -58,8 +58,27 @@ def receiver(node: ast.AST) -> ast.expr | None:
     return None
 
 
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    """By position and by keyword."""
+    return [*call.args, *(item.value for item in call.keywords)]
+
+
+def is_self(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) and node.id == "self"
+
+
+def is_false(node: ast.expr | None) -> bool:
+    return isinstance(node, ast.Constant) and not node.value
+
+
+def goes_around_graph(node: ast.expr) -> bool:
+    """Does the reference lead through `.data` or `.grad`, where autograd records nothing?"""
+    keys = keys_of(node)
+    return not {"data", "grad"}.isdisjoint(keys[2:] if keys[:1] == ["self"] else keys[1:])
+
+
 def is_in_place_method(name: str | None) -> bool:
-    """Torch's convention: one trailing underscore."""
+    """Does it write in place, by torch's convention of one trailing underscore?"""
     return (
         name is not None
         and name.endswith("_")
@@ -89,7 +108,7 @@ def is_dotted_name(node: ast.expr) -> bool:
 
 
 def is_inside(inner: ast.expr, outer: ast.expr) -> bool:
-    """For two expressions of one text."""
+    """Is one part of the other? Both must be of one text."""
     starts, ends = [(n.lineno, n.col_offset) for n in (outer, inner)], [_end(n) for n in (inner, outer)]
     return inner is not outer and starts[0] <= starts[1] and ends[0] <= ends[1]
 
@@ -179,5 +198,5 @@ def keyword(call: ast.Call, name: str) -> ast.keyword | None:
 def makes_leaf(call: ast.Call) -> bool:
     """Does this call make a tensor that requires grad?"""
     flag = keyword(call, "requires_grad")
-    is_set = flag is not None and not (isinstance(flag.value, ast.Constant) and not flag.value.value)
+    is_set = flag is not None and not is_false(flag.value)
     return is_set or called_name(call) in ("Parameter", "requires_grad_")

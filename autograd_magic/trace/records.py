@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from autograd_magic.program.names import Callers
 from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
 from autograd_magic.program.syntax import ArmKey
@@ -21,7 +22,8 @@ Scope = Statement | None  # a `def`, or None for the notebook's globals
 Fingerprint = tuple[float, float]  # a tensor's norm and a fixed projection of it
 ShortcutKey = tuple[int, str, int]  # run, id of the loop, how often it had been entered
 ReadingKind = Literal["loss", "gradient", "update", "state"]
-Symptom = Literal["no-graph", "non-leaf", "no-gradient"]  # errors that come of a program's not learning
+# Errors that come of a tensor's having a graph, or of its having none.
+Symptom = Literal["no-graph", "non-leaf", "no-gradient", "leaf-written"]
 
 
 class Turn(NamedTuple):
@@ -98,14 +100,14 @@ class Binding:
 
 @dataclass(frozen=True)
 class Tally:
-    """The graphs behind the tensors that share a pattern."""
+    """The size of one holder's graphs in one scan."""
 
     streak: int  # stays the same from scan to scan for as long as nothing is let go
     nodes: int
     newest: int  # birth of the newest tensor's node
     spent: bool
     has_layers: bool  # it holds a model's activations, not just arithmetic on parameters
-    includes: frozenset[str]  # patterns whose graphs are part of this one
+    includes: frozenset[str]  # holders whose graphs are part of this one
     added_bytes: int = 0  # that each iteration adds to it, as `costs` weighs them; 0 if unknown
 
 
@@ -277,15 +279,25 @@ class Shortcut:
     iterations: int
     length: int | None
     updates: int | None  # real ones that it had made; None if it does not train
-    passes: int  # how many of the trace came before the cut
+    passes: int  # how many of the trace came before it
     functions: tuple[Statement, ...] = ()  # that it had entered
     skipped: int = 0  # iterations that it passed over, to go on after them
     counts_on: bool = False  # the program's counters were moved as if the iterations left out had run
     passed: tuple[Statement, ...] = ()  # lines whose condition changes in the iterations left out
 
     @property
+    def is_of_library(self) -> bool:
+        """Did it stop a call whose loop no probe reaches?"""
+        return self.key[2] == 0
+
+    @property
+    def lines(self) -> list[Statement]:
+        """Those that the iterations left out might have run."""
+        return [line for part in (self.statement, *self.functions) for line in part.inner]
+
+    @property
     def mark(self) -> tuple[ShortcutKey, int, int]:
-        """The same for the same cut in another trace."""
+        """The same for the same shortcut in another trace."""
         return self.key, self.iterations, self.skipped
 
 
@@ -302,6 +314,8 @@ class Failure:
 
 @dataclass(eq=False)
 class Trace:
+    """All that one trial recorded."""
+
     program: Program
     runs: int = 0  # that were started
     passes: list[Pass] = field(default_factory=list)
@@ -315,11 +329,14 @@ class Trace:
     executed: set[Statement] = field(default_factory=set)
     entered: set[Statement] = field(default_factory=set)  # functions
     taken: set[tuple[int, ArmKey]] = field(default_factory=set)  # parts of expressions, by statement's serial
-    settled: set[ast.expr] = field(default_factory=set)  # conditions that no iteration left out changes
-    unrun: list[Statement] = field(default_factory=list)  # by our doing, and able to touch a graph
+    callers: Callers = field(default_factory=dict)
+    amid_graphs: set[Statement] = field(default_factory=set)  # ran while a graph was waiting for its pass
+    # For each condition on moving numbers: would it have stayed as it was in the iterations left out?
+    settled: dict[ast.expr, bool] = field(default_factory=dict)
+    unrun: list[Statement] = field(default_factory=list)  # by our doing, and able to hide a fault
     ran_once: list[Statement] = field(default_factory=list)  # too seldom to show what they carry
     abandoned: list[tuple[Statement, ...]] = field(default_factory=list)  # calls that we broke off
-    excused: list[Failure] = field(default_factory=list)  # errors of a cut's making, that were passed over
+    excused: list[Failure] = field(default_factory=list)  # errors after a shortcut that were passed over
     swallowed: list[Statement] = field(default_factory=list)  # each `try` that caught what may be our error
     refused_writes: list[BaseException] = field(default_factory=list)  # errors that the cell caught
     skipped: list[Statement] = field(default_factory=list)  # shell lines and magics
@@ -332,6 +349,8 @@ class Trace:
     closer: Trace | None = None  # its first iterations again, with their lineage, if it may not be learning
     rounding: float = 0.0  # epsilon of the lowest precision in its graphs, where readings are taken
     thorough_passes: frozenset[int] = frozenset()  # at which every container was searched
+    set_up_seconds: float = 0.0  # that its runs took before they began to train
+    transformed_passes: int = 0  # inside `torch.func`, which are not among `passes`
     is_whole: bool = False  # each run got to its end
 
     @property

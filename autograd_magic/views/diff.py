@@ -12,6 +12,8 @@ from typing import Literal, NamedTuple
 
 from autograd_magic.schema import Contents, Edit, Repair
 
+_MOST_WRAPPED_LINES = 3  # of a longer block, only the ends are shown
+
 
 class DiffLine(NamedTuple):
     sign: Literal["+", "-", " "]
@@ -47,10 +49,9 @@ def hunks(edit: Edit, report: Contents | None = None) -> list[list[DiffLine]]:
 
 
 def one_line_change(edit: Edit, report: Contents) -> tuple[str, str] | None:
-    """Where and what, if the edit writes one line whose place needs no picture."""
+    """The place and text of the one line that an edit writes, if it is that simple."""
     before, after, first = _lines(edit.before), _lines(edit.after), _first_line(edit, report)
-    opcodes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
-    changes = [bounds for tag, *bounds in opcodes if tag != "equal"]
+    changes = _changes(before, after)
     if first is None or len(changes) != 1:
         return None
     start, end, new_start, new_end = changes[0]
@@ -64,11 +65,29 @@ def one_line_change(edit: Edit, report: Contents) -> tuple[str, str] | None:
     return None
 
 
+def place_of(edit: Edit, report: Contents) -> str:
+    """Its cell or file, with the lines that it changes if their numbers are known."""
+    before, first = _lines(edit.before), _first_line(edit, report)
+    changes = _changes(before, _lines(edit.after))
+    if first is None or not changes:
+        return edit.title
+    start, end = changes[0][0], changes[-1][1]
+    if start < end:
+        return f"{edit.title}, {_span(first, start, end - start)}"
+    return f"{edit.title}, after line {first + start - 1}" if start else f"{edit.title}, before line {first}"
+
+
 def optional_edits(repair: Repair) -> list[Edit]:
-    """What its edits add to the essential ones."""
+    """What a repair's edits add to its essential ones."""
     essential = {edit.before: edit.after for edit in repair.essential}
     further = (replace(edit, before=essential.get(edit.before, edit.before)) for edit in repair.edits)
     return [edit for edit in further if edit.before != edit.after]
+
+
+def _changes(before: list[str], after: list[str]) -> list[list[int]]:
+    """The start and end of each run of changed lines, in one text and then in the other."""
+    opcodes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    return [bounds for tag, *bounds in opcodes if tag != "equal"]
 
 
 def _first_line(edit: Edit, report: Contents | None) -> int | None:
@@ -79,6 +98,8 @@ def _first_line(edit: Edit, report: Contents | None) -> int | None:
     originals = {own.before for own in (*report.repair.edits, *others)}
     if edit.before not in originals:  # an optional edit starts from the edited text
         return None
+    if edit.file:
+        return 1
     places = [annotation.place for finding in report.findings for annotation in finding.annotations]
     places += filter(None, (node.place for node in report.graph.nodes))
     texts = [line.strip() for line in _lines(edit.before)]
@@ -99,7 +120,7 @@ def _summed_up(edit: Edit, first: int | None) -> tuple[list[DiffLine], list[Diff
     def sum_up(verb: str, header: list[DiffLine], old_start: int, new_start: int, length: int) -> None:
         header[0] = DiffLine("+", f"{header[0].text}  # {verb} {_span(first, old_start, length)}")
         ends = new[new_start : new_start + length]
-        if length > 3:
+        if length > _MOST_WRAPPED_LINES:
             ends[1:-1] = [f"{' ' * _indent(ends[1] if ends[1].strip() else ends[0])}..."]
         before[old_start : old_start + length] = [[]] * length
         after[new_start : new_start + length] = [[DiffLine(" ", text) for text in ends]] + [[]] * (length - 1)

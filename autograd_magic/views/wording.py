@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
@@ -11,6 +12,7 @@ from autograd_magic.schema import (
     Annotation,
     Contents,
     Crossing,
+    Edit,
     Finding,
     Origin,
     Place,
@@ -18,13 +20,14 @@ from autograd_magic.schema import (
     Span,
     TensorLayout,
 )
+from autograd_magic.views.diff import place_of
 
 # Controls other than tab and newline, overrides of text direction, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CODE_SPAN = re.compile(r"`([^`]+)`")
 _NAMES_SHOWN = 4
-_OUTPUT_SHOWN = 4000
+_OUTPUT_SHOWN, _ERROR_SHOWN = 4000, 500  # characters
 
 LIFETIME_ROWS = 40
 OPTIONAL_HEADING = "To save memory too:"
@@ -38,6 +41,13 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text.strip()).replace("\n", "\\n").replace("\t", " ")
+
+
+def error_line(error: BaseException) -> str:
+    """An error's type and message, to quote in a sentence."""
+    # A syntax error's source lines come first, and are indented. Notes come last.
+    line = next(line for line in traceback.format_exception_only(error) if not line.startswith(" "))
+    return one_line(line).replace("`", "'")[:_ERROR_SHOWN]
 
 
 def code_spans(prose: str) -> Iterator[tuple[str, bool]]:
@@ -59,6 +69,7 @@ def size(number_of_bytes: int) -> str:
 
 
 def series(items: Sequence[str]) -> str:
+    """`a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
@@ -88,9 +99,14 @@ def titles(origins: Sequence[Origin]) -> str:
     return series(list(dict.fromkeys(origin.title for origin in origins)))
 
 
-def repair_heading(repair: Repair) -> str:
+def edited(edits: Sequence[Edit], report: Contents) -> str:
+    """Where the edits go: the lines of one, or the cells and files of several."""
+    return place_of(edits[0], report) if len(edits) == 1 else titles(edits)
+
+
+def repair_heading(repair: Repair, report: Contents) -> str:
     rerun = f"; if you edit by hand, re-run {titles(repair.rerun)}" if repair.rerun else ""
-    return f"{'Fix' if repair.verified else 'Possible fix'} ({titles(repair.edits)}{rerun})"
+    return f"{'Fix' if repair.verified else 'Possible fix'} ({edited(repair.edits, report)}{rerun})"
 
 
 def reasons(report: Contents) -> list[str]:
@@ -108,14 +124,17 @@ def uncapitalised(sentence: str) -> str:
 
 
 def at_fault(report: Contents) -> list[str]:
-    """What the tensors at fault span, where that is part of a fault."""
-    by_spans: dict[tuple[str, ...], list[str]] = {}
+    """Sentences on what the tensors at fault span, where that is part of a fault."""
+    by_spans: dict[tuple[str, ...], dict[str, None]] = {}
+    named = [name for finding in report.findings for name in finding.tensors]
     for crossing in report.crossings if any(finding.spans for finding in report.findings) else ():
         if crossing.role == "at fault" and crossing.spans:
             spans = tuple(span for span in get_args(Span) if span in crossing.spans)
-            by_spans.setdefault(spans, []).append(crossing.name)
+            # An item goes by its collection's name, if that is what the finding names.
+            name = next((name for name in named if crossing.name.startswith(f"{name}[")), crossing.name)
+            by_spans.setdefault(spans, {})[name] = None
     return [
-        f"{some_names(names)} {'spans' if len(names) == 1 else 'span'} {series(spans)}."
+        f"{some_names(list(names))} {'spans' if len(names) == 1 else 'span'} {series(spans)}."
         for spans, names in by_spans.items()
     ]
 
@@ -128,12 +147,6 @@ def non_parameters(report: Contents) -> list[Crossing]:
     """The crossings worth a row each, those at fault first."""
     rows = [crossing for crossing in report.crossings if crossing.role != "parameter"]
     return sorted(rows, key=lambda crossing: crossing.role != "at fault")
-
-
-def parameters_line(report: Contents) -> str:
-    names = [crossing.name for crossing in parameters(report)]
-    harmless = "a leaf, with no history" if len(names) == 1 else "leaves, with no history"
-    return f"{count(len(names), 'parameter')} ({harmless}): {some_names(names)}" if names else ""
 
 
 def cuts(report: Contents) -> list[Annotation]:

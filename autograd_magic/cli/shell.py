@@ -50,7 +50,7 @@ class BatchShell(InteractiveShell):
 
     def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
         if magic_name == "pylab":  # its names, without its backend
-            import_pylab(self.user_ns, "--no-import-all" not in line)  # type: ignore[no-untyped-call]
+            import_pylab(self.user_ns, "--no-import-all" not in line)
             return None
         loads_other_magics = magic_name == "load_ext" and not line.startswith(("autograd_", "autoreload"))
         if (loads_other_magics and self.allow_side_effects) or self._runs(magic_name, "%"):
@@ -63,7 +63,8 @@ class BatchShell(InteractiveShell):
         return None
 
     def system(self, cmd: str) -> None:
-        if not self.allow_side_effects and made_folders(self.var_expand(cmd, depth=1)):
+        expanded = self.var_expand(cmd, depth=1)  # type: ignore[no-untyped-call]
+        if not self.allow_side_effects and made_folders(expanded):
             return
         if self._allows(_title(cmd)):
             InteractiveShell.system_piped(self, cmd)

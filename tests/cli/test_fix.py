@@ -149,4 +149,5 @@ def test_a_repair_that_stops_an_earlier_cell_from_learning_is_not_written(check)
     path = notebook(SETUP + record, earlier, later)
     run = check("--fix", path)
     assert run.statuses == ["clean", "findings"]
-    assert sources(path)[0] == SETUP + record
+    assert "whole file: in In [2], " in run.reports[1]["repair"]["evidence"]
+    assert run.file["fixed"] == []

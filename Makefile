@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SIDEBAR := $(VENV)/share/jupyter/labextensions/autograd-magic
 TORCH := torch==2.13.0
 
 COLAB_PYTHON ?= $(PYTHON)
@@ -12,7 +13,9 @@ NEWEST_PYTHON ?= python3.13
 COMPAT_VENV ?= .venv-compat
 COMPAT_TESTS ?= tests --ignore tests/browser --ignore tests/test_demos.py --ignore tests/test_packaging.py
 
-.PHONY: bench browser compat demo labextension lint lint-labextension test test-colab
+PARALLEL := --numprocesses 2 --dist worksteal
+
+.PHONY: bench browser compat demo labextension lint test test-colab test-fast test-install
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -22,7 +25,9 @@ $(VENV)/.installed: pyproject.toml
 
 # Even an editable install copies the sidebar, so each new build has to be copied again.
 $(VENV)/.sidebar: $(VENV)/.installed labextension/prebuilt/package.json
-	cp -R labextension/prebuilt/. $(VENV)/share/jupyter/labextensions/autograd-magic
+	rm -rf $(SIDEBAR)
+	cp -R labextension/prebuilt $(SIDEBAR)
+	cp labextension/install.json $(SIDEBAR)
 	touch $@
 
 demo: $(VENV)/.sidebar
@@ -32,7 +37,13 @@ browser: $(VENV)/.sidebar
 	$(BIN)/python tests/browser/chromium.py
 
 test: browser
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest $(PARALLEL)
+
+test-fast: $(VENV)/.installed
+	$(BIN)/python -m pytest -p tests.fast $(PARALLEL)
+
+test-install:
+	$(PYTHON) -I tests/readme_install.py $(TORCH)
 
 # Colab's packages go in first, then ours with no constraints: the tests check that nothing was upgraded.
 $(COLAB_VENV)/.installed: pyproject.toml $(COLAB_PINS)
@@ -55,11 +66,8 @@ compat:
 compat-%:
 	$(if $(filter oldest,$*),$(OLDEST_PYTHON),$(NEWEST_PYTHON)) -m venv $(COMPAT_VENV)-$*
 	$(COMPAT_VENV)-$*/bin/pip install --quiet --requirement tests/compat/$*.txt --editable .
-	$(COMPAT_VENV)-$*/bin/pytest --numprocesses 2 --dist worksteal $(COMPAT_TESTS)
+	$(COMPAT_VENV)-$*/bin/pytest $(PARALLEL) $(COMPAT_TESTS)
 	rm -r $(COMPAT_VENV)-$*
-
-node_modules/.package-lock.json: package-lock.json
-	npm ci --silent
 
 labextension/node_modules/.package-lock.json: labextension/package-lock.json
 	cd labextension && npm ci --silent --ignore-scripts
@@ -69,13 +77,10 @@ labextension: $(VENV)/.installed labextension/node_modules/.package-lock.json
 	cd labextension && PATH="$(abspath $(BIN)):$$PATH" npm run --silent build
 
 # The build runs strict tsc, and gives the same bytes each time.
-lint-labextension: labextension
+lint: labextension
 	cd labextension && npm run --silent lint
 	@git diff --quiet -- labextension/prebuilt && test -z "$$(git ls-files --others labextension/prebuilt)" \
 		|| { echo "labextension/prebuilt was out of date. It has been rebuilt: git add it."; exit 1; }
-
-lint: $(VENV)/.installed node_modules/.package-lock.json lint-labextension
-	npm run --silent lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

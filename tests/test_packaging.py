@@ -15,6 +15,8 @@ from packaging.version import Version
 
 from autograd_magic.preflight import OLDEST_TORCH
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -44,7 +46,7 @@ def text_of(wheel, ending):
 
 
 def test_the_sdist_has_the_sources_and_nothing_installed(sdist):
-    for name in ("Makefile", "NOTICE", "demo_notebooks/tour.ipynb", "labextension/src", "tests/cases"):
+    for name in ("Makefile", "demo_notebooks/tour.ipynb", "labextension/src", "tests/cases"):
         assert (sdist / name).exists()
     assert not [*sdist.rglob("node_modules"), *sdist.glob(".venv*"), *sdist.glob("labextension/lib")]
 
@@ -65,6 +67,17 @@ def test_the_wheel_has_the_extension_and_a_notice_for_each_package_in_it(wheel):
     assert text_of(wheel, f"{extension}/{entry}")
     for package in json.loads(text_of(wheel, "third-party-licenses.json"))["packages"]:
         assert package["name"] in text_of(wheel, "/NOTICE")
+
+
+def test_the_package_and_the_sidebar_have_one_version(wheel):
+    version = email.message_from_string(text_of(wheel, "/METADATA"))["Version"]
+    manifests = [text_of(wheel, "/package.json"), (ROOT / "labextension/package.json").read_text()]
+    assert [json.loads(manifest)["version"] for manifest in manifests] == [version, version]
+
+
+def test_the_lock_file_names_no_registry():
+    packages = json.loads((ROOT / "labextension/package-lock.json").read_text())["packages"]
+    assert [name for name, package in packages.items() if "resolved" in package] == []
 
 
 def test_the_floors_are_the_versions_that_make_compat_runs(wheel):

@@ -10,39 +10,41 @@ export function codeCells(notebook: Notebook): ICodeCellModel[] {
   return notebook.widgets.map((cell) => cell.model).filter(isCodeCellModel);
 }
 
-export function split(source: string): { header: string; body: string } {
+/** A cell's `%%autograd_check` line, if it has one, and the rest. */
+export function splitMagic(source: string): { header: string; body: string } {
   const header = MAGIC_LINE.exec(source)?.[0] ?? "";
   return { header, body: source.slice(header.length) };
 }
 
-/** The kernel's history drops the blank lines at the end of a cell. */
-export function reads(cell: ICodeCellModel, text: string): boolean {
-  return split(cell.sharedModel.getSource()).body.trimEnd() === text.trimEnd();
+/** Whether a cell has this text, but for blank lines at its end, which the kernel's history drops. */
+export function readsAs(cell: ICodeCellModel, text: string): boolean {
+  return splitMagic(cell.sharedModel.getSource()).body.trimEnd() === text.trimEnd();
 }
 
 /** A line's number in the editor, counted from 1, given its number below the magic's line. */
 export function lineInEditor(cell: ICodeCellModel, line: number): number {
-  return line + split(cell.sharedModel.getSource()).header.split("\n").length - 1;
+  return line + splitMagic(cell.sharedModel.getSource()).header.split("\n").length - 1;
 }
 
-/** By id; for a cell that has none, by what it says and when it ran. Never one of several that fit. */
+/** The one cell that has a name's id; failing that, its text and count. None if several fit. */
 export function findCell(cells: ICodeCellModel[], name: CellName | CheckedCell): ICodeCellModel | undefined {
   const hasId = (cell: ICodeCellModel) => cell.id === name.id;
   const hasCount = (cell: ICodeCellModel) => name.count !== null && cell.executionCount === name.count;
-  const hasText = (cell: ICodeCellModel) => "text" in name && reads(cell, name.text);
+  const hasText = (cell: ICodeCellModel) => "text" in name && readsAs(cell, name.text);
   // A notebook in an old format gets new ids whenever it is opened.
   const tests = [hasId, (cell: ICodeCellModel) => hasCount(cell) && hasText(cell)];
   if (name.id === null) tests.push(hasText, hasCount);
   return tests.map((test) => cells.filter(test)).find((found) => found.length === 1)?.[0];
 }
 
-/** By its prompt; if that is empty, by the count that it had, or else by its number in the status bar. */
+/** What to call a cell: its prompt, else the count that it had, else its number in the status bar. */
 export function titleOf(notebook: Notebook, cell: ICodeCellModel | undefined, count: number | null): string {
   const shown = cell?.executionCount ?? count;
   if (shown !== null) return `In\u00a0[${shown}]`;
   return cell ? `Cell\u00a0${notebook.widgets.findIndex(({ model }) => model === cell) + 1}` : "A cell";
 }
 
+/** Makes a cell the only selected one. False if the notebook does not have it. */
 export function select(notebook: Notebook, id: string): boolean {
   const index = notebook.widgets.findIndex((cell) => cell.model.id === id);
   if (index < 0) return false;

@@ -1,7 +1,7 @@
 /** Edit the cells of a fix: all of them or none. */
 import { ICodeCellModel } from "@jupyterlab/cells";
 
-import { split } from "./cells";
+import { splitMagic } from "./cells";
 import { Edit, Side } from "./protocol";
 import { Result } from "./result";
 
@@ -16,7 +16,7 @@ export function writerOf(result: Result, edits: Edit[], side: Side): () => void 
     if (now === side) return [];
     if (cell.getMetadata("editable") === false) throw new Refusal(`${title} is read-only.`);
     const source = cell.sharedModel.getSource();
-    const { header, body } = split(source);
+    const { header, body } = splitMagic(source);
     return () => write(cell, source, header + edit[side].trimEnd() + body.slice(body.trimEnd().length));
   });
   return () => writes.forEach((perform) => perform());

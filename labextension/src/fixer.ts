@@ -13,6 +13,7 @@ const STEPS = {
   before: { request: "undo", opposite: "apply", doing: "Undoing the fix", failure: "Not undone" },
 } as const;
 
+/** One of a card's fixes. */
 export interface Choice {
   result: Result;
   fix: Fix;
@@ -44,7 +45,7 @@ export class Fixer {
     await this.change(choice, "before", () => this.objectionToWriting(choice, "before"));
   }
 
-  /** Changes the text alone. */
+  /** Changes the text alone. False if that is refused. */
   write(choice: Choice, side: Side): boolean {
     const objection = () => this.objectionToWriting(choice, side);
     if (objection() && this.refuses(STEPS[side].failure, objection)) return false;
@@ -54,7 +55,7 @@ export class Fixer {
 
   async run({ result }: Choice): Promise<void> {
     const { content, sessionContext } = this.model.panel;
-    if (select(content, result.cell(0)?.id ?? "")) await NotebookActions.run(content, sessionContext);
+    if (select(content, result.checked?.id ?? "")) await NotebookActions.run(content, sessionContext);
   }
 
   /** When Ctrl+Z takes the last of a fix out of the cells, the kernel follows; and again on a redo. */
@@ -76,13 +77,13 @@ export class Fixer {
     }
   }
 
-  /** For a fix that the kernel refuses. Which cells it needs is never guessed: all run, or none. */
+  /** Offers a restart for a fix that the kernel refuses. Which cells it needs is never guessed: all run. */
   async offerRunFromTop(choice: Choice): Promise<void> {
     if (this.pending || this.refuses("Not applied", () => this.objection(choice))) return;
     const { content, sessionContext } = this.model.panel;
     const cellsToRun = () => {
       const { cells } = this.model;
-      return cells.slice(0, cells.findIndex((cell) => cell === choice.result.cell(0)) + 1);
+      return cells.slice(0, cells.findIndex((cell) => cell === choice.result.checked) + 1);
     };
     const texts = () => cellsToRun().map((cell) => cell.sharedModel.getSource());
     const [cells, asked] = [cellsToRun(), texts()];
@@ -122,7 +123,7 @@ export class Fixer {
     });
   }
 
-  /** If all the cells of a fix agree on one. */
+  /** The side of its edits that a fix's cells read as, if they agree on one. */
   private sideOf(choice: Choice): Side | undefined {
     const result = this.fresh(choice);
     const [side, ...others] = editsOfCells(choice.fix).map((edit) => result.side(edit));
@@ -146,7 +147,7 @@ export class Fixer {
     }
   }
 
-  /** The refusal shows for as long as the objection stands. */
+  /** Whether there is an objection. It shows as a problem for as long as it stands. */
   private refuses(failure: string, objection: () => string | null): boolean {
     const reason = objection();
     this.model.setProblem(
@@ -172,7 +173,8 @@ export class Fixer {
     }
   }
 
+  /** The choice's card, set against the notebook as it is by now. */
   private fresh({ result }: Choice): Result {
-    return this.model.resultOf(result.told);
+    return this.model.resultOf(result.original);
   }
 }

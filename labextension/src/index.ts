@@ -1,3 +1,4 @@
+/** The plugin: it adds the panel, its commands and the editors' marks to JupyterLab or Notebook. */
 import { JupyterFrontEnd, JupyterFrontEndPlugin, ILayoutRestorer } from "@jupyterlab/application";
 import { ICommandPalette } from "@jupyterlab/apputils";
 import { EditorExtensionRegistry, IEditorExtensionRegistry } from "@jupyterlab/codemirror";
@@ -10,6 +11,8 @@ import { offerApply } from "./widget";
 
 const CHECK_CELL = "autograd-magic:check-cell";
 const SHOW_PANEL = "autograd-magic:show-panel";
+const SIDEBAR_RANK = 600;
+const MENU_RANK = 11;
 
 function activate(
   app: JupyterFrontEnd,
@@ -27,7 +30,7 @@ function activate(
   const current = () => notebooks.currentWidget && modelOf(notebooks.currentWidget);
 
   const panel = new SidebarPanel();
-  app.shell.add(panel, "right", { rank: 600 });
+  app.shell.add(panel, "right", { rank: SIDEBAR_RANK });
   restorer?.add(panel, panel.id);
   // Every notebook gets its model at once, to answer the kernel when the user runs %load_ext.
   notebooks.forEach(modelOf);
@@ -55,7 +58,7 @@ function activate(
       return current()?.check();
     },
   });
-  app.contextMenu.addItem({ command: CHECK_CELL, selector: ".jp-Notebook .jp-CodeCell", rank: 11 });
+  app.contextMenu.addItem({ command: CHECK_CELL, selector: ".jp-Notebook .jp-CodeCell", rank: MENU_RANK });
   palette?.addItem({ command: CHECK_CELL, category: "Autograd", args: { isPalette: true } });
   palette?.addItem({ command: SHOW_PANEL, category: "Autograd" });
 

@@ -3,7 +3,7 @@ import { Signal } from "@lumino/signaling";
 
 import { CONNECT, Message, PROTOCOL, Request, TARGET } from "./protocol";
 
-/** It is "asking" until the kernel has said whether it has a comm, which a busy one does not. */
+/** How the link stands. It is "asking" until the kernel, once free, has said whether it has a comm. */
 export type LinkStatus =
   "asking" | "unconnected" | "ready" | "other-language" | "missing" | "other-version" | "unloaded";
 
@@ -56,7 +56,7 @@ export class KernelLink {
     return this.status === "ready";
   }
 
-  /** Gives the replies, when the kernel has dealt with the request or is gone. The listener hears them too. */
+  /** Gives the replies, once the kernel has dealt with the request or is gone. The listener hears them. */
   async send(request: Request): Promise<Message[]> {
     const replies: Message[] = [];
     if (!this.commId) return replies;
@@ -87,7 +87,7 @@ export class KernelLink {
     return isPython;
   }
 
-  /** After a reload of the page, the comm is still open. */
+  /** Adopts a comm that is already open, as after a reload of the page. */
   private async reattach(): Promise<void> {
     if (!(await this.speaksPython())) return;
     const { content } = await this.kernel.requestCommInfo({ target_name: TARGET });

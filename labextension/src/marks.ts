@@ -13,7 +13,7 @@ interface Mark {
   hint: string;
 }
 
-/** By cell model, since an editor is made only when its cell scrolls into view. */
+/** Each cell's marks. The key is its model, since an editor is made only when its cell scrolls into view. */
 const marks = new WeakMap<object, Mark[]>();
 const changed = new Signal<object, object>({});
 

@@ -6,11 +6,11 @@ import { codeCells, findCell, goTo, titleOf } from "./cells";
 import { Choice, Fixer } from "./fixer";
 import { KernelLink, LinkStatus } from "./link";
 import { markLines } from "./marks";
-import { recall, remember } from "./memory";
 import { Applied, Card, CellName, Message, Request, State, TensorTable } from "./protocol";
 import { Result } from "./result";
+import { loadState, storeState } from "./storage";
 
-/** It goes once it no longer `stands`, or a cell has run. */
+/** A warning in a banner. It goes once it no longer `stands`, or a cell has run. */
 interface Problem {
   text: string;
   stands?: () => boolean;
@@ -29,26 +29,27 @@ export class SidebarModel {
   acknowledged: string | null = null;
 
   private link: KernelLink | null = null;
+  /** For each card, by its id: the ids of the cells that it was found to speak of. */
   private cellIds = new Map<string, (string | undefined)[]>();
   private shown = false;
   private tensorsAreStale = true;
-  private isRefreshing = false;
+  private isFetchingTensors = false;
   private updateIsDue = false;
 
   constructor(readonly panel: NotebookPanel) {
-    panel.sessionContext.kernelChanged.connect(() => this.follow(), this);
+    panel.sessionContext.kernelChanged.connect(() => this.linkToKernel(), this);
     panel.context.model.contentChanged.connect(() => {
       if (this.state?.cards.length || this.state?.applied) this.update();
     }, this);
     panel.content.activeCellChanged.connect(() => this.changed.emit(), this);
     NotebookActions.executed.connect((_, { notebook, cell, success }) => {
-      if (notebook === panel.content && success) this.retire(cell.model.id);
+      if (notebook === panel.content && success) this.dismissOutdated(cell.model.id);
     }, this);
     panel.disposed.connect(() => {
       this.link?.dispose();
       Signal.clearData(this);
     });
-    this.follow();
+    this.linkToKernel();
   }
 
   get status(): LinkStatus | "no-kernel" {
@@ -59,13 +60,13 @@ export class SidebarModel {
     return this.panel.isDisposed ? [] : codeCells(this.panel.content);
   }
 
-  /** In notebook order. Another notebook may share the kernel: its cards are left out. */
+  /** This notebook's cards, in the order of its cells. Another notebook may share the kernel. */
   get results(): Result[] {
     const cells = this.cells;
-    const order = ({ cells: [checked] }: Result) => cells.findIndex((cell) => cell === checked);
+    const order = ({ checked }: Result) => cells.findIndex((cell) => cell === checked);
     return (cells.length ? (this.state?.cards ?? []) : [])
       .map((card) => this.resultOf(card))
-      .filter((result) => result.cells[0])
+      .filter((result) => result.checked)
       .sort((one, other) => order(one) - order(other));
   }
 
@@ -74,7 +75,7 @@ export class SidebarModel {
     const applied = this.panel.isDisposed ? null : this.state?.applied;
     if (!applied) return null;
     const [result, fix] = [this.resultOf(applied.card), applied.card.fixes[applied.fix]];
-    return fix && result.cells[0] ? { result, fix, remarks: applied.remarks, hasRun: applied.hasRun } : null;
+    return fix && result.checked ? { result, fix, remarks: applied.remarks, hasRun: applied.hasRun } : null;
   }
 
   get activeCell(): ICodeCellModel | undefined {
@@ -85,10 +86,10 @@ export class SidebarModel {
     return this.progress === null && this.status !== "no-kernel" && this.status !== "other-language";
   }
 
-  /** While it is not shown, the kernel is asked for nothing. */
+  /** Says whether the panel shows this model. While it does not, the kernel is asked for nothing. */
   setShown(shown: boolean): void {
     this.shown = shown;
-    void this.refresh();
+    void this.fetchTensors();
   }
 
   async connect(): Promise<void> {
@@ -117,7 +118,7 @@ export class SidebarModel {
     return link && (await link.connect()) ? link.send(request) : [];
   }
 
-  /** It may be a module, with the fix copied in. */
+  /** Has the kernel look again: the file may be a module, with the fix copied in. */
   noteSavedFile(): void {
     if (this.state?.unsaved.length) void this.link?.send({ type: "hello" });
   }
@@ -156,7 +157,7 @@ export class SidebarModel {
     void goTo(this.panel.content, cell, line);
   }
 
-  /** Deferred: an editor cannot be told of new marks in the middle of its own edit. */
+  /** Redraws the panel and the marks, soon: an editor cannot take new marks in the middle of its own edit. */
   update(): void {
     if (this.updateIsDue) return;
     this.updateIsDue = true;
@@ -171,10 +172,10 @@ export class SidebarModel {
   }
 
   /** An outdated finding has done its job once its cell runs through, unless that ran the old code. */
-  private retire(id: string): void {
+  private dismissOutdated(id: string): void {
     for (const result of this.results) {
       const { outdated } = result;
-      if (result.cells[0]?.id === id && outdated && !outdated.isKernelBehind) this.dismiss(result);
+      if (result.checked?.id === id && outdated && !outdated.isKernelBehind) this.dismiss(result);
     }
   }
 
@@ -182,35 +183,35 @@ export class SidebarModel {
     return this.panel.sessionContext.session?.kernel?.id;
   }
 
-  private follow(): void {
+  private linkToKernel(): void {
     const kernel = this.panel.sessionContext.session?.kernel;
     this.link?.dispose();
     this.link = kernel
       ? new KernelLink(kernel, {
           message: (message) => this.receive(message),
-          statusChanged: () => this.startOver(),
+          statusChanged: () => this.followStatus(),
           cellRan: () => {
             if (this.problem) this.setProblem(null);
-            this.refreshTensors();
+            this.outdateTensors();
           },
         })
       : null;
-    this.startOver();
+    this.followStatus();
   }
 
-  private startOver(): void {
+  private followStatus(): void {
     if (this.status !== "ready") {
-      this.setState(this.status === "asking" ? recall(this.kernelId) : null);
+      this.setState(this.status === "asking" ? loadState(this.kernelId) : null);
       this.tensors = this.problem = null;
     }
     this.tensorsAreStale = ["ready", "asking", "unconnected"].includes(this.status);
     this.update();
-    void this.refresh();
+    void this.fetchTensors();
   }
 
   private setState(state: State | null): void {
     this.state = state;
-    remember(this.kernelId, state);
+    storeState(this.kernelId, state);
     const cards = [...(state?.cards ?? []), ...(state?.applied ? [state.applied.card] : [])];
     this.cellIds = new Map(cards.map(({ id }) => [id, this.cellIds.get(id) ?? []]));
   }
@@ -228,7 +229,7 @@ export class SidebarModel {
         break;
       case "done":
         if (message.remarks.length) this.problem = { text: message.remarks.join(" ") };
-        this.refreshTensors();
+        this.outdateTensors();
         break;
       case "problem":
         this.problem = { text: message.text };
@@ -236,15 +237,15 @@ export class SidebarModel {
     this.update();
   }
 
-  private refreshTensors(): void {
+  private outdateTensors(): void {
     this.tensorsAreStale = true;
-    void this.refresh();
+    void this.fetchTensors();
   }
 
-  /** One request at a time, so a run of many cells costs one or two. */
-  private async refresh(): Promise<void> {
-    if (this.isRefreshing) return;
-    this.isRefreshing = true;
+  /** Asks for the table while it is stale: one request at a time, so a run of many cells costs one or two. */
+  private async fetchTensors(): Promise<void> {
+    if (this.isFetchingTensors) return;
+    this.isFetchingTensors = true;
     try {
       // After %unload_ext, the user has to ask for it again.
       while (this.shown && this.tensorsAreStale && this.link && this.status !== "unloaded") {
@@ -256,7 +257,7 @@ export class SidebarModel {
         }
       }
     } finally {
-      this.isRefreshing = false;
+      this.isFetchingTensors = false;
     }
   }
 }

@@ -10,7 +10,7 @@ interface Part {
   tail: string;
 }
 
-/** The card with one of its cells cut down to the part that its edits are in, if there is such a part. */
+/** The card with one of its cells narrowed to the part that its edits are in, if there is such a part. */
 export function narrowed(
   card: Card,
   position: number,
@@ -25,10 +25,12 @@ export function narrowed(
     .find(({ head, tail }) => texts.every((text) => text.startsWith(head) && text.endsWith(tail)));
   if (!part) return undefined;
 
-  const cut = (text: string) => text.slice(part.head.length, text.trimEnd().length - part.tail.length);
-  const [first, length] = [part.head.split("\n").length, cut(texts[0] ?? "").split("\n").length];
+  const withinPart = (text: string) => text.slice(part.head.length, text.trimEnd().length - part.tail.length);
+  const [first, length] = [part.head.split("\n").length, withinPart(texts[0] ?? "").split("\n").length];
   const moveEdit = (edit: Edit) =>
-    edit.cell === position ? { ...edit, before: cut(edit.before), after: cut(edit.after) } : edit;
+    edit.cell === position
+      ? { ...edit, before: withinPart(edit.before), after: withinPart(edit.after) }
+      : edit;
   const moveLine = (line: Line) => {
     if (line.cell !== position) return line;
     const number = line.line - first + 1;
@@ -38,7 +40,9 @@ export function narrowed(
     id: part.id,
     card: {
       ...card,
-      cells: card.cells.map((cell, index) => (index === position ? { ...cell, text: cut(cell.text) } : cell)),
+      cells: card.cells.map((cell, index) =>
+        index === position ? { ...cell, text: withinPart(cell.text) } : cell,
+      ),
       findings: card.findings.map((finding) => ({ ...finding, lines: finding.lines.map(moveLine) })),
       fixes: card.fixes.map((fix) => ({ ...fix, edits: fix.edits.map(moveEdit) })),
     },

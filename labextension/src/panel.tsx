@@ -5,7 +5,7 @@ import React from "react";
 import { SidebarModel } from "./model";
 import { SidebarView } from "./view/sidebar";
 
-/** A graph with one edge cut. */
+/** It shows a graph with one edge cut. */
 export const icon = new LabIcon({
   name: "autograd-magic:graph",
   svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">
@@ -17,6 +17,7 @@ export const icon = new LabIcon({
   </svg>`,
 });
 
+/** The tab in the right sidebar. It shows the model of the notebook in front. */
 export class SidebarPanel extends ReactWidget {
   private model: SidebarModel | null = null;
 

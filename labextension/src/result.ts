@@ -1,7 +1,7 @@
 import { ICodeCellModel } from "@jupyterlab/cells";
 import { Notebook } from "@jupyterlab/notebook";
 
-import { codeCells, findCell, reads, titleOf } from "./cells";
+import { codeCells, findCell, readsAs, titleOf } from "./cells";
 import { narrowed } from "./narrow";
 import { Card, Edit, Fix, Side } from "./protocol";
 
@@ -16,27 +16,37 @@ export interface Outdated {
 
 /** A card, set against the notebook as it is now. */
 export class Result {
-  /** The kernel's card, less what has been split off its cells. */
+  /** The `original` card, less what has been split off its cells. */
   readonly card: Card;
   /** In the order of `card.cells`. */
   readonly cells: (ICodeCellModel | undefined)[];
 
   /** `ids` remembers which cell each was found to be: once edited or re-run, it could not be found again. */
   constructor(
-    readonly told: Card,
+    readonly original: Card,
     private readonly notebook: Notebook,
     readonly ids: (string | undefined)[],
   ) {
     const cells = codeCells(notebook);
     const withId = (id?: string) => cells.find((cell) => cell.id === id);
-    this.card = told;
-    for (const [position, name] of told.cells.entries()) {
+    this.card = original;
+    for (const [position, name] of original.cells.entries()) {
       const cell = withId((ids[position] ??= findCell(cells, name)?.id));
       // The checked cell is another matter: a part of it is not what was checked.
-      const part = position > 0 && !(cell && reads(cell, name.text)) && narrowed(this.card, position, cells);
+      const part =
+        position > 0 && !(cell && readsAs(cell, name.text)) && narrowed(this.card, position, cells);
       if (part) [this.card, ids[position]] = [part.card, part.id];
     }
-    this.cells = told.cells.map((_, position) => withId(ids[position]));
+    this.cells = original.cells.map((_, position) => withId(ids[position]));
+  }
+
+  /** The cell that the card is about. */
+  get checked(): ICodeCellModel | undefined {
+    return this.cells[0];
+  }
+
+  get checkedTitle(): string {
+    return this.title(0);
   }
 
   cell(position: number | null): ICodeCellModel | undefined {
@@ -54,19 +64,19 @@ export class Result {
   /** Whether an edit's cell reads as it did before the edit, or as it does after. */
   side(edit: Edit): Side | undefined {
     const cell = this.cell(edit.cell);
-    return (["before", "after"] as const).find((side) => cell && reads(cell, edit[side]));
+    return (["before", "after"] as const).find((side) => cell && readsAs(cell, edit[side]));
   }
 
   get outdated(): Outdated | null {
     return this.outdatedBesides([]);
   }
 
-  /** The cells that already have one of these edits do not count as changed. */
+  /** Why the card is outdated, not counting the cells that already have one of these edits. */
   outdatedBesides(edits: Edit[]): Outdated | null {
     if (this.card.stale) return { reason: this.card.stale };
     const written = edits.filter((edit) => this.side(edit) === "after").map(({ cell }) => cell);
     const changes = this.cells.map((_, position) =>
-      written.includes(position) ? null : this.change(position),
+      written.includes(position) ? null : this.outdatedBy(position),
     );
     return changes.find((change) => change?.isKernelBehind) ?? changes.find(Boolean) ?? null;
   }
@@ -78,19 +88,20 @@ export class Result {
     );
   }
 
-  private change(position: number): Outdated | null {
-    const [cell, checked, title] = [this.cells[position], this.card.cells[position], this.title(position)];
-    if (!checked || (cell && reads(cell, checked.text))) return null;
+  /** Why one of its cells makes the card outdated, if it does. */
+  private outdatedBy(position: number): Outdated | null {
+    const [cell, asChecked, title] = [this.cells[position], this.card.cells[position], this.title(position)];
+    if (!asChecked || (cell && readsAs(cell, asChecked.text))) return null;
     const count = cell?.executionCount ?? 0;
     if (cell && (position === 0 || count > this.card.ran))
       return { reason: `${title} has changed since the check.` };
     // An earlier run of the checked cell may be known only by its count.
-    if (cell === this.cells[0] && position > 0) return null;
+    if (cell === this.checked && position > 0) return null;
     // A verdict with no finding holds for this kernel. It misleads only if code now reads otherwise.
     const hasFindings = this.card.findings.length > 0;
-    if (!hasFindings && !(cell && DEFINITION.test(checked.text))) return null;
-    const behind = (state: string, remedy: string) => ({
-      reason: hasFindings ? `${state} ${remedy}` : state,
+    if (!hasFindings && !(cell && DEFINITION.test(asChecked.text))) return null;
+    const behind = (state: string, advice: string) => ({
+      reason: hasFindings ? `${state} ${advice}` : state,
       isKernelBehind: true,
     });
     const rebuild = "Run the cells that make them again, then check.";
@@ -99,7 +110,7 @@ export class Result {
         `${title} is no longer in this notebook, but the kernel's objects come from it.`,
         rebuild,
       );
-    return count > (checked.count ?? 0)
+    return count > (asChecked.count ?? 0)
       ? behind(`The kernel's objects were made before ${title} was edited, and keep its old code.`, rebuild)
       : behind(
           `${title} has been edited but not run, so the kernel still has its old code.`,

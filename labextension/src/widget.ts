@@ -23,11 +23,11 @@ export function offerApply(
     const owner = model.panel.content.widgets.find(({ node }) => node.contains(button))?.model;
     const matches = model.results.flatMap((result) =>
       result.card.fixes
-        .filter((_, index) => isSame(result.told.fixes[index]?.edits ?? [], edits))
+        .filter((_, index) => isSame(result.original.fixes[index]?.edits ?? [], edits))
         .map((fix) => ({ result, fix })),
     );
     // Two cells may read the same, and have the same fix.
-    const match = matches.length === 1 ? matches[0] : matches.find(({ result }) => result.cell(0) === owner);
+    const match = matches.length === 1 ? matches[0] : matches.find(({ result }) => result.checked === owner);
     show();
     if (!match) model.setProblem({ text: "Not applied: this report is out of date. Check the cell again." });
     else if (match.result.card.isApplied)

@@ -1,8 +1,9 @@
+// The buttons on a fix. An action takes { edit, edits }, one edit and its whole repair, and gives a button.
 import { element } from "./dom.js";
 
 const FEEDBACK_MS = 2000;
+const REFUSAL_MS = 6000;
 
-/** An action takes { edit, edits }, one edit and the whole repair it belongs to, and gives a button. */
 export function copyAction({ edit }) {
   const label = edit.file ? "Copy fixed file" : "Copy fixed cell";
   const button = element("button", { type: "button", ariaLive: "polite" }, label);
@@ -25,7 +26,7 @@ export function applyAction({ edit, edits }) {
     if (!reason) return;
     const refusal = element("p", { className: "refusal", role: "alert" }, reason);
     button.closest(".edit-bar").after(refusal);
-    setTimeout(() => refusal.remove(), 3 * FEEDBACK_MS);
+    setTimeout(() => refusal.remove(), REFUSAL_MS);
   });
   return button;
 }

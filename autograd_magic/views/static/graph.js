@@ -12,32 +12,35 @@ const ARROW_KEYS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], A
 export class GraphView {
   #frame;
   #canvas = element("div", {});
-  #stage = element("div", { className: "stage", role: "group" }, this.#canvas);
+  #surface = element("div", { className: "stage", role: "group" }, this.#canvas);
   #buttons = new Map();
   #network;
   #on;
   #graph;
-  #drawn;
+  #unfolded;
   #selection;
   #theme;
-  #stop;
+  #tabStop;
   #needsScroll = false;
 
   /** `on.node(node)`, `on.finding(index)` and `on.nothing()` report what the user picks. */
   constructor(frame, vis, options, on, signal) {
     this.#frame = frame;
     this.#on = on;
-    frame.replaceChildren(this.#stage);
+    frame.replaceChildren(this.#surface);
     this.#network = new vis.Network(this.#canvas, {}, options);
     this.#canvas.firstChild.removeAttribute("tabindex");
-    this.#network.on("beforeDrawing", (ctx) => this.#drawn && paintLanes(ctx, this.#drawn, this.#theme));
+    this.#network.on(
+      "beforeDrawing",
+      (ctx) => this.#unfolded && paintLanes(ctx, this.#unfolded, this.#theme),
+    );
     this.#network.on("click", ({ pointer }) => {
-      (this.#actionAt(pointer.DOM) ?? on.nothing)();
+      (this.#pickAt(pointer.DOM) ?? on.nothing)();
       // A canvas takes no focus, so the keys would stay with the notebook.
-      this.#focus(this.#selection.node ?? this.#stop, { preventScroll: true });
+      this.#focus(this.#selection.node ?? this.#tabStop, { preventScroll: true });
     });
     this.#canvas.addEventListener("pointermove", ({ offsetX: x, offsetY: y }) => {
-      this.#canvas.style.cursor = this.#actionAt({ x, y }) ? "pointer" : "";
+      this.#canvas.style.cursor = this.#pickAt({ x, y }) ? "pointer" : "";
     });
 
     // A frame later: JupyterLab hides the notebook while it changes theme.
@@ -58,10 +61,10 @@ export class GraphView {
   show(graph, selection) {
     if (graph !== this.#graph) {
       this.#buttons = new Map(graph.nodes.map((node, index) => [node.id, this.#button(node, index)]));
-      for (const stale of this.#stage.querySelectorAll("button")) stale.remove();
-      this.#stage.append(...this.#buttons.values());
-      [this.#stop] = graph.nodes;
-      this.#stage.ariaLabel = graph.title;
+      for (const stale of this.#surface.querySelectorAll("button")) stale.remove();
+      this.#surface.append(...this.#buttons.values());
+      [this.#tabStop] = graph.nodes;
+      this.#surface.ariaLabel = graph.title;
       this.#needsScroll = true;
     }
     this.#graph = graph;
@@ -72,10 +75,10 @@ export class GraphView {
   #draw() {
     if (!this.#graph || !this.#frame.clientWidth) return;
     this.#theme = readTheme(this.#frame);
-    const graph = (this.#drawn = unfold(this.#graph, this.#selection.node?.id));
+    const graph = (this.#unfolded = unfold(this.#graph, this.#selection.node?.id));
     const scale = Math.max(graph.smallest, Math.min(1, this.#frame.clientWidth / graph.width));
     const [width, height] = [graph.width, graph.height].map((length) => `${Math.floor(length * scale)}px`);
-    Object.assign(this.#stage.style, { width, height });
+    Object.assign(this.#surface.style, { width, height });
     this.#network.setSize(width, height);
     this.#network.setData(this.#visData(graph));
     this.#network.moveTo({ position: { x: graph.width / 2, y: graph.height / 2 }, scale });
@@ -94,14 +97,25 @@ export class GraphView {
     const picked = this.#selection.node?.id;
     const wires = graph.edges.map((edge, index) => {
       const lit = edge.from === picked || edge.to === picked;
-      return { lit, ...wire(edge, `wire ${index}`, theme, { curved: graph.curved, lit, faded: picked && !lit }) };
+      return {
+        lit,
+        ...wire(edge, `wire ${index}`, theme, { curved: graph.curved, lit, faded: picked && !lit }),
+      };
     });
     wires.sort((one, other) => one.lit - other.lit);
     const boxes = graph.nodes.map((node) =>
-      painted(`node ${node.id}`, node, (ctx) => paintNode(ctx, node, theme, includesNode(this.#selection, node))),
+      painted(`node ${node.id}`, node, (ctx) =>
+        paintNode(ctx, node, theme, includesNode(this.#selection, node)),
+      ),
     );
     const tags = graph.edges.flatMap(({ tag, stroke }, index) =>
-      tag ? [painted(`tag ${index}`, tag, (ctx) => paintTag(ctx, tag, theme[stroke === "cut" ? "cut" : "fault"], theme))] : [],
+      tag
+        ? [
+            painted(`tag ${index}`, tag, (ctx) =>
+              paintTag(ctx, tag, theme[stroke === "cut" ? "cut" : "fault"], theme),
+            ),
+          ]
+        : [],
     );
     return {
       nodes: [...wires.flatMap(({ joints }) => joints), ...boxes, ...tags],
@@ -109,7 +123,8 @@ export class GraphView {
     };
   }
 
-  #actionAt(point) {
+  /** What a click at this point would pick, as a function; undefined on the background. */
+  #pickAt(point) {
     const id = this.#network.getNodeAt(point);
     const node = this.#graph.nodes.find((candidate) => `node ${candidate.id}` === id);
     if (node) return () => this.#on.node(node);
@@ -130,9 +145,9 @@ export class GraphView {
     return button;
   }
 
-  /** The graph is one stop for the Tab key: the node that had the focus last. */
+  /** Gives a node the focus, and makes it the graph's one stop for the Tab key. */
   #focus(node, options) {
-    this.#stop = node;
+    this.#tabStop = node;
     for (const [id, button] of this.#buttons) button.tabIndex = id === node.id ? 0 : -1;
     this.#buttons.get(node.id).focus(options);
   }
@@ -140,7 +155,12 @@ export class GraphView {
   #placeButton(node, scale) {
     const button = this.#buttons.get(node.id);
     const { x, y, width, height } = node;
-    for (const [side, length] of Object.entries({ left: x - width / 2, top: y - height / 2, width, height })) {
+    for (const [side, length] of Object.entries({
+      left: x - width / 2,
+      top: y - height / 2,
+      width,
+      height,
+    })) {
       button.style[side] = `${length * scale}px`;
     }
     setPressed(button, includesNode(this.#selection, node));
@@ -155,6 +175,7 @@ function centreOfInterest({ edges }, room) {
   return Math.abs(end - start) < room / 2 ? (start + end) / 2 : edge.tag.x;
 }
 
+/** A node for vis-network that we paint ourselves. */
 function painted(id, { x, y, width, height }, paint) {
   const ctxRenderer = ({ ctx }) => ({ drawNode: () => paint(ctx), nodeDimensions: { width, height } });
   return { id, x, y, shape: "custom", ctxRenderer };
@@ -162,7 +183,12 @@ function painted(id, { x, y, width, height }, paint) {
 
 /** The closest node in a direction, or the node itself at the graph's edge. */
 function nearest(nodes, from, [dx, dy]) {
-  const ahead = nodes.filter(({ x, y }) => (dx ? (x - from.x) * dx > 0 : x === from.x && (y - from.y) * dy > 0));
-  ahead.sort((a, b) => Math.abs(a.x - from.x) - Math.abs(b.x - from.x) || Math.abs(a.y - from.y) - Math.abs(b.y - from.y));
+  const ahead = nodes.filter(({ x, y }) =>
+    dx ? (x - from.x) * dx > 0 : x === from.x && (y - from.y) * dy > 0,
+  );
+  ahead.sort(
+    (a, b) =>
+      Math.abs(a.x - from.x) - Math.abs(b.x - from.x) || Math.abs(a.y - from.y) - Math.abs(b.y - from.y),
+  );
   return ahead[0] ?? from;
 }

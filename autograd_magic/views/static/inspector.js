@@ -13,7 +13,14 @@ export function describe(selection, data) {
   const operations = node?.operations.map(([name, count]) => counted(name, count)).join(", ");
   const members = node && !tensors.length && node.tensors.length > 1 ? node.tensors.join(", ") : "";
   return [
-    node && element("p", {}, element("code", {}, node.name), " ", element("span", { className: "where" }, node.lane)),
+    node &&
+      element(
+        "p",
+        {},
+        element("code", {}, node.name),
+        " ",
+        element("span", { className: "where" }, node.lane),
+      ),
     places.length && sourceLines(places),
     (operations || members) && element("p", { className: "aside" }, operations || members),
     tensors.length && tensorTable(tensors.slice(0, TENSORS_LISTED)),
@@ -22,12 +29,21 @@ export function describe(selection, data) {
 }
 
 function sourceLines(places) {
-  const cells = ({ where, text }) => [element("span", { className: "where" }, where), element("pre", {}, text)];
+  const cells = ({ where, text }) => [
+    element("span", { className: "where" }, where),
+    element("pre", {}, text),
+  ];
   return element("div", { className: "source" }, ...places.flatMap(cells));
 }
 
 function tensorTable(tensors) {
   const row = (cell, texts) => element("tr", {}, ...texts.map((text) => element(cell, {}, text)));
-  const facts = ({ name, shape, dtype, device, place }) => [name, shape, dtype, device, place?.where ?? "unknown"];
+  const facts = ({ name, shape, dtype, device, place }) => [
+    name,
+    shape,
+    dtype,
+    device,
+    place?.where ?? "unknown",
+  ];
   return element("table", {}, row("th", HEADINGS), ...tensors.map((tensor) => row("td", facts(tensor))));
 }

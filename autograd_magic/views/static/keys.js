@@ -1,6 +1,6 @@
 /** Keeps the keys that work the report from the notebook, and leaves it all the others. */
 export function shareKeys(root, onEscape, signal) {
-  // JupyterLab may hear a key before the report does, and then goes by this attribute. The window is first of all.
+  // JupyterLab may hear a key before the report does, and goes by this attribute. The window hears it first.
   const declare = (event) => root.toggleAttribute("data-lm-suppress-shortcuts", isOwnKey(event));
   window.addEventListener("keydown", declare, { capture: true, signal });
   root.addEventListener("keydown", (event) => {
@@ -15,5 +15,7 @@ export function isPlainKey({ shiftKey, ctrlKey, metaKey, altKey }) {
 
 function isOwnKey(event) {
   const isInGraph = Boolean(event.target.closest?.(".graph"));
-  return isPlainKey(event) && (["Enter", " "].includes(event.key) || (isInGraph && event.key.startsWith("Arrow")));
+  return (
+    isPlainKey(event) && (["Enter", " "].includes(event.key) || (isInGraph && event.key.startsWith("Arrow")))
+  );
 }

@@ -2,5 +2,7 @@
 import { mountReport } from "./report.js";
 
 for (const article of document.querySelectorAll("main > article")) {
-  mountReport(article, JSON.parse(article.nextElementSibling.textContent), { loadVis: async () => globalThis.vis });
+  mountReport(article, JSON.parse(article.nextElementSibling.textContent), {
+    loadVis: async () => globalThis.vis,
+  });
 }

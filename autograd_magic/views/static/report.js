@@ -16,7 +16,7 @@ export function mountReport(parent, data, { loadVis, actions = [copyAction] }) {
   parent.innerHTML = data.markup;
   const root = parent.querySelector(".agm");
   const all = (selector) => [...root.querySelectorAll(selector)];
-  const lifetime = new AbortController();
+  const teardown = new AbortController();
   const state = { view: data.view, stage: "before", selection: NOTHING };
   let graphView;
 
@@ -36,44 +36,48 @@ export function mountReport(parent, data, { loadVis, actions = [copyAction] }) {
     for (const group of all("[data-stages]")) group.hidden = !hasAfter;
     for (const button of all("[data-view]")) setPressed(button, button.dataset.view === view);
     for (const button of all("[data-stage]")) setPressed(button, button.dataset.stage === stage);
-    for (const finding of all("[data-finding]")) mark(finding, selection.findings.includes(Number(finding.dataset.finding)));
-    for (const button of all("[data-tensor]")) mark(button.closest("tr"), overlap(tensorsOf(button), selection.tensors));
+    for (const finding of all("[data-finding]"))
+      markPicked(finding, selection.findings.includes(Number(finding.dataset.finding)));
+    for (const button of all("[data-tensor]"))
+      markPicked(button.closest("tr"), overlap(tensorsOf(button), selection.tensors));
     root.querySelector(".inspector")?.replaceChildren(...describe(selection, data));
     if (name in data.figures) graphView?.show(data.figures[name], selection);
   }
 
   for (const button of all("[data-view]")) {
     // A node belongs to one picture; its finding and its tensors are in the others too.
-    button.onclick = () => update({ view: button.dataset.view, selection: { ...state.selection, node: undefined } });
+    button.onclick = () =>
+      update({ view: button.dataset.view, selection: { ...state.selection, node: undefined } });
   }
   for (const button of all("[data-stage]")) {
     button.onclick = () => update({ stage: button.dataset.stage, selection: NOTHING });
   }
-  for (const finding of all("[data-finding]")) finding.onclick = () => select(selectFinding(data, Number(finding.dataset.finding)));
+  for (const finding of all("[data-finding]"))
+    finding.onclick = () => select(selectFinding(data, Number(finding.dataset.finding)));
   for (const button of all("[data-tensor]")) {
     button.closest("tr").onclick = () => select(selectTensors(data, tensorsOf(button)));
   }
-  shareKeys(root, () => select(NOTHING), lifetime.signal);
+  shareKeys(root, () => select(NOTHING), teardown.signal);
   addActions(root, data.repairs, actions);
   update({});
 
   const [figure] = Object.values(data.figures);
   if (figure) {
     loadVis().then((vis) => {
-      if (lifetime.signal.aborted) return;
+      if (teardown.signal.aborted) return;
       const on = {
         node: (node) => select(state.selection.node === node ? NOTHING : selectNode(data, node)),
         finding: (index) => select(selectFinding(data, index)),
         nothing: () => select(NOTHING),
       };
-      graphView = new GraphView(root.querySelector(".graph"), vis, figure.options, on, lifetime.signal);
+      graphView = new GraphView(root.querySelector(".graph"), vis, figure.options, on, teardown.signal);
       update({});
     });
   }
-  return () => lifetime.abort();
+  return () => teardown.abort();
 }
 
-function mark(container, picked) {
+function markPicked(container, picked) {
   container.classList.toggle("picked", picked);
   for (const button of container.querySelectorAll("button")) setPressed(button, picked);
 }

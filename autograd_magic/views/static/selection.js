@@ -7,7 +7,9 @@ export function selectFinding(data, index) {
 }
 
 export function selectTensors(data, tensors) {
-  const findings = data.findings.flatMap((finding, index) => (overlap(finding.tensors, tensors) ? [index] : []));
+  const findings = data.findings.flatMap((finding, index) =>
+    overlap(finding.tensors, tensors) ? [index] : [],
+  );
   const place = data.tensors.find(({ name }) => name === tensors[0])?.place;
   return { findings, tensors, places: place ? [place] : [] };
 }
@@ -22,6 +24,6 @@ export function includesNode(selection, node) {
   return overlap(selection.findings, node.findings) || overlap(selection.tensors, node.tensors);
 }
 
-export function overlap(names, others) {
-  return names.some((name) => others.includes(name));
+export function overlap(items, others) {
+  return items.some((item) => others.includes(item));
 }

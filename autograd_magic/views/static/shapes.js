@@ -1,25 +1,45 @@
 // Lanes, nodes and tags on the canvas. picture.css gives the static picture the same look.
 import { OPERATION_HEIGHT } from "./unfold.js";
 
+// In pixels. Baselines are measured from the top of a lane or a node.
+const BASELINE = { laneTitle: 19, laneCaption: 33, label: 18, loneLabel: 24, caption: 32, operations: 52 };
+const RADIUS = { lane: 6, node: 5, parameter: 20 };
+const LANE_INDENT = 12;
+const LANE_PADDING = 16;
+const TEXT_PADDING = 10;
+const PICKED_GAP = 3.5;
+
 export function paintLanes(ctx, graph, theme) {
   ctx.textAlign = "left";
   for (const { x, width, title, caption } of graph.lanes) {
     ctx.beginPath();
-    ctx.roundRect(x, 0, width, graph.height, 6);
+    ctx.roundRect(x, 0, width, graph.height, RADIUS.lane);
     ctx.fillStyle = theme.lane;
     ctx.fill();
-    write(ctx, title, [x + 12, 19, width - 16], `600 11.5px ${theme.sans}`, theme.ink);
-    write(ctx, caption, [x + 12, 33, width - 16], `10.5px ${theme.sans}`, theme.muted);
+    const room = width - LANE_PADDING;
+    write(ctx, title, [x + LANE_INDENT, BASELINE.laneTitle, room], `600 11.5px ${theme.sans}`, theme.ink);
+    write(ctx, caption, [x + LANE_INDENT, BASELINE.laneCaption, room], `10.5px ${theme.sans}`, theme.muted);
   }
   for (const { text, x, y } of graph.headings) write(ctx, text, [x, y], `10.5px ${theme.mono}`, theme.muted);
 }
 
 export function paintNode(ctx, node, theme, picked) {
   const { x, y, width, height } = node;
-  const { fill, border, borderWidth = 1, dashes, ink = theme.ink, faint = theme.muted } = nodeColours(node, theme);
-  const radius = node.kind === "parameter" ? 20 : 5;
+  const {
+    fill,
+    border,
+    borderWidth = 1,
+    dashes,
+    ink = theme.ink,
+    faint = theme.muted,
+  } = nodeColours(node, theme);
+  const radius = node.kind === "parameter" ? RADIUS.parameter : RADIUS.node;
   if (picked) {
-    outline(ctx, { x, y, width: width + 7, height: height + 7 }, radius + 3);
+    outline(
+      ctx,
+      { x, y, width: width + 2 * PICKED_GAP, height: height + 2 * PICKED_GAP },
+      radius + PICKED_GAP,
+    );
     strokeWith(ctx, theme.accent, 2);
   }
   outline(ctx, node, radius);
@@ -27,12 +47,12 @@ export function paintNode(ctx, node, theme, picked) {
   ctx.fill();
   strokeWith(ctx, border, borderWidth, dashes);
 
-  const top = y - height / 2;
+  const at = (baseline) => [x, y - height / 2 + baseline, width - TEXT_PADDING];
   ctx.textAlign = "center";
-  write(ctx, node.label, [x, top + (node.caption ? 18 : 24), width - 10], `12px ${theme.mono}`, ink);
-  write(ctx, node.caption, [x, top + 32, width - 10], `10.5px ${theme.sans}`, faint);
+  write(ctx, node.label, at(node.caption ? BASELINE.label : BASELINE.loneLabel), `12px ${theme.mono}`, ink);
+  write(ctx, node.caption, at(BASELINE.caption), `10.5px ${theme.sans}`, faint);
   node.lines?.forEach((line, index) => {
-    write(ctx, line, [x, top + 52 + index * OPERATION_HEIGHT, width - 10], `10.5px ${theme.sans}`, ink);
+    write(ctx, line, at(BASELINE.operations + index * OPERATION_HEIGHT), `10.5px ${theme.sans}`, ink);
   });
 }
 
@@ -41,7 +61,7 @@ export function paintTag(ctx, tag, colour, theme) {
   ctx.fillStyle = colour;
   ctx.fill();
   ctx.textAlign = "center";
-  write(ctx, tag.text, [tag.x, tag.y + 4, tag.width - 10], `600 11px ${theme.sans}`, theme.paper);
+  write(ctx, tag.text, [tag.x, tag.y + 4, tag.width - TEXT_PADDING], `600 11px ${theme.sans}`, theme.paper);
 }
 
 function nodeColours(node, theme) {
@@ -49,7 +69,8 @@ function nodeColours(node, theme) {
   if (node.tone === "repaired") return { fill: theme["cut-tint"], border: theme.cut, borderWidth: 2 };
   if (node.tone === "idle") return { fill: theme.card, border: theme.flow, dashes: [3, 3] };
   if (node.kind === "parameter") return { fill: theme["accent-tint"], border: theme.accent };
-  if (node.kind === "backward") return { fill: theme.muted, border: theme.muted, ink: theme.paper, faint: theme.paper };
+  if (node.kind === "backward")
+    return { fill: theme.muted, border: theme.muted, ink: theme.paper, faint: theme.paper };
   return { fill: theme.card, border: theme.flow };
 }
 

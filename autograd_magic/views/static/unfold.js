@@ -1,5 +1,6 @@
 export const OPERATION_HEIGHT = 15;
 const OPERATIONS_LISTED = 10;
+const LIST_PADDING = 8;
 
 /** A graph in which one node has grown to list its operations, and all below it has moved down. */
 export function unfold(graph, id) {
@@ -7,7 +8,7 @@ export function unfold(graph, id) {
   if (!opened?.operations.length) return graph;
 
   const lines = operationLines(opened.operations);
-  const extra = lines.length * OPERATION_HEIGHT + 8;
+  const extra = lines.length * OPERATION_HEIGHT + LIST_PADDING;
   const bottom = opened.y + opened.height / 2;
   const lower = (y) => (y > bottom ? y + extra : y);
   const grown = { ...opened, lines, y: opened.y + extra / 2, height: opened.height + extra };

@@ -19,7 +19,11 @@ function requestVis(model) {
 
 async function importVis(source) {
   // Shadowing these keeps the UMD bundle away from the page's globals and from RequireJS.
-  const parts = ["const exports = {}, module = { exports }, define = undefined;\n", source, "\nexport default exports;"];
+  const parts = [
+    "const exports = {}, module = { exports }, define = undefined;\n",
+    source,
+    "\nexport default exports;",
+  ];
   const url = URL.createObjectURL(new Blob(parts, { type: "text/javascript" }));
   try {
     return (await import(url)).default;
@@ -28,6 +32,7 @@ async function importVis(source) {
   }
 }
 
+/** The JSON that widget.py has deflated and put in base64. */
 function unpack(packed) {
   const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();

@@ -1,5 +1,6 @@
 const CORNER_RADIUS = 6;
 const ARROW_ROOM = 14;
+const FADED_OPACITY = 0.2;
 const STROKES = {
   flow: { colour: "flow", width: 1, dashes: false, head: 0.45 },
   fault: { colour: "fault", width: 3, dashes: false, head: 0.6 },
@@ -9,6 +10,10 @@ const STROKES = {
   unused: { colour: "flow", width: 1, dashes: [2, 4], head: 0.45 },
 };
 const CURVE = { type: "cubicBezier", forceDirection: "horizontal", roundness: 0.5 };
+const INVISIBLE = {
+  shape: "custom",
+  ctxRenderer: () => ({ drawNode() {}, nodeDimensions: { width: 1, height: 1 } }),
+};
 
 /**
  * One routed edge for vis-network, which cannot bend an edge: short edges between invisible joints.
@@ -17,14 +22,14 @@ const CURVE = { type: "cubicBezier", forceDirection: "horizontal", roundness: 0.
  */
 export function wire(edge, name, theme, { curved, lit, faded }) {
   const [start, end] = [edge.points[0], edge.points.at(-1)];
-  const stops = curved ? [start, [end[0] - ARROW_ROOM, end[1]], end] : roundCorners(edge.points);
+  const points = curved ? [start, [end[0] - ARROW_ROOM, end[1]], end] : roundCorners(edge.points);
   const { colour, width, dashes, head } = STROKES[edge.stroke];
   const color = {
     color: theme[lit && !curved && colour === "flow" ? "accent" : colour],
-    opacity: curved && faded ? 0.2 : 1,
+    opacity: curved && faded ? FADED_OPACITY : 1,
     inherit: false,
   };
-  const joints = stops.map(([x, y], index) => ({ id: `${name}:${index}`, x, y, ...INVISIBLE }));
+  const joints = points.map(([x, y], index) => ({ id: `${name}:${index}`, x, y, ...INVISIBLE }));
   const pieces = joints.slice(1).map((to, index) => {
     const from = joints[index];
     const bends = from.x !== to.x && from.y !== to.y;
@@ -34,18 +39,15 @@ export function wire(edge, name, theme, { curved, lit, faded }) {
       width,
       dashes,
       color,
-      smooth: bends && (curved ? CURVE : { type: joints[index - 1].y === from.y ? "horizontal" : "vertical", roundness: 1 }),
+      smooth:
+        bends &&
+        (curved ? CURVE : { type: joints[index - 1].y === from.y ? "horizontal" : "vertical", roundness: 1 }),
       arrows: { to: { enabled: to === joints.at(-1), scaleFactor: head } },
       arrowStrikethrough: false,
     };
   });
   return { joints, pieces };
 }
-
-const INVISIBLE = {
-  shape: "custom",
-  ctxRenderer: () => ({ drawNode() {}, nodeDimensions: { width: 1, height: 1 } }),
-};
 
 function roundCorners(points) {
   return points.flatMap((point, index) => {

@@ -1,6 +1,6 @@
 import React from "react";
 
-import { split } from "../cells";
+import { splitMagic } from "../cells";
 import { editsOfCells } from "../fixer";
 import { SidebarModel } from "../model";
 import { Edit } from "../protocol";
@@ -9,9 +9,9 @@ import { Button, Dismiss, Prose, Remarks, series } from "./parts";
 
 export function Banners({ model }: { model: SidebarModel }): React.JSX.Element {
   const { problem, state, fixer } = model;
-  const isRemembered = state && model.status === "asking";
+  const isFromStorage = state && model.status === "asking";
   const progress =
-    model.progress ?? fixer.pending ?? (isRemembered && "As last seen: waiting for the kernel");
+    model.progress ?? fixer.pending ?? (isFromStorage && "As last seen: waiting for the kernel");
   return (
     <div className="agm-banners">
       {progress && (
@@ -66,14 +66,14 @@ function AppliedBanner({ model }: { model: SidebarModel }): React.JSX.Element | 
   // Once a cell of the fix has been edited further, there is nothing left to undo it from.
   const canUndo = edits.every((edit) => result.side(edit));
   if (hasRun && !canUndo) return null;
-  const { header } = split(result.cell(0)?.sharedModel.getSource() ?? "");
+  const { header } = splitMagic(result.checked?.sharedModel.getSource() ?? "");
   const isDryRun = header !== "" && !header.includes("--then-run");
   return (
     <div className={hasRun ? "agm-banner agm-outdated" : "agm-banner agm-clean"} role="status">
       <div className="agm-row">
         <span>
           <strong>Fix applied to {edits.length ? titles(edits) : "the kernel"}.</strong>
-          {!hasRun && ` Your weights are as they were, and only ${result.title(0)} is left to run.`}
+          {!hasRun && ` Your weights are as they were, and only ${result.checkedTitle} is left to run.`}
           {!hasRun && isDryRun && <Prose text=" To train, take out its `%%autograd_check`." />}
         </span>
         {hasRun && undo}
@@ -83,7 +83,7 @@ function AppliedBanner({ model }: { model: SidebarModel }): React.JSX.Element | 
       {!hasRun && (
         <div className="agm-buttons">
           <Button primary onClick={() => void fixer.run(choice)}>
-            Run {result.title(0)}
+            Run {result.checkedTitle}
           </Button>
           {canUndo && undo}
         </div>

@@ -15,14 +15,13 @@ interface Props {
 }
 
 export function CardView({ model, result }: Props): React.JSX.Element {
-  const { card, outdated, writtenFix } = result;
-  const checked = result.cell(0);
+  const { card, checked, outdated, writtenFix } = result;
   const tone = card.findings[0]?.severity ?? (card.status === "clean" ? "clean" : "warning");
   const isFromWatch = card.status === "failed" || card.status === "noted";
   const { isApplied } = card;
   const verdict = card.findings[0]?.label ?? VERDICTS[card.status] ?? card.status;
   const isOver = isApplied || outdated !== null;
-  const check = (
+  const checkButton = (
     <div className="agm-buttons">
       <Button
         primary={!outdated?.isKernelBehind}
@@ -37,7 +36,7 @@ export function CardView({ model, result }: Props): React.JSX.Element {
     <article className={`agm-card agm-${isOver ? "outdated" : tone}`}>
       <div className="agm-row">
         <button type="button" className="agm-link agm-title" onClick={() => checked && model.goTo(checked)}>
-          {result.title(0)}
+          {result.checkedTitle}
         </button>
         <span className="agm-tag">{isApplied ? "fix applied" : outdated ? "outdated" : verdict}</span>
         <Dismiss onClick={() => model.dismiss(result)} />
@@ -51,7 +50,7 @@ export function CardView({ model, result }: Props): React.JSX.Element {
               <p>
                 <Prose text={outdated.reason} />
               </p>
-              {check}
+              {checkButton}
             </>
           )}
         </div>
@@ -68,7 +67,7 @@ export function CardView({ model, result }: Props): React.JSX.Element {
         !writtenFix &&
         card.fixes.map((fix, index) => <FixView key={index} model={model} result={result} fix={fix} />)}
       {!isOver && <Remarks texts={card.remarks} />}
-      {!isOver && isFromWatch && check}
+      {!isOver && isFromWatch && checkButton}
     </article>
   );
 }

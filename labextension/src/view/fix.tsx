@@ -6,7 +6,7 @@ import { Edit, Fix } from "../protocol";
 import { Result } from "../result";
 import { Button, Prose, Remarks, series } from "./parts";
 
-const SIGNS = { "+": "agm-added", "-": "agm-removed", " ": "agm-muted" };
+const SIGN_CLASSES = { "+": "agm-added", "-": "agm-removed", " ": "agm-muted" };
 
 interface Props {
   model: SidebarModel;
@@ -52,7 +52,7 @@ export function FixView({ model, result, fix }: Props): React.JSX.Element {
   );
 }
 
-/** For a fix that was typed in, or that was applied to the text alone. */
+/** What to do about a fix that was typed in, or that was applied to the text alone. */
 export function NotInKernel(props: Props): React.JSX.Element {
   const { model, result, fix } = props;
   return (
@@ -92,7 +92,7 @@ function Actions({ model, result, fix, children }: React.PropsWithChildren<Props
         <strong>The running kernel cannot take this fix.</strong> <Prose text={fix.obstacle} />
       </p>
       <div className="agm-buttons">
-        <Button primary disabled={!model.canCheck} onClick={() => void model.check(result.cell(0))}>
+        <Button primary disabled={!model.canCheck} onClick={() => void model.check(result.checked)}>
           Check again
         </Button>
         {/* A new kernel would load the file as it is, without the fix. */}
@@ -134,7 +134,7 @@ export function Diff({
       {edit.hunks.map((hunk, index) => (
         <pre key={index}>
           {hunk.map(({ sign, text }, number) => (
-            <span key={number} className={SIGNS[sign]}>
+            <span key={number} className={SIGN_CLASSES[sign]}>
               {sign} {text}
             </span>
           ))}

@@ -19,7 +19,7 @@ export async function askToRunFromTop(
     <div className="agm-dialog">
       <p>
         A restart <strong>loses every variable</strong>, trained weights too. Then the cells down to{" "}
-        {result.title(0)} run for real.{risks.length > 0 && " As far as their text shows:"}
+        {result.checkedTitle} run for real.{risks.length > 0 && " As far as their text shows:"}
       </p>
       <ul>
         {risks.map(({ title, trains, writes }, index) => (

@@ -1,6 +1,7 @@
 import { closeIcon } from "@jupyterlab/ui-components";
 import React from "react";
 
+/** Text in which backticks mark code. */
 export function Prose({ text }: { text: string }): React.JSX.Element {
   return (
     <>
@@ -40,6 +41,7 @@ export function Dismiss({ onClick }: { onClick: () => void }): React.JSX.Element
   );
 }
 
+/** "a, b and c". */
 export function series(items: string[]): string {
   return [items.slice(0, -1).join(", "), ...items.slice(-1)].filter(Boolean).join(" and ");
 }

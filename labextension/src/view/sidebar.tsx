@@ -16,7 +16,8 @@ const EMPTY_STATES = {
   ],
   missing: [
     "The kernel lacks autograd-magic",
-    "It runs in another environment than Jupyter does. Install the package there, with `%pip install` in a cell.",
+    "It runs in another environment than Jupyter does. " +
+      "Install the package there, with `%pip install` in a cell.",
   ],
   "other-version": [
     "The kernel has another version",

@@ -3,7 +3,7 @@ import React from "react";
 import { SidebarModel } from "../model";
 import { TensorRow, TensorTable } from "../protocol";
 
-const STATES = {
+const STATE_HINTS = {
   live: "Backward can still go through this graph",
   spent: "A backward pass has freed this graph; another would fail",
 };
@@ -64,7 +64,7 @@ function Row({ model, row }: { model: SidebarModel; row: TensorRow }): React.JSX
           {row.keeper}
         </span>
       </th>
-      <td className={`agm-graph-${row.state}`} title={STATES[row.state]}>
+      <td className={`agm-graph-${row.state}`} title={STATE_HINTS[row.state]}>
         {row.state}
       </td>
       <td>{row.nodes}</td>

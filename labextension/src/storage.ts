@@ -3,7 +3,7 @@ import { PROTOCOL, State } from "./protocol";
 
 const keyOf = (kernelId: string) => `autograd-magic:${PROTOCOL}:${kernelId}`;
 
-export function recall(kernelId: string | undefined): State | null {
+export function loadState(kernelId: string | undefined): State | null {
   try {
     return kernelId ? (JSON.parse(sessionStorage.getItem(keyOf(kernelId)) ?? "null") as State | null) : null;
   } catch {
@@ -11,7 +11,7 @@ export function recall(kernelId: string | undefined): State | null {
   }
 }
 
-export function remember(kernelId: string | undefined, state: State | null): void {
+export function storeState(kernelId: string | undefined, state: State | null): void {
   if (!kernelId) return;
   try {
     sessionStorage.removeItem(keyOf(kernelId));

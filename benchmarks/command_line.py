@@ -16,7 +16,7 @@ from pathlib import Path
 
 import autograd_magic
 
-CHECK = Path(sysconfig.get_path("scripts"), "autograd-check")
+PROGRAM = Path(sysconfig.get_path("scripts"), "autograd-check")
 ROUNDS, CELLS = 7, 5000
 SETUP = """\
 import torch
@@ -49,8 +49,8 @@ def cost(*command):
 
 def short_script():
     Path("train.py").write_text(SETUP + TRAINING)
-    cost(CHECK, "train.py")  # fills the system's file cache
-    rounds = [(cost(sys.executable, "train.py"), cost(CHECK, "train.py")) for _ in range(ROUNDS)]
+    cost(PROGRAM, "train.py")  # fills the system's file cache
+    rounds = [(cost(sys.executable, "train.py"), cost(PROGRAM, "train.py")) for _ in range(ROUNDS)]
     for index, clock in enumerate(("elapsed", "CPU")):
         plain, checked = ([pair[side][index] for pair in rounds] for side in (0, 1))
         ratios = [ours / theirs for theirs, ours in zip(plain, checked, strict=True)]
@@ -63,8 +63,8 @@ def short_script():
 
 
 def as_notebook(cells):
-    stored = [{"cell_type": "code", "metadata": {}, "outputs": [], "source": cell} for cell in cells]
-    return json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": stored})
+    records = [{"cell_type": "code", "metadata": {}, "outputs": [], "source": cell} for cell in cells]
+    return json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": records})
 
 
 def as_script(cells):
@@ -77,7 +77,7 @@ def many_cells():
         seconds = []
         for cells in ([], trivial):
             Path(name).write_text(text_of([SETUP, *cells, TRAINING]))
-            seconds.append(cost(CHECK, name)[1])
+            seconds.append(cost(PROGRAM, name)[1])
         without, full = seconds
         yield (
             f"{CELLS:,} trivial cells in `{name}`, CPU time",

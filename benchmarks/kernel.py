@@ -1,5 +1,6 @@
 """A real kernel to take measurements in."""
 
+import ast
 import contextlib
 import json
 import tempfile
@@ -14,7 +15,7 @@ class Kernel:
         self._client = client
 
     def run(self, cell):
-        """Seconds from sending the cell to the kernel's reply."""
+        """Runs a cell, and returns the seconds from sending it to the kernel's reply."""
         start = time.perf_counter()
         reply = self._client.execute_interactive(textwrap.dedent(cell).strip(), output_hook=lambda _: None)
         if reply["content"]["status"] != "ok":
@@ -24,12 +25,13 @@ class Kernel:
     def value(self, expression):
         wanted = {"value": f"__import__('json').dumps({expression})"}
         reply = self._client.execute_interactive("", user_expressions=wanted, silent=True)
-        return json.loads(eval(reply["content"]["user_expressions"]["value"]["data"]["text/plain"]))
+        shown = reply["content"]["user_expressions"]["value"]["data"]["text/plain"]
+        return json.loads(ast.literal_eval(shown))
 
 
 @contextlib.contextmanager
 def new_kernel(*, warm=True):
-    """`warm` pays for the imports that a first check and a first optimizer make."""
+    """A kernel in an empty folder. A `warm` one has torch, the extension and a first check behind it."""
     with tempfile.TemporaryDirectory() as folder:
         manager, client = start_new_kernel(cwd=folder)
         try:

@@ -27,7 +27,7 @@ x = torch.randn(64, 2000)
 
 def take_resident_peak():
     kilobytes = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
-    pathlib.Path("/proc/self/clear_refs").write_text("5")
+    pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     return int(kilobytes) * 1024
 """
 CELL = f"""
@@ -50,7 +50,9 @@ def cost(kernel, cell, take_peak):
 def on_cpu():
     with new_kernel() as kernel:
         kernel.run(SETUP + CELL)
-        rounds = [[cost(kernel, c, "take_resident_peak()") for c in (CELL, CHECK)] for _ in range(ROUNDS)]
+        rounds = [
+            [cost(kernel, cell, "take_resident_peak()") for cell in (CELL, CHECK)] for _ in range(ROUNDS)
+        ]
     (_, plain_peak), (_, checked_peak) = rounds[0]  # in later ones, malloc has kept what the check freed
     plain, checked = (statistics.median(pair[side][0] for pair in rounds) for side in (0, 1))
     steps = sorted((ours - theirs * RUNS) / (plain / STEPS) for (theirs, _), (ours, _) in rounds)
@@ -60,7 +62,7 @@ def on_cpu():
 
 
 def on_device():
-    """The device's memory is really the host's, so it is taken off the resident peak."""
+    """The simulated device's memory is really the host's, so it is taken off the resident peak."""
     os.environ["MALLOC_MMAP_THRESHOLD_"] = str(2**20)  # or what the device has freed would stay resident
     with new_kernel(warm=False) as kernel:  # no device can be added after a backward pass
         kernel.run(DEVICE)

@@ -8,7 +8,7 @@ import torch
 
 import autograd_magic
 
-ITERATIONS = 200
+WARM_UP, ITERATIONS, CHECKED = 20, 200, 8
 SETUP = """
 import collections, torch
 from torch import nn
@@ -34,20 +34,21 @@ LINES = {
     "sum of spent losses": "total = total + loss{}",
     "store of unspent results": "store.append((step, net(torch.randn(shape)){}))",
 }
+COUNTERS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
 
 class Heap(ctypes.Structure):
-    """glibc's `mallinfo2`: ten counters, of which the fifth and eighth are the bytes in use."""
+    """glibc's `struct mallinfo2`."""
 
-    _fields_ = (("counters", ctypes.c_size_t * 10),)
+    _fields_ = tuple((name, ctypes.c_size_t) for name in COUNTERS.split())
 
 
 def heap_bytes():
     mallinfo = ctypes.CDLL(None).mallinfo2
     mallinfo.restype = Heap
     gc.collect()
-    counters = mallinfo().counters
-    return counters[4] + counters[7]
+    heap = mallinfo()
+    return heap.hblkhd + heap.uordblks  # in mappings of their own, and in the arenas
 
 
 def namespace_for(name):
@@ -56,16 +57,16 @@ def namespace_for(name):
     return namespace
 
 
-def growth(name, line):
+def measured_bytes(name, line):
     namespace = namespace_for(name)
-    exec(LOOP.format(count=20, line=line), namespace)
+    exec(LOOP.format(count=WARM_UP, line=line), namespace)
     before = heap_bytes()
     exec(LOOP.format(count=ITERATIONS, line=line), namespace)
     return (heap_bytes() - before) / ITERATIONS
 
 
-def stated(name, line):
-    cell = LOOP.format(count=8, line=line)
+def stated_bytes(name, line):
+    cell = LOOP.format(count=CHECKED, line=line)
     report = autograd_magic.check(cell, namespace_for(name), diagnose_only=True, no_shorten=True)
     return int(re.search(r"([\d,]+) bytes", report.findings[0].explanation[-1])[1].replace(",", ""))
 
@@ -74,6 +75,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     for title, line in LINES.items():
         for name in namespace_for("CNN")["nets"]:
-            measured = growth(name, line.format("")) - growth(name, line.format(".detach()"))
-            said = stated(name, line.format(""))
+            measured = measured_bytes(name, line.format("")) - measured_bytes(name, line.format(".detach()"))
+            said = stated_bytes(name, line.format(""))
             print(f"{title}, {name}: stated {said:,}, measured {measured:,.0f} ({said / measured:.2f})")

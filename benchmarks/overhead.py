@@ -7,6 +7,9 @@ import textwrap
 from kernel import new_kernel
 
 ROUNDS = 11
+RUNS = 2
+CELL_SECONDS = 1
+CHECK = f"%%autograd_check --runs {RUNS} --no-shorten --diagnose-only --strict -o report"
 WORKLOADS = {
     "tiny MLP with Adam": (
         """
@@ -72,13 +75,13 @@ def loop(body, steps):
 
 
 def measure(setup, body):
-    """Ratios for the first traced run, which is the slower, and for the whole check over its two runs."""
+    """Times over a plain run's: the first, slower traced run; the whole check, per run; `detect_anomaly`."""
     with new_kernel() as kernel:
         kernel.run(setup)
         kernel.run(loop(body, 5))
         steps = 5
-        for _ in range(2):
-            steps = max(2, round(steps / kernel.run(loop(body, steps))))
+        for _ in range(2):  # the first guess rests on too few steps
+            steps = max(2, round(CELL_SECONDS * steps / kernel.run(loop(body, steps))))
         cell = (
             f"start = time.perf_counter()\n{loop(body, steps)}\nprint(seconds := time.perf_counter() - start)"
         )
@@ -90,10 +93,10 @@ def measure(setup, body):
         traced, whole = [], []
         for _ in range(ROUNDS):
             before = plain()
-            checked = kernel.run(f"%%autograd_check --no-shorten --diagnose-only --strict -o report\n{cell}")
+            checked = kernel.run(f"{CHECK}\n{cell}")
             seconds = (before + plain()) / 2
             traced.append(float(kernel.value("report.output")) / seconds)
-            whole.append(checked / 2 / seconds)
+            whole.append(checked / RUNS / seconds)
         anomaly = plain(
             "with torch.autograd.detect_anomaly(check_nan=False):\n" + textwrap.indent(cell, "    ")
         )
@@ -101,7 +104,8 @@ def measure(setup, body):
 
 
 if __name__ == "__main__":
-    print("| Cell of about 1 s | Traced run | Its range | Whole check, per run | `detect_anomaly` |")
+    columns = "Traced run | Its range | Whole check, per run | `detect_anomaly`"
+    print(f"| Cell of about {CELL_SECONDS} s | {columns} |")
     print("|---|---|---|---|---|")
     for name, (setup, body) in WORKLOADS.items():
         if all(word in name for word in sys.argv[1:]):

@@ -1,5 +1,6 @@
 """Long cells, large data, deep graphs, and the cost of loading."""
 
+import statistics
 import sys
 
 from kernel import new_kernel
@@ -15,13 +16,16 @@ for epoch in range(20):
         opt.step()
         {last}
 """
-SMALL = """
+READS_DATA = """
 for step in range(20):
-    loss = model(data[step * 4 : step * 4 + 4]).square().mean()
+    loss = model(torch.tensor(data[step].tolist())).square().mean()
     opt.zero_grad()
     loss.backward()
     opt.step()
 """
+PEAK_MB = (
+    "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == 'darwin' else 2**10)"
+)
 
 
 def hour_long_cells():
@@ -52,26 +56,20 @@ def hour_long_cells():
 
 
 def large_dataset():
-    peak = (
-        "__import__('resource').getrusage(0).ru_maxrss / (2**20 if "
-        "__import__('sys').platform == 'darwin' else 2**10)"
-    )
     makers = {
         "tensor": "torch.ones({}, 500)",
-        "NumPy array": "__import__('numpy').ones(({}, 500), 'float32')",
+        "NumPy array": "numpy.ones(({}, 500), 'float32')",
     }
     for name, maker in makers.items():
         with new_kernel() as kernel:
             kernel.run("model = nn.Linear(500, 1); opt = torch.optim.SGD(model.parameters(), lr=1e-4)")
-            cell = SMALL.replace(
-                "model(data[step * 4 : step * 4 + 4])", "model(torch.tensor(data[step].tolist()))"
-            )
+            kernel.run("import resource, sys, numpy")
             seconds = []
             for rows in (100, 1_000_000):
                 kernel.run(f"data = {maker.format(rows)}")
-                before = kernel.value(peak)
-                seconds.append(kernel.run(f"%%autograd_check --strict{cell}"))
-            extra = f"{kernel.value(peak) - before:.0f} MB and {seconds[1] - seconds[0]:.2f} s extra"
+                before = kernel.value(PEAK_MB)
+                seconds.append(kernel.run(f"%%autograd_check --strict{READS_DATA}"))
+            extra = f"{kernel.value(PEAK_MB) - before:.0f} MB and {seconds[1] - seconds[0]:.2f} s extra"
             yield f"A 2 GB {name} in the namespace", extra
 
 
@@ -97,7 +95,7 @@ def loading():
         with new_kernel(warm=False) as kernel:
             kernel.run("pass")
             seconds.append(kernel.run("%load_ext autograd_magic"))
-    yield "`%load_ext`, median of 5", f"{sorted(seconds)[2] * 1000:.0f} ms"
+    yield "`%load_ext`, median of 5", f"{statistics.median(seconds) * 1000:.0f} ms"
 
 
 if __name__ == "__main__":

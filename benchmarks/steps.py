@@ -4,6 +4,8 @@ import textwrap
 
 from kernel import new_kernel
 
+STEP_SECONDS = 0.2
+BUDGET_SECONDS = 0.667
 # Among the builtins the count is out of the dry run's reach.
 SETUP = """
 import builtins, itertools
@@ -12,7 +14,7 @@ cell = nn.GRUCell(3, 8)
 opt = torch.optim.Adam(cell.parameters())
 """
 STEP = """
-count_step(); time.sleep(0.2)
+count_step(); time.sleep({seconds})
 hidden = cell(torch.randn(4, 3), {state})
 loss = hidden.square().mean()
 opt.zero_grad()
@@ -28,12 +30,13 @@ DEPTHS = (1, 2, 3)
 
 
 def steps(state, last, depth):
-    code = STEP.format(state=state, last=last).strip()
+    code = STEP.format(seconds=STEP_SECONDS, state=state, last=last).strip()
     for level in range(depth):
         code = f"for _{level} in range(100):\n{textwrap.indent(code, '    ')}"
     with new_kernel() as kernel:
         kernel.run(SETUP)
-        kernel.run(f"%%autograd_check --budget 0.667 -o report\nhidden, log = torch.zeros(4, 8), []\n{code}")
+        magic = f"%%autograd_check --budget {BUDGET_SECONDS} -o report"
+        kernel.run(f"{magic}\nhidden, log = torch.zeros(4, 8), []\n{code}")
         assert kernel.value("report.repair.verified if report.findings else report.status == 'clean'")
         return kernel.value("count_step()")
 

@@ -5,7 +5,7 @@ import statistics
 
 from kernel import new_kernel
 
-PAIRS = 31
+PAIRS = 101
 
 # From before the first of the shell's callbacks to after the last, so that ours are counted and the
 # messages to and from the kernel are not. CPU time, because other processes share the cores.

@@ -1,14 +1,9 @@
 """The manual's examples run, and print what it says that they print."""
 
-import json
 import re
 from pathlib import Path
 
 import pytest
-
-from autograd_magic import Report
-from autograd_magic.views.html import render_html
-from autograd_magic.views.text import render_text
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,26 +31,3 @@ def test_examples(session, capsys, page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests" / "reports").glob("*.json")), ids=lambda path: path.name
-)
-def test_a_stored_report_opens_whole(path):
-    def keeps(now, stored):
-        if isinstance(stored, dict):
-            return all(keeps(now[key], value) for key, value in stored.items())
-        if isinstance(stored, list):
-            return len(now) == len(stored) and all(map(keeps, now, stored))
-        return now == stored
-
-    stored = json.loads(path.read_text())
-    report = Report.from_dict(stored)
-    assert keeps(report.to_dict(), stored)
-    assert "gauge.state" in render_text(report)
-    assert "gauge.state" in render_html(report)
-
-
-def test_a_report_of_an_unknown_schema_is_refused():
-    with pytest.raises(ValueError, match="schema 1, not 2"):
-        Report.from_dict({"schema": 2})

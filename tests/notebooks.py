@@ -1,6 +1,7 @@
 """Notebooks with known answers: how to load them, run them, and judge a repair in plain PyTorch."""
 
 import contextlib
+import functools
 import json
 import os
 import random
@@ -180,6 +181,13 @@ def outcome_in(session, notebook, labels):
 
 
 def outcome_of(notebook, labels):
+    return _outcome_of(json.dumps([notebook.cells, notebook.modules, labels]))
+
+
+@functools.lru_cache(maxsize=8)  # both modes of a case need the same plain runs, which are seeded
+def _outcome_of(key):
+    cells, modules, labels = json.loads(key)
+    notebook = Notebook(cells, modules)
     with notebook.opened() as session:
         return outcome_in(session, notebook, labels)
 

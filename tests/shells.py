@@ -15,6 +15,8 @@ model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
 opt = torch.optim.SGD(model.parameters(), lr=0.1)
 x, y = torch.randn(5, 3), torch.randn(5, 1)
 """
+_profile = tempfile.TemporaryDirectory()  # one for all shells, which keep their history in memory
+atexit.register(_profile.cleanup)
 
 
 def tidy(cell):
@@ -48,21 +50,21 @@ def open_shell(folder):
     """Afterwards, modules imported from `folder` are forgotten."""
     config = Config({"HistoryManager": {"hist_file": ":memory:"}, "InteractiveShell": {"xmode": "Minimal"}})
     main = sys.modules["__main__"]
+    older_modules = set(sys.modules)
     InteractiveShell.clear_instance()
-    with tempfile.TemporaryDirectory() as profile:
-        shell = InteractiveShell.instance(config=config, ipython_dir=profile)
-        try:
-            yield Session(shell)
-        finally:
-            shell.extension_manager.unload_extension("autograd_magic")
-            shell.user_ns.clear()
-            atexit.unregister(shell.atexit_operations)  # it would run a full collection for each shell
-            InteractiveShell.clear_instance()
-            sys.modules["__main__"] = main
-            inside = os.path.join(folder, "")  # `pathlib` would take longer over this than most tests do
-            for name, module in list(sys.modules.items()):
-                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(inside):
-                    del sys.modules[name]
+    shell = InteractiveShell.instance(config=config, ipython_dir=_profile.name)
+    try:
+        yield Session(shell)
+    finally:
+        shell.extension_manager.unload_extension("autograd_magic")
+        shell.user_ns.clear()
+        atexit.unregister(shell.atexit_operations)  # it would run a full collection for each shell
+        InteractiveShell.clear_instance()
+        sys.modules["__main__"] = main
+        for name in sys.modules.keys() - older_modules:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            if str(file).startswith(os.path.join(folder, "")):
+                del sys.modules[name]
 
 
 def only_finding(report):

@@ -36,13 +36,15 @@ def shown(cell):
 
 
 @each_notebook
-def test_shows_the_error_the_finding_and_a_fix_that_learns(path, tmp_path, monkeypatch):
+def test_shows_the_error_the_finding_and_a_fix_that_learns(path, tmp_path, monkeypatch, warm_kernel):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(RESULTS, id="results"))
-    NotebookClient(notebook, startup_timeout=180, store_widget_state=False).execute(cwd=str(tmp_path))
+    # The tour makes its own imports, as for a newcomer: some of torch's then fall inside a dry run.
+    kernel = "python3" if path.stem == "tour" else warm_kernel
+    client = NotebookClient(notebook, kernel_name=kernel, startup_timeout=180, store_widget_state=False)
+    client.execute(cwd=str(tmp_path))
 
     cells = {cell.id: cell for cell in notebook.cells}
     losses, *reports = json.loads("".join(output.text for output in cells["results"].outputs))

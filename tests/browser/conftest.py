@@ -11,6 +11,13 @@ from tests.browser.chromium import MISSING, find_chromium
 from tests.browser.server import serve
 
 PATIENCE_MS = 60_000
+FLAGS = (
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    # With no GPU, Chromium would emulate one, which is slower than drawing without.
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+)
 # These need Colab's packages, so `make test-colab` asks for them by name.
 collect_ignore = ["test_notebook6.py", "test_apply_notebook6.py"]
 
@@ -21,8 +28,7 @@ def browser():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         path = find_chromium(playwright) or pytest.fail(MISSING)
-        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        with contextlib.closing(playwright.chromium.launch(executable_path=path, args=flags)) as browser:
+        with contextlib.closing(playwright.chromium.launch(executable_path=path, args=FLAGS)) as browser:
             yield browser
 
 
@@ -43,13 +49,13 @@ def page(browser):
 
 
 @pytest.fixture(scope="session")
-def lab_server(tmp_path_factory):
+def lab_server(tmp_path_factory, warm_kernel):
     with serve("jupyterlab", tmp_path_factory.mktemp("lab"), *jupyterlab.OPTIONS) as server:
         yield server
 
 
 @pytest.fixture
-def lab(page, lab_server):
-    yield jupyterlab.Lab(page, lab_server)
+def lab(page, lab_server, warm_kernel):
+    yield jupyterlab.Lab(page, lab_server, warm_kernel)
     page.goto("about:blank")
     lab_server.stop_kernels(page.request)

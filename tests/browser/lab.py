@@ -18,9 +18,10 @@ _PANEL = "jupyterapp.shell.currentWidget"
 class Lab:
     """Methods act on the notebook that was opened last."""
 
-    def __init__(self, page, server):
+    def __init__(self, page, server, kernel="python3"):
         self.page = page
         self.server = server
+        self.kernel = kernel  # of the notebooks that it creates
         self._configure("@jupyterlab/apputils-extension:notification", fetchNews="false")
         self._configure("@jupyterlab/apputils-extension:themes", theme="JupyterLab Light")
         page.goto(f"{server.url}lab?reset&token={server.token}")
@@ -32,7 +33,7 @@ class Lab:
         assert self.page.request.put(url, data={"raw": json.dumps(settings)}).ok
 
     def create(self, *sources):
-        self.open(self.server.write(new_notebook(sources)))
+        self.open(self.server.write(new_notebook(sources, self.kernel)))
 
     def open(self, path, kernel=True):
         preference = {"shouldStart": kernel, "canStart": kernel}

@@ -34,8 +34,8 @@ class Server:
             request.delete(f"{self.url}api/sessions/{session['id']}?token={self.token}")
 
 
-def new_notebook(sources):
-    kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+def new_notebook(sources, kernel="python3"):
+    kernelspec = {"name": kernel, "display_name": "Python 3", "language": "python"}
     cells = [nbformat.v4.new_code_cell(source) for source in sources]
     return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernelspec})
 

@@ -179,6 +179,7 @@ def test_the_empty_states_say_what_is_missing(lab):
 
     lab.page.evaluate("jupyterapp.shell.collapseRight()")
     hide, restore = "import sys\nsys.modules['autograd_magic'] = None", "del sys.modules['autograd_magic']"
+    lab.kernel = "python3"  # which has not imported torch
     lab.create(hide, restore, LOAD, "%unload_ext autograd_magic")
     lab.run(0)
     expect(sidebar.show().root).to_contain_text("The kernel lacks autograd-magic")

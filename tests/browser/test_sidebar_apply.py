@@ -93,11 +93,11 @@ class Desk(Sidebar):
 
 
 @pytest.fixture(scope="module")
-def desk(browser, lab_server):
+def desk(browser, lab_server, warm_kernel):
     with browser.new_context(viewport={"width": 1280, "height": 2400}) as context:
         context.set_default_timeout(PATIENCE_MS)
         context.grant_permissions(["clipboard-read", "clipboard-write"])
-        lab = Lab(context.new_page(), lab_server)
+        lab = Lab(context.new_page(), lab_server, warm_kernel)
         lab.create(LOAD)
         lab.run(0)
         yield Desk(lab).show()

@@ -1,5 +1,7 @@
 import json
+import sys
 from dataclasses import dataclass
+from multiprocessing import forkserver
 
 import pytest
 
@@ -25,8 +27,18 @@ class Run:
         return [report["status"] for report in self.reports]
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    """One server forks for all commands here, so it imports what any of them needs, not only the first."""
+    if sys.platform == "linux":
+        forkserver.set_forkserver_preload(
+            ["autograd_magic.cli.shell", "libcst", "autograd_magic.cli.preload"]
+        )
+        forkserver.ensure_running()
+
+
 @pytest.fixture
-def command(tmp_path, monkeypatch, capfd):
+def command(tmp_path, monkeypatch, capfd, fork_server):
     """Runs `autograd-check` in an empty folder. The budget is such that no short loop is cut."""
     monkeypatch.chdir(tmp_path)
 

@@ -54,6 +54,7 @@ def test_a_guess_parses_only_what_the_cell_may_call():
     assert ["tree" in vars(source) for source in sources] == [True, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("saved", "needed"), [(script, []), (notebook, ["IPython"])])
 def test_slow_libraries_are_imported_only_if_needed_and_once(tmp_path, monkeypatch, saved, needed):
     monkeypatch.chdir(tmp_path)

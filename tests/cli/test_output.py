@@ -70,6 +70,7 @@ def test_a_bad_option_gets_one_line(command, words, cause):
     assert cause in run.err
 
 
+@pytest.mark.slow
 def test_the_installed_program_can_be_interrupted_and_leaves_nothing(tmp_path):
     temporary, pipe = tmp_path / ("too long for a socket " * 5), tmp_path / "pipe"
     temporary.mkdir()

@@ -14,6 +14,7 @@ from autograd_magic.cli.main import main
 from tests.cli.files import FAULTY, PROGRAM, REPAIRED, SETUP, SOUND, script
 
 
+@pytest.mark.slow
 def test_a_cell_may_print_what_the_terminal_cannot_show(tmp_path):
     path = script(f"# %%\n{SETUP}print('✓ \\udc80')\n# %%\n{SOUND}", tmp_path / "训练.py")
     environment = {**os.environ, "PYTHONIOENCODING": "cp1252"}
@@ -57,6 +58,7 @@ def test_a_crash_is_reported_where_there_is_no_sigkill(check, monkeypatch):
     assert run.file["error"].startswith("Python was ended by a signal")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("module", "start"), [("argparse", "fork"), ("torch", "fork"), ("torch", "spawn")])
 def test_ctrl_c_during_a_slow_import_prints_one_line(tmp_path, module, start):
     """A terminal sends it to every process of the job."""

@@ -31,6 +31,7 @@ def with_symptom(*symptoms):
     return [folder for folder in FOLDERS if LABELS[folder]["symptom"] in symptoms]
 
 
+@pytest.mark.slow
 def test_it_names_the_tensor_in_most_errors_and_never_a_wrong_one(notes):
     folders, unnamed = with_symptom(*ERRORS), []
     for folder in folders:

@@ -4,6 +4,7 @@ import ast
 import textwrap
 from dataclasses import dataclass
 
+import pytest
 import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -116,7 +117,8 @@ def learnt(source):
     return torch.cat([weight.detach().flatten() for weight in namespace["weights"]])
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+@pytest.mark.slow
+@settings(max_examples=60, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(
     fault=faults,
     holder=st.sampled_from(list(HOLDERS)),

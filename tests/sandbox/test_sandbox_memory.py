@@ -157,7 +157,7 @@ def test_a_finished_dry_run_keeps_nothing_alive(notebook):
     assert dry.not_restored == ()
 
 
-def test_twenty_dry_runs_do_not_grow_memory(notebook):
+def test_fifty_dry_runs_do_not_grow_memory(notebook):
     notebook.run("model = nn.Linear(1000, 1000); h = model.bias * 2")
     cell = "model(torch.ones(1000)).sum().backward(); h += 1; open('log', 'w').close()"
 
@@ -167,7 +167,7 @@ def test_twenty_dry_runs_do_not_grow_memory(notebook):
         gc.collect()
         return resident_megabytes(), len(gc.get_objects())
 
-    (megabytes, objects), (later_megabytes, later_objects) = after(3), after(20)
+    (megabytes, objects), (later_megabytes, later_objects) = after(3), after(50)
     assert later_megabytes - megabytes < 40
     assert later_objects - objects < 100
     assert torch.equal(notebook["h"], notebook["model"].bias * 2)

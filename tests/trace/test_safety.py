@@ -116,6 +116,7 @@ def test_an_earlier_cells_graph_survives_and_is_still_reported(session):
     assert session["model[0].weight.grad.abs().sum()"] > 0
 
 
+@pytest.mark.slow
 def test_fifty_checks_do_not_grow_memory(session):
     def census():
         for _ in range(3):  # what a weak cache lets go in one collection is garbage only for the next
@@ -148,6 +149,7 @@ def test_too_many_objects_is_partial_and_says_why(session, monkeypatch):
     assert "too many objects" in report.notes[0]
 
 
+@pytest.mark.slow
 def test_a_deep_graph_crashes_neither_the_check_nor_its_freeing():
     script = """
     import torch, autograd_magic

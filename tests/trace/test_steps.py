@@ -28,9 +28,9 @@ def test_a_clean_answer_takes_at_most_15_steps(session, clock, depth):
 @pytest.mark.parametrize(
     ("start", "line", "depth"),
     [
-        ("h = torch.zeros(5, 1)", "h = model(x + h).tanh(); loss = h.sum()", 4),
-        ("prior = model(x).tanh().mean()", f"{LOSS} + prior", 3),
-        ("log = []", f"{LOSS}; log.append(loss)", 3),
+        *(("h = torch.zeros(5, 1)", "h = model(x + h).tanh(); loss = h.sum()", n) for n in (1, 2, 3, 4)),
+        *(("prior = model(x).tanh().mean()", f"{LOSS} + prior", n) for n in (1, 2, 3)),
+        *(("log = []", f"{LOSS}; log.append(loss)", n) for n in (1, 2, 3)),
     ],
 )
 def test_a_verified_repair_takes_at_most_30_steps(session, clock, depth, start, line):

@@ -35,7 +35,7 @@ def trials_observed(observe):
     def run_and_observe(tracer, runs, preparations=()):
         trace = run(tracer, runs, preparations)
         is_edited = any(source.previous for source in trace.program.sources)
-        if is_edited and not trace.fault and not tracer._focus.guide and not tracer._focus.enough_passes:
+        if is_edited and not trace.fault and not tracer._course.guide and not tracer._course.enough_passes:
             seen[trace.program, tuple(preparations)] = None if trace.shortcuts else observe()
         return trace
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-COUNT = 260
+COUNT = 230
 # These start browsers, kernels, compilers or large libraries. A single test is left out by the mark `slow`.
 SLOW = ("browser", "device", "generators", "trackers", "test_demos.py", "test_libraries.py")
 

@@ -7,6 +7,8 @@ from jupyter_client.manager import start_new_kernel
 
 from tests.shells import LINEAR_MODEL
 
+pytestmark = pytest.mark.slow
+
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 

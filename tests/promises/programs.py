@@ -26,6 +26,7 @@ class Net(torch.nn.Module):
         self.out = torch.nn.Linear(3, 1)
 net = Net()
 opt = torch.optim.SGD(net.parameters(), lr=0.1)"""
+TWO_HIDDEN = NET.replace("[torch.nn.Linear(3, 3)]", "[torch.nn.Linear(3, 3) for _ in range(2)]")
 # The cells that follow SETUP. The last is checked.
 PROGRAMS = {
     "carried": (STATE, CARRIED),
@@ -47,12 +48,7 @@ PROGRAMS = {
     "no-pass": ("total = w.sum()",),
     "cut": (loop("penalty = w.abs().sum().item()", "loss = w.square().sum() + penalty"),),
     "left-out": (NET, loop("loss = net.out(net.hidden[0](w.detach())).sum()")),
-    "unregistered": (
-        NET.replace(
-            "\nnet =", "\n    def forward(self, x):\n        return self.out(self.hidden[0](x))\nnet ="
-        ),
-        loop("loss = net(torch.ones(3)).sum()"),
-    ),
+    "unregistered": (TWO_HIDDEN, loop("loss = net.out(net.hidden[0](torch.ones(3))).sum()")),
     "two-faults": (f"{STATE}\nlog = []", loop(*ADVANCE, "log.append(w.exp().sum())")),
 }
 MAGIC = "%%autograd_check --budget 600"

@@ -131,7 +131,7 @@ def test_fifty_checks_do_not_grow_memory(session):
         session.check(FAULTY)
     tensors_after, objects_after = census()
     assert tensors_after <= tensors
-    assert objects_after - objects < 50 * 100  # the shell's own history of each cell
+    assert objects_after - objects < 50 * 40  # the shell's own history of each cell
 
 
 def test_cyclic_and_huge_containers(session):

@@ -124,14 +124,13 @@ class GraphFlow:
                 return _Inputs([Use(body, line, item), Use(orelse, line, item)])
             case ast.Tuple():
                 parts = _picked(parts, item)
-        return _Inputs([Use(part, line) for part in parts], isinstance(node, ast.Lambda))
+        return _Inputs([Use(part, line) for part in parts])
 
     def _of_variable(self, name: str, line: Statement) -> _Inputs:
         binders, values = self.names.binders(name, line), self.names.assigned(name, line)
         if any(binder.is_import for binder in binders):
             return _Inputs()
-        is_source = name in self.known.with_leaves or any(binder.name for binder in binders)
-        is_source |= name in self.known.with_graphs and not values
+        is_source = name in self.known.with_leaves or (name in self.known.with_graphs and not values)
         return _Inputs([*values, *self.names.put_into(name, line)], is_source)
 
     def _of_attribute(self, node: ast.Attribute, line: Statement) -> _Inputs:

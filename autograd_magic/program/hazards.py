@@ -22,7 +22,7 @@ class Hazards:
     def __init__(self, flow: GraphFlow) -> None:
         self.flow = flow
         self.names = flow.names
-        self._training: dict[Statement, bool] = {}
+        self._training: dict[Statement | ast.expr, bool] = {}
 
     def touches_graph(self, line: Statement) -> bool:
         """May it train, write to a tensor, or compute anything with a graph?"""
@@ -111,15 +111,23 @@ class Hazards:
             return is_given_optimizer or self.flow.has_graph(syntax.receiver(call) or call.func, line)
         if is_training_call(call):
             return self.flow.has_graph(call, line)
-        is_for_effect = isinstance(line.node, ast.Expr) and call is line.value
-        if is_for_effect and self.names.is_variable_call(call, line):
-            return self.flow.has_graph(call.func, line) and not self.flow.has_gradients_off(line)
-        return False
+        return self.names.is_variable_call(call, line) and self._may_be_trainer(call.func, line)
+
+    def _may_be_trainer(self, callee: ast.expr, line: Statement) -> bool:
+        """May a variable hold a function that trains, inside a `partial` or a lambda, say?"""
+        if callee not in self._training:
+            self._training[callee] = False  # a lambda may call itself
+            self._training[callee] = any(
+                any(map(self._function_trains, self.names.definitions(node, own)))
+                or (isinstance(node, ast.Lambda) and self.trains(own, node))
+                for node, own, _ in self.flow.behind([Use(callee, line)])
+            )
+        return self._training[callee]
 
     def _function_trains(self, function: Statement) -> bool:
         if function not in self._training:
             self._training[function] = False  # it may call itself
-            self._training[function] = any(map(self.trains, function.inner))
+            self._training[function] = function.is_function and any(map(self.trains, function.inner))
         return self._training[function]
 
 

@@ -19,7 +19,7 @@ CALLER_DEPTH = 4
 BACKWARD_METHOD = torch.Tensor.backward.__code__
 
 Listener = Callable[[tuple[Any, ...], dict[str, Any]], None]
-Entry = tuple[Any, int, int, bool, bool, Any]  # site, count, clock, retain_graph, create_graph, details
+Logged = tuple[Any, int, int, bool, bool, Any]  # site, count, clock, retain_graph, create_graph, details
 Caller = tuple[int, int]  # the instructions that the caller of `Tensor.backward`, and its own caller, are at
 
 
@@ -53,7 +53,7 @@ class Tap:
     """
 
     listener: Listener
-    entries: deque[Entry]
+    entries: deque[Logged]
     # What to enter as the caller's site, a count of its passes, and their clocks.
     bypasses: dict[Caller, tuple[Any, Iterator[int], deque[int]]] = field(default_factory=dict)
     _attached: tuple[Any, Any] | None = None  # the engine, and what stands in for it

@@ -35,7 +35,7 @@ def extent(iterator: Any, drawn: int) -> float | None:
     with contextlib.suppress(Exception):
         if hasattr(type(iterator), "__length_hint__"):
             return drawn + operator.length_hint(iterator)
-        return len(iterator)
+        return len(_owner_of(iterator))
     return None
 
 
@@ -70,6 +70,12 @@ def _step(iterator: Any) -> int:
 def _parts(iterator: Any) -> tuple[Any, ...]:
     parts: tuple[Any, ...] = iterator.__reduce__()[1]
     return parts[:1] if type(iterator) is enumerate else parts
+
+
+def _owner_of(iterator: Any) -> Any:
+    """The loader whose `__iter__` made this generator; else the iterator itself."""
+    frame = iterator.gi_frame if type(iterator) is GeneratorType else None
+    return frame.f_locals.get("self") if frame and frame.f_code.co_name == "__iter__" else iterator
 
 
 def _behind_progress_bar(iterator: Any) -> Any:

@@ -51,15 +51,15 @@ class Itinerary:
 
     def next_skip(self, loop: Loop, need: Need, counters: Sequence[Statement]) -> int | None:
         """How many iterations to pass over: 0 to go on as it is, None if nothing is left to see."""
-        end = extent(loop)
+        trends, here, length = trends_in(loop), loop.position, extent(loop)
         has_counter = bool(counters or iterators.shift_of(loop.iterator))
-        if end is None:
-            return None
-        trends, here = trends_in(loop), loop.position
+        # A loop of unknown length may never get to a change that comes only once.
+        once = (trend.next_change(here) - 1 for trend in trends if not trend.is_periodic)
+        end = min(once, default=math.inf) if length is None else length
         targets = self._targets(loop, trends, need._replace(has_doubts=False), end)
         if not targets:  # only now are the doubts known not to lie behind a condition that matters
             targets = self._targets(loop, trends, need, end)
-            if has_counter and self._ends.get(loop.statement, need.has_doubts):
+            if has_counter and length and self._ends.get(loop.statement, need.has_doubts):
                 targets.append((end, loop.statement))
         target, reason = min(targets, key=lambda pair: pair[0], default=(math.inf, loop.statement))
         barriers = [(trend.next_change(here), trend) for trend in trends if _is_barrier(trend)]

@@ -5,7 +5,7 @@ import pytest
 from tests.shells import LINEAR_MODEL, only_finding, tidy
 
 HELPERS = """
-import argparse, copy, json, math, os, random
+import argparse, copy, functools, json, math, random
 import numpy as np
 
 target = copy.deepcopy(model)
@@ -66,6 +66,10 @@ class Block(nn.Module):
                 h = h * layer(h)
         return h
 
+def note(text, path):
+    print(text)
+
+log, relearn = functools.partial(note, path=None), functools.partial(learn)
 patience, meter, world = Patience(), Meter(), World()
 """
 LATE = "str(i) == '500000'"  # no count tells when
@@ -99,7 +103,7 @@ def lines(*own):
 @pytest.mark.parametrize(
     "after",
     [
-        lines("state = {'model': model, 'loss': loss, 'all': history}", "torch.save(state, os.devnull)"),
+        lines("state = {'model': model, 'loss': loss, 'all': history}", "log(state)"),
         lines("mean, hits, _ = score(model, x)", "history.append((mean, hits))", "plateau.step(mean)"),
         lines("with torch.no_grad():", "    history.append(collect(model, x))"),
         lines("shown = model(x)", "shown = shown.view(-1)", "print(shown.detach().numpy())"),
@@ -126,6 +130,7 @@ def test_reports_checkpoints_and_target_updates_hide_nothing(check, after):
         ("pass", lines("with torch.no_grad():", "    history.append(loss.cpu())"), "history.append"),
         ("pass", lines("last = best + loss", "best = last"), "last = best + loss"),
         ("pass", "learn(loss.detach())", "learn("),
+        ("pass", "relearn(loss)", "relearn("),
         ("pass", "x = model[0](x)[:, :3]", "x = model"),
         ("pass", "target[0].weight.requires_grad = True", "requires_grad"),
         ("pass", "model[0].bias.data -= model[0].bias.grad", "bias.data"),
@@ -145,7 +150,7 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
     [
         ("gate or self.gated or config.dropout > 0 or getattr(config, 'wide', False)", "clean"),
         (
-            "self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate') or index == len(self.layers)",
+            "self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate')",
             "clean",
         ),
         ("len(h.shape) == 3 or h.size(1) != 3 or layer.bias is None", "clean"),

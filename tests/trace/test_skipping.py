@@ -6,6 +6,13 @@ from tests.shells import LINEAR_MODEL, added_lines, only_finding
 
 STEP = "spend(10); opt.zero_grad(); loss.backward(); opt.step()"
 LOSS = "loss = model(x).square().mean()"
+LOADER = """
+class Loader:
+    def __len__(self):
+        return len(loader)
+    def __iter__(self):
+        yield from loader
+"""
 
 
 @pytest.fixture
@@ -13,6 +20,7 @@ def check(session, clock):
     """Each step takes the whole budget, so nothing runs that is not needed."""
     session.run(LINEAR_MODEL, "import itertools, random\nfrom tqdm.auto import tqdm, trange")
     session.run("loader = torch.utils.data.DataLoader(range(500_000), 5)")
+    session.run(LOADER)
     return session.check
 
 
@@ -39,8 +47,10 @@ def using_prior(header, condition, *more):
         ("for i, batch in enumerate(loader)", "i >= 90_000"),
         ("for i, batch in enumerate(tqdm(loader), 1)", "i >= 90_000"),
         ("for i, batch in tqdm(enumerate(loader))", "i >= 90_000"),
+        ("for i, batch in enumerate(Loader())", "i >= 90_000"),
         ("for batch, i in zip(loader, range(10**9))", "i >= 90_000"),
         ("for batch in loader", "n >= 90_000"),
+        ("for batch in (batch for batch in loader)", "n % 10_000 == 9_999"),
         ("while True", "n >= 200_000"),
         ("while n < 10**9", "n % 10_000 == 9_999"),
     ],

@@ -9,7 +9,7 @@ from typing import Literal
 
 from autograd_magic.diagnose import freezes, learning, routes, updates
 from autograd_magic.diagnose.cause import Cause
-from autograd_magic.diagnose.frontier import roots_of
+from autograd_magic.diagnose.frontier import beneath, roots_of
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import operations
@@ -168,8 +168,9 @@ def _dead_terms(
     for term in idle:
         part = _cuts_of([term], trace)
         spots = _suspects(_spots(part, wanted, at, trace), in_use, starved)
-        found = _ranked("term", at, spots, part, starved, _line_of(term))
-        yield from (replace(own, is_shared=not in_use.isdisjoint(own.spots[0].cuts)) for own in found)
+        for own in _ranked("term", at, spots, part, starved, _line_of(term)):
+            is_needed = not _is_bare_draw(own.spots[0], term, wanted, at, trace)
+            yield replace(own, is_shared=is_needed and not in_use.isdisjoint(own.spots[0].cuts))
     yield from _constant_addends(at, trace, wanted, starved, in_use)
 
 
@@ -189,8 +190,9 @@ def _constant_addends(
     for total, addend in addends:
         spots = _suspects(_spots(addend.cuts, wanted, at, trace), in_use, starved)
         line = _line_of(total)
-        is_explicit = all(spot.may_be_meant for spot in spots)
-        is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in spots)
+        deliberate = [spot for spot in spots if not _is_bare_draw(spot, total, wanted, at, trace)]
+        is_explicit = deliberate == spots and all(spot.may_be_meant for spot in spots)
+        is_shared = any(not in_use.isdisjoint(spot.cuts) for spot in deliberate)
         starves = any(starved & learning.names(spot.leaves) for spot in spots)
         is_baseline = is_explicit and addend.is_subtracted and not _is_weighted(line)
         is_mirror = any(_is_mirrored(spot, addend.cuts, at, trace) for spot in spots)
@@ -199,7 +201,7 @@ def _constant_addends(
             or (is_explicit and (is_shared or is_mirror) and not starves)  # such as a shift
             or all(cut.sources and cut.sources <= spent for spot in spots for cut in spot.cuts)
         )
-        if getattr(addend, "is_comparison", False) and (is_meant or not all(map(_had_gradient, spots))):
+        if addend.is_comparison and (is_meant or not all(map(_had_gradient, spots))):
             continue  # a target
         found = _ranked("constant" if is_meant else "term", at, spots, addend.cuts, starved, line)
         yield from (replace(own, is_shared=is_shared) for own in found)
@@ -215,6 +217,18 @@ def _suspects(spots: list[Spot], in_use: frozenset[Cut], starved: set[str]) -> l
     """Less those that a term which trains needs too, if others can explain why this one does not."""
     own = (s for s in spots if in_use.isdisjoint(s.cuts) or starved & learning.names(s.leaves))
     return list(own) or spots
+
+
+def _is_bare_draw(spot: Spot, dead: Operation, wanted: set[Leaf], at: Pass, trace: Trace) -> bool:
+    """Is it a draw for whose gradient, in this dead part of the loss, no score function stands in?
+
+    That would multiply a density by an outcome, and the part would belong to one or the other.
+    """
+    if spot.first.how != "sample":
+        return False
+    sums = routes.sums_of(at)
+    products = [operation for operation in sums if operation.name.startswith("Mul")]
+    return dead not in beneath(products) and not any(cut.leaves & wanted for cut in _weights(sums, trace))
 
 
 def _is_mirrored(spot: Spot, cuts: frozenset[Cut], at: Pass, trace: Trace) -> bool:

@@ -17,7 +17,7 @@ from autograd_magic.diagnose.cause import Reused
 from autograd_magic.diagnose.frontier import Entry, consumers_in
 from autograd_magic.diagnose.reach import above
 from autograd_magic.kinds.kind import Candidates, KindOfFault
-from autograd_magic.repair.remedies import detach, detach_at_store, reallocate, retain, sequences
+from autograd_magic.repair.remedies import detach, detach_at_store, reallocate, refusals, retain, sequences
 from autograd_magic.repair.remedies.candidate import constant
 from autograd_magic.trace.operations import is_layer
 from autograd_magic.trace.records import Trace
@@ -70,13 +70,14 @@ def describe(entry: Entry) -> Reused:
 
 
 def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield refusals.frozen_update(cause, trace)
     yield detach.as_new_leaf(cause, trace)
     if cause.collects_terms:
         # The terms of a past update have no place in the next one, so there is no choice to offer.
         yield reallocate.reset(cause, trace, intent="")
     elif sequences.links_unrelated_batches(cause, trace):
         yield reallocate.reset(cause, trace)
-    elif _only_weighs_the_loss(cause):
+    elif _only_weighs_the_loss(cause) or sequences.is_running_statistic(cause, trace):
         yield detach_at_store.as_constant(cause, trace, _UNTRAINED)
     if not cause.collects_terms:  # a sum of such losses would count the early terms again and again
         yield retain.after_loop(cause, trace)

@@ -22,7 +22,7 @@ from autograd_magic.diagnose.leaks.leak import Leak
 from autograd_magic.diagnose.sketch import LAST, DraftNode
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.remedies import detach, release
+from autograd_magic.repair.remedies import detach, refusals, release
 from autograd_magic.schema import Annotation, Finding, Span
 from autograd_magic.trace.records import Moment, Trace
 
@@ -141,6 +141,7 @@ def _describe_refusal(group: list[Leak], failed: Statement) -> Leaking:
 
 
 def remedies(cause: Leaking, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield refusals.frozen_update(cause, trace)
     yield detach.as_new_leaf(cause, trace)
     yield release.candidates(cause, trace)
 

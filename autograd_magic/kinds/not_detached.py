@@ -148,8 +148,10 @@ def _is_forward_write(written: ast.expr | None, line: Statement, scan: Scan) -> 
 def remedies(cause: Refused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
     if cause.way == "converted":
         yield refusals.at_conversion(cause, trace)
+    elif cause.way == "updated":
+        yield refusals.unrecorded(cause, cause.stores[0])
     else:
-        yield refusals.unrecorded(cause) if cause.way == "updated" else refusals.to_copy(cause, trace)
+        yield refusals.to_copy(cause, trace)
 
 
 KIND = KindOfFault("not-detached", remedies, "Detach {}.")

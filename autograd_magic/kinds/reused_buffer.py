@@ -17,7 +17,7 @@ from autograd_magic.kinds import carried_state
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.remedies import detach, detach_at_store, reallocate
+from autograd_magic.repair.remedies import detach, detach_at_store, reallocate, refusals
 from autograd_magic.trace.records import Trace
 
 
@@ -55,6 +55,7 @@ def describe(entry: Entry) -> Reused:
 
 
 def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield refusals.frozen_update(cause, trace)
     yield detach_at_store.for_later_iterations(cause, trace)
     if origins.is_only_added_to(cause, trace):
         yield reallocate.reset(cause, trace)

@@ -28,7 +28,7 @@ from autograd_magic.verify.verdict import Failed, Unknown
 
 _MOST_STEPS = 8
 _MOST_ATTEMPTS = 60
-_LEAST_ATTEMPTS = 6  # made even when the budget is spent
+_LEAST_RUNS = 6  # of edited programs, made even when the budget is spent
 _MOST_REJECTIONS = 2  # that the report explains
 _MOST_ALTERNATIVES = 2
 _RETAINED_PASSES = 12
@@ -40,6 +40,8 @@ Wanted = Callable[[Cause, Candidate], bool]
 
 @dataclass(frozen=True)
 class Found:
+    """What a search came to."""
+
     repair: Repair | None
     hidden_causes: Sequence[Cause]  # that came to light once the first were repaired
     advice: tuple[str, ...]
@@ -53,7 +55,7 @@ def find_repair(outcome: Outcome, trials: Trials, progress: Callable[[str], None
 
 
 def best_attempt(outcome: Outcome, trials: Trials, progress: Callable[[str], None]) -> Attempt | None:
-    """With no alternatives and no advice, for a program that has been edited already."""
+    """The best chain alone, with no alternatives or advice, for a program that is edited already."""
     search = _Search(outcome, trials, progress)
     best = search.best()
     return best and search.tidied(best)
@@ -100,12 +102,11 @@ class _Search:
         return likely
 
     def _has_time(self) -> bool:
-        return len(self._tried) < _LEAST_ATTEMPTS or (
-            len(self._tried) < _MOST_ATTEMPTS and self._trials.seconds_left > 0
-        )
+        has_budget = self._judge.runs < _LEAST_RUNS or self._trials.seconds_left > 0
+        return has_budget and len(self._tried) < _MOST_ATTEMPTS
 
     def _completions(self, attempt: Attempt, wanted: Wanted | None) -> Iterator[Attempt]:
-        """Depth first, so the first to come is made of the likeliest edits."""
+        """The chains that leave no finding: depth first, so the first is made of the likeliest edits."""
         if not attempt.outcome.causes:
             yield attempt
             return
@@ -180,7 +181,7 @@ class _Search:
         self._notes[write_up.own_failure(f"Skipped {skipped}", error)] = None
 
     def tidied(self, best: Attempt) -> Attempt:
-        """Without edits that later ones made needless, or a `retain_graph=True` that masked a fault."""
+        """The chain less edits that later ones made needless, and any `retain_graph` that masked a fault."""
         for step in best.steps[:-1]:
             # An edit that no trial runs cannot be shown to be needless.
             was_run = not step.candidate.preparations and not step.candidate.stand_ins
@@ -233,6 +234,8 @@ class _Search:
         """What happened when torch's own advice was followed."""
         if not self._start.trace.needed_freed_graph or "retain" in write_up.remedies_of(best):
             return []
+        if self._trials.seconds_left <= 0:
+            return []
         course = Course(retain_all=True, enough_passes=_RETAINED_PASSES, stop_at_fault=True)
         preparations = (
             best.preparations if failed_run.is_older(self._start.outcome) else self._start.preparations
@@ -254,7 +257,7 @@ def in_words(cause: Cause) -> str:
 
 
 def _keeping_values(outcome: Outcome, clearing: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """A trial may empty what leaks, to see its first value stored. The user's history is only detached."""
+    """What to run in the kernel in place of each clearing: the user's history is only detached."""
     leaks = (
         cause
         for cause in outcome.causes
@@ -278,7 +281,7 @@ def _if_as_good(result: Attempt | Failed, best: Attempt) -> Attempt | None:
 
 
 def _is_same_choice(chosen: Step, cause: Cause, candidate: Candidate) -> bool:
-    """Passes that share a graph are retained, or differentiated, all alike."""
+    """Is it about the same tensor? Passes that share a graph are retained, or differentiated, all alike."""
     is_same_tensor = not cause.identity.isdisjoint(chosen.cause.identity)
     return is_same_tensor or chosen.candidate.remedy == candidate.remedy == "retain"
 

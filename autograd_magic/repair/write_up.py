@@ -139,7 +139,7 @@ def _learning(verdict: Learns) -> str:
         if verdict.gained
         else "The gradient now gets through"
     )
-    return f"{values}. {route}, and no route is lost."
+    return f"{values}. {route}, and nothing that learnt before stops."
 
 
 def _parameters_reached(trace: Trace, trained: Set[str]) -> list[str]:

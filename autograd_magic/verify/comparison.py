@@ -88,7 +88,7 @@ def _comparable_state(reference: Trace, chain: Sequence[Meaning]) -> set[str]:
     bindings = [binding for scan in reference.scans if scan.occasion == "end" for binding in scan.bindings]
     if not all(meaning.keeps_values for meaning in chain):
         return {item.name for item in bindings if item.leaf}
-    lasting = {item.name for item in reference.start.bindings}
+    lasting = {item.name for item in (reference.start.bindings if reference.passes else bindings)}
     return {item.name for item in bindings if item.node is None or item.name in lasting}
 
 

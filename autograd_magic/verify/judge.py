@@ -95,7 +95,7 @@ class Attempt:
 
 
 def _top(source: Source) -> Iterator[Statement]:
-    """Only an edited source is parsed for this."""
+    """The top-level statements of a source that has been edited. Others are not parsed for this."""
     return (s for s in source.statements if not s.parent) if source.previous else iter(())
 
 
@@ -112,8 +112,13 @@ class Judge:
         self._forgiving: dict[object, Trace] = {}
         self._edited: dict[object, Trace] = {}
 
+    @property
+    def runs(self) -> int:
+        """How many edited programs it has run."""
+        return len(self._edited)
+
     def look_past(self, cause: Cause, attempt: Attempt) -> Trace:
-        """A fault may strike before any step. Only a run that gets past it shows what is trained."""
+        """A run that gets past the fault, to show what is trained: it may strike before any step."""
         trace = self._forgiven(attempt.trace.program, attempt.set_up + healing(cause, attempt.trace))
         if cause.finding.kind == "computed-once" and not trace.updates and not self.trained:
             self.trained |= routes.sources_of(cause)
@@ -160,7 +165,7 @@ class Judge:
         return objection or self._judged(attempt)
 
     def reduced(self, attempt: Attempt, program: Program, step: Step) -> Attempt | Failed:
-        """`program` lacks that step's edit, and has to mean the same all the same."""
+        """The attempt less one step's edit, which `program` lacks. It is held to the same reference."""
         steps = tuple(
             dataclasses.replace(own, programs=None) if own is step else own for own in attempt.steps
         )
@@ -195,7 +200,7 @@ class Judge:
             own.finding.severity == "error" for own in attempt.outcome.causes
         )
         objection = None if is_explained else does_not_run(trace, keys)
-        if not trace.failure and not self._original.passes and isinstance(causes[0], Refused):
+        if not (trace.failure or self._original.passes):
             objection = None  # a cell that only evaluates
         if objection and self.references.fails_by_skipping(trace, attempt.meanings, attempt.preparations):
             objection = None

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence, Set
 
 from autograd_magic.diagnose import routes, wording
 from autograd_magic.diagnose.cause import Cause
-from autograd_magic.diagnose.frontier import beneath, consumers_in, leaves_beneath
+from autograd_magic.diagnose.frontier import beneath, consumers_in, leaves_beneath, roots_of
 from autograd_magic.diagnose.learning import names
-from autograd_magic.diagnose.reach import above
+from autograd_magic.diagnose.reach import above, reach
 from autograd_magic.meanings import Constant
 from autograd_magic.trace.operations import is_layer, is_view
 from autograd_magic.trace.records import Leaf, Pass, Trace
@@ -87,18 +87,27 @@ def lost_route(
         kept = routes.terms_of(at, is_cut)
         behind = names(routes.reached_by(s for user in readers for s in user.inputs if is_cut(user, s)))
         left = {key: names(routes.reached_by(term, is_cut)) & own for key, term in kept.items()}
+        # A layer that only a penalty on its weights still trains has stopped learning.
+        abandoned = _behind_layers(at) - _behind_layers(at, is_cut)
         for key, term in routes.terms_of(at).items():
             had = names(routes.reached_by(term)) & own
             lost = sorted(
                 had - left.get(key, set()) if may_scale else had & behind | had - left.get(key, set())
             )
-            if not lost or (only_scales and left.get(key)):
+            if not lost or (only_scales and left.get(key) and abandoned.isdisjoint(lost)):
                 continue
             if not any(routes.reached_by(other, is_cut) for other in kept.values()):
                 return Failed("nothing is left to learn", is_tempting=True)
             whose = "that loss" if len(kept) == 1 and key in kept else "a term of that loss"
             return Failed(f"{whose} stops training {wording.leaves(lost)}", is_tempting=True)
     return None
+
+
+def _behind_layers(at: Pass, is_cut: routes.IsCut = lambda *_: False) -> set[str]:
+    """The leaves that the pass reaches through a layer."""
+    roots = (root for root in roots_of(at) if not is_cut(None, root))
+    reached = reach(roots, lambda op: (source for source in op.inputs if not is_cut(op, source)))
+    return names(routes.reached_by((op for op in reached if is_layer(op.name)), is_cut))
 
 
 def count_terms(trace: Trace) -> int:
@@ -120,7 +129,7 @@ def starved(causes: Iterable[Cause], original: Trace, edited: Trace, trained: Se
 
 
 def misderived(cause: Cause, edited: Trace) -> Failed | None:
-    """For a value that is now derived for each update."""
+    """What speaks against the way in which a value is now derived for each update."""
     sources = sources_of(cause)
     gradients = (r for r in edited.readings if r.kind == "gradient" or r.kind == "update")
     norms = [

@@ -54,7 +54,9 @@ fit = torch.optim.SGD(cell.parameters(), lr=0.1)
 @pytest.mark.parametrize(("shuffle", "first"), [(True, "cell.wipe()"), (False, "cell.h = cell.h.detach()")])
 def test_shuffled_batches_speak_for_the_users_own_reset(check, shuffle, first):
     loader = f"loader = torch.utils.data.DataLoader(torch.randn(15, 3), batch_size=5, shuffle={shuffle})"
-    cell = "for batch in loader:\n    cell(batch).sum().backward()\n    fit.step(); fit.zero_grad()"
+    cell = (
+        "cell.wipe()\nfor batch in loader:\n    cell(batch).sum().backward()\n    fit.step(); fit.zero_grad()"
+    )
     repair = check(RECURRENT, loader, cell).repair
     assert added_lines(repair) == [first]
     assert {first, *added_lines(repair.alternatives[0])} == {"cell.wipe()", "cell.h = cell.h.detach()"}
@@ -209,3 +211,50 @@ def test_a_constant_is_cut_in_the_constructor_too_which_only_a_new_kernel_runs(s
     repair = check(setup, "for _ in range(3):\n    agent.update()").repair
     assert repair.verified
     session.run(*(edit.after for edit in repair.edits), "for _ in range(3):\n    agent.update()")
+
+
+CUTS = {
+    "a trip through NumPy": (
+        "out = torch.from_numpy(model(x).detach().cpu().numpy()).to(x.device)",
+        "out = model(x)",
+    ),
+    "a sum in NumPy": (
+        "out = torch.tensor(np.sum((model(x) - y).detach().numpy(), axis=0))",
+        "out = torch.sum(model(x) - y, axis=0)",
+    ),
+}
+
+
+@pytest.mark.parametrize(("line", "expected"), CUTS.values(), ids=CUTS)
+def test_a_cut_goes_with_all_that_served_it(check, line, expected):
+    cell = f"for _ in range(3):\n    {line}\n    out.sum().backward()\n    {UPDATE}"
+    assert added_lines(check("import numpy as np", cell).repair) == [expected]
+
+
+def test_a_decorator_that_cuts_the_graph_is_removed(check):
+    setup = "@torch.no_grad()\ndef predict(x):\n    return model(x)"
+    repair = check(setup, f"for _ in range(3):\n    predict(x).sum().backward()\n    {UPDATE}").repair
+    assert (repair.verified, repair.edits[0].after) == (True, "def predict(x):\n    return model(x)")
+
+
+def test_a_chain_of_writes_goes_out_of_place_as_a_whole(check):
+    cell = "out = model(x).exp()\nout.mul_(2).add_(1)\nout.sum().backward()"
+    assert added_lines(check(cell).repair) == ["out = out.mul(2).add(1)"]
+
+
+def test_numbers_that_go_to_numpy_are_stored_as_numbers(check):
+    setup = f"""
+    import numpy as np
+    def epoch():
+        losses = []
+        for _ in range(4):
+            loss = model(x).sum(); loss.backward(); {UPDATE}
+            losses.append(loss)
+        return np.mean(losses)
+    """
+    assert added_lines(check(setup, "epoch()").repair) == ["losses.append(loss.item())"]
+
+
+def test_gradients_that_should_add_up_are_wiped_after_the_step(check):
+    cell = "for i in range(8):\n    opt.zero_grad()\n    model(x * i).sum().backward()\n    if i % 2:\n        opt.step()"
+    assert check(cell).repair.edits[0].after.endswith("opt.step()\n        opt.zero_grad()")

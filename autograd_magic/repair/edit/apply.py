@@ -69,7 +69,7 @@ def _indent(line: str) -> str:
 
 
 def undone(program: Program, before: Program, after: Program) -> Program | None:
-    """The program without what changed from `before` to `after`. None if those lines have been edited again."""
+    """The program less what changed from `before` to `after`. None if those lines were edited again."""
     texts = {}
     for now, old, new in zip(program.sources, before.sources, after.sources, strict=True):
         lines, old_lines, new_lines = (split_lines(source.text) for source in (now, old, new))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -33,6 +32,7 @@ class Wrap:
 
     statement: Statement
     header: str
+    continues: bool = False  # the block that the statement before it is put in
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,7 @@ def block_code(statements: Iterable[Statement]) -> str:
 
 def wrapped_together(statements: Sequence[Statement], header: str) -> tuple[Change, ...]:
     """Put neighbouring statements under one `with` header."""
-    if len(statements) == 1:
-        return (Wrap(statements[0], header),)
-    block = f"{header}:\n{textwrap.indent(block_code(statements), '    ')}"
-    return (Insert(statements[0], block), *map(Remove, statements))
+    return tuple(Wrap(own, header, continues=own is not statements[0]) for own in statements)
 
 
 def with_keyword(

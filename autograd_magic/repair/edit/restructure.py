@@ -14,6 +14,7 @@ Move = Insert | Remove | Wrap
 
 
 def restructure(python: str, moves: Sequence[Move]) -> str:
+    """The text with these moves made. Raises SyntaxError."""
     try:
         return cst.parse_module(python).visit(_Restructurer(moves)).code
     except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
@@ -21,7 +22,7 @@ def restructure(python: str, moves: Sequence[Move]) -> str:
 
 
 class _Restructurer(cst.CSTTransformer):
-    """Numbers statements in reading order, as `Source.statements` does."""
+    """Makes the moves. It numbers statements in reading order, as `Source.statements` does."""
 
     def __init__(self, moves: Sequence[Move]) -> None:
         self._by_index: dict[int, list[Move]] = {}
@@ -29,6 +30,7 @@ class _Restructurer(cst.CSTTransformer):
             self._by_index.setdefault(move.statement.index, []).append(move)
         self._inserted = "\n".join(move.code for move in moves if isinstance(move, Insert))
         self._count = 0
+        self._continuing: set[cst.CSTNode] = set()  # `with` blocks that are part of the one before
         self._moves: dict[cst.CSTNode, list[Move]] = {}
 
     def on_visit(self, node: cst.CSTNode) -> bool:
@@ -41,7 +43,7 @@ class _Restructurer(cst.CSTTransformer):
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         if isinstance(original_node, cst.SimpleStatementSuite) and self._touches(original_node):
             return cst.IndentedBlock(
-                self._lines(original_node, cst.SimpleStatementLine(original_node.body)),
+                self._joined(self._lines(original_node, cst.SimpleStatementLine(original_node.body))),
                 header=original_node.trailing_whitespace,
             )
         if not isinstance(original_node, (cst.Module, cst.IndentedBlock)):
@@ -62,10 +64,22 @@ class _Restructurer(cst.CSTTransformer):
                 new[0], comments = new[0].with_changes(leading_lines=[*kept, *new[0].leading_lines]), []  # type: ignore[attr-defined]
             body += new
         footer = [*(line for line in comments if line.comment), *updated_node.footer]
-        return updated_node.with_changes(body=body, footer=footer)
+        return updated_node.with_changes(body=self._joined(body), footer=footer)
+
+    def _joined(self, statements: Sequence[Any]) -> list[cst.BaseStatement]:
+        """The same, with each continuing block made part of the one before it."""
+        joined: list[Any] = []
+        for statement in statements:
+            if statement in self._continuing:
+                block, (line,) = joined[-1].body, statement.body.body
+                lines = [*block.body, line.with_changes(leading_lines=statement.leading_lines)]
+                joined[-1] = joined[-1].with_changes(body=block.with_changes(body=lines))
+            else:
+                joined.append(statement)
+        return joined
 
     def _lost_comments(self, removed: cst.CSTNode) -> list[cst.EmptyLine]:
-        """Those on or inside a statement that goes, unless they have moved with its code."""
+        """The comments on or inside a statement that goes, unless they have moved with its code."""
         found: Any = matchers.findall(removed.with_changes(leading_lines=()), matchers.Comment())
         return [cst.EmptyLine(comment=comment) for comment in found if comment.value not in self._inserted]
 
@@ -108,7 +122,10 @@ class _Restructurer(cst.CSTTransformer):
             [new for m in inserts if m.after is side for new in _parse(m.code)] for side in (False, True)
         )
         new = [*before, *own, *after]
-        return [new[0].with_changes(leading_lines=leading), *new[1:]] if new else []
+        new[:1] = [first.with_changes(leading_lines=leading) for first in new[:1]]
+        if any(isinstance(move, Wrap) and move.continues for move in moves):
+            self._continuing.update(new)
+        return new
 
 
 def _parse(code: str) -> Sequence[cst.BaseStatement]:

@@ -45,7 +45,7 @@ def resetting(
     assignables: list[Assignable], spellings: list[str], scope: Scope, cause: Cause, trace: Trace
 ) -> Iterator[str]:
     """Code such as `net.reset()`, also as the code nearby already has it."""
-    methods = [method for method in _methods(assignables, cause, trace) if not _detaches(method)]
+    methods = resetting_methods(assignables, cause, trace)
     keys = {key for assignable in assignables for key in paths.keys_in(assignable.path)}
     for line in scope.inner if scope else trace.program.cell.statements:
         if line.function is scope and isinstance(line.node, ast.Expr) and line.value:
@@ -56,6 +56,10 @@ def resetting(
             if clears or syntax.called_name(line.value) in {method.name for method in methods}:
                 yield line.code
     yield from _method_calls(assignables, spellings, methods)
+
+
+def resetting_methods(assignables: list[Assignable], cause: Cause, trace: Trace) -> list[Statement]:
+    return [method for method in _methods(assignables, cause, trace) if not _detaches(method)]
 
 
 def _method_calls(

@@ -16,7 +16,7 @@ from autograd_magic.repair.remedies.candidate import Candidate, subject
 from autograd_magic.repair.remedies.carriers import Carrier
 from autograd_magic.trace import paths
 from autograd_magic.trace.paths import Path
-from autograd_magic.trace.records import Moment, Trace
+from autograd_magic.trace.records import Layer, Moment, Trace
 
 _OPERATORS = {
     ast.Add: "+",
@@ -34,6 +34,7 @@ _SAME_VALUES = "The values are the same; the tensor that backward needs is left 
 _PRIVATE = "the write is for the function's own use"
 _SHARED = "the caller's tensor is meant to change too"
 _MOST_SINGLE_COPIES = 2
+_MOST_LAYERS_AT_FIRST = 4  # to change more declarations is worse than one `.clone()`
 
 
 def candidates(cause: Overwritten, trace: Trace) -> Iterator[Candidate]:
@@ -54,6 +55,10 @@ def candidates(cause: Overwritten, trace: Trace) -> Iterator[Candidate]:
     written = [_variable(store) for store in writer.stores if writer.writes_in_place]
     cloned = [Insert(writer, f"{name} = {name}.clone()") for name in written[:1]]
     yield candidate(f"writing {subject(cause)} out of place", anew)
+
+    layer = None if writer.writes_in_place else cause.write.layer
+    by_layer = list(_layers_out_of_place(layer, trace)) if layer else []
+    yield from (own for own in by_layer if len(own.changes) <= _MOST_LAYERS_AT_FIRST)
 
     intent = ""
     if writer.function and _uses_written_argument(writer, written):
@@ -85,8 +90,7 @@ def candidates(cause: Overwritten, trace: Trace) -> Iterator[Candidate]:
             yield candidate(
                 f"passing a copy of `{code}`", [copy] if isinstance(passed, ast.Name) else [], intent
             )
-    if not writer.writes_in_place and cause.write.layer:
-        yield from _layers_out_of_place(cause.write.layer.class_name, trace)
+    yield from by_layer
     for statement, moment in savers:
         results = [read for read in reads(statement, moment) if read.expression is statement.value]
         yield candidate(
@@ -173,8 +177,9 @@ def _without_underscores(writer: Statement) -> list[Change]:
     return changes
 
 
-def _layers_out_of_place(kind: str, trace: Trace) -> Iterator[Candidate]:
-    """`nn.ReLU(inplace=True)` writes far from where it is declared."""
+def _layers_out_of_place(layer: Layer, trace: Trace) -> Iterator[Candidate]:
+    """`nn.ReLU(inplace=True)` writes far from where it is declared: under its own name, or as any such."""
+    kind, name = layer.class_name, layer.name.rpartition(".")[2]
     changes = []
     for statement in trace.program.mentioning(kind):
         for call in statement.calls_to(kind):
@@ -183,13 +188,15 @@ def _layers_out_of_place(kind: str, trace: Trace) -> Iterator[Candidate]:
             if isinstance(value, ast.Constant) and value.value is True:
                 changes.append(rewrite(statement, value, "False"))
     networks = {code for binding in trace.start.bindings if (code := _network_of(binding.path))}
-    live = tuple(
-        f"[setattr(m, 'inplace', False) for m in {network}.modules() if type(m).__name__ == {kind!r}]"
-        for network in sorted(networks)
-    )
-    yield Candidate(
-        f"`inplace=False` for {kind}", "out-of-place", tuple(changes), _SAME_VALUES, Copied(), stand_ins=live
-    )
+    named = [change for change in changes if name in change.statement.stored_keys]
+    for own, condition in ((named, f" and n.rpartition('.')[2] == {name!r}"), (changes, "")):
+        live = tuple(
+            f"[setattr(m, 'inplace', False) for n, m in {network}.named_modules()"
+            f" if type(m).__name__ == {kind!r}{condition}]"
+            for network in sorted(networks)
+        )
+        title = f"`inplace=False` for {kind}"
+        yield Candidate(title, "out-of-place", tuple(own), _SAME_VALUES, Copied(), stand_ins=live)
 
 
 def _network_of(path: Path) -> str | None:

@@ -62,22 +62,21 @@ def reset(cause: Reused, trace: Trace, intent: str = RESTART) -> Iterator[Candid
         )
         if not (plain := clearing or assigning):
             continue
-        companions = [
-            f"{code}.clear()" for code in _companions(assignables[0], spellings[0], scope, cause, trace)
-        ]
+        companions = _companions(assignables[0], spellings[0], scope, cause, trace)
+        emptying = [f"{code}.clear()" for code in companions]
         meaning = Restarted(
             period_of(cause),
-            "\n".join([plain, *companions]),
+            "\n".join([plain, *emptying]),
             scope.place if scope else None,
             users.difference(cause.at.moment.places[:-1]),
         )
         # Before its use, the reset serves the first update too, whatever an earlier cell left there.
         preparations = starting_over(cause, trace, with_graph=is_after) or healing(cause, trace)
         own = helpers.resetting(assignables, [code or "" for code in spellings], scope, cause, trace)
-        plains = (clearing, assigning) if companions else (assigning, clearing)
+        plains = [assigning, *(f"{code} = []" for code in companions)], [clearing, *emptying]
         ways: list[tuple[Change, ...]] = [(Insert(place, code, is_after),) for code in own]
         ways += [] if is_after or companions else _moved_to(place, assignables, assigning, cause, trace)
-        ways += [(Insert(place, "\n".join([code, *companions]), is_after),) for code in plains if code]
+        ways += [(Insert(place, "\n".join(lines), is_after),) for lines in plains if all(lines)]
         for changes in ((*way, *tidy) for way in ways):
             title = f"resetting {subject(cause)}"
             yield Candidate(
@@ -93,7 +92,7 @@ def _moved_to(
     place: Statement, assignables: list[Assignable], code: str, cause: Cause, trace: Trace
 ) -> list[tuple[Change, ...]]:
     """The line that sets the first value, moved into the loop, if nothing else needs it where it is."""
-    first = _first_value(assignables[0], cause, trace)
+    first = first_value(assignables[0], cause, trace)
     if not first or first.code != code or not any(outer in first.block for outer in place.enclosing):
         return []
     between = first.source.statements[first.index + 1 : place.index]
@@ -182,7 +181,7 @@ def _lines(lines: Iterable[str]) -> str:
 
 
 def _clearing(assignable: Assignable, code: str | None, cause: Cause, trace: Trace) -> str:
-    first = _first_value(assignable, cause, trace)
+    first = first_value(assignable, cause, trace)
     starts_empty = first is None or first.value is None or syntax.is_empty(first.value)
     code = code or (paths.code_of(assignable.path) if assignable.scope is None else None)
     return (
@@ -200,7 +199,7 @@ def _last_reader(place: Statement, keys: set[str]) -> Statement:
 
 
 def _resetting(assignable: Assignable, code: str | None, scope: Scope, cause: Cause, trace: Trace) -> str:
-    first = _first_value(assignable, cause, trace)
+    first = first_value(assignable, cause, trace)
     if code is None or first is None or first.value is None:
         return ""
     value = first.value
@@ -248,7 +247,7 @@ def _setter_call(first: Statement, code: str, trace: Trace) -> str:
     return ""
 
 
-def _first_value(assignable: Assignable, cause: Cause, trace: Trace) -> Statement | None:
+def first_value(assignable: Assignable, cause: Cause, trace: Trace) -> Statement | None:
     """The assignment that it starts from."""
     stores = [
         store for store in origins.all_stores(assignable.members[0], trace) if store not in cause.stores
@@ -286,7 +285,7 @@ def _zeros(assignable: Assignable, code: str) -> str | None:
 def fresh_buffer(cause: Cause, trace: Trace, instead_of: Candidate) -> Candidate | None:
     """The same edit as a detach, with a new tensor. Right only if nothing reads the old values."""
     assignables = assignables_of(cause)
-    firsts = [_first_value(assignable, cause, trace) for assignable in assignables]
+    firsts = [first_value(assignable, cause, trace) for assignable in assignables]
     if not all(assignable.is_tensor for assignable in assignables) or not all(
         first and first.is_blank_store for first in firsts
     ):

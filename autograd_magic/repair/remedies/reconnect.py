@@ -225,7 +225,8 @@ def _is_dropped(node: ast.expr) -> bool:
 def _stands_alone(line: Statement, node: ast.expr) -> bool:
     """Is it a whole value or argument, so that whatever takes its place needs no brackets?"""
     arguments = (item for call in line.calls for item in (*call.args, *(k.value for k in call.keywords)))
-    return (node is line.value and node.lineno == node.end_lineno) or node in arguments
+    items = (own.elt for own in line.expressions if isinstance(own, (ast.ListComp, ast.GeneratorExp)))
+    return (node is line.value and node.lineno == node.end_lineno) or node in (*arguments, *items)
 
 
 def _removed(line: Statement) -> Remove:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
-from autograd_magic.diagnose.cause import Refused
+from autograd_magic.diagnose.cause import Cause, Refused
 from autograd_magic.meanings import Cloned, Meaning, Unrecorded
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, Wrap, call_on, wrapped_together
 from autograd_magic.repair.remedies import carriers, out_of_place
+from autograd_magic.repair.remedies.assignables import healing
 from autograd_magic.repair.remedies.candidate import Candidate, subject
 from autograd_magic.repair.remedies.carriers import Carrier
 from autograd_magic.trace.records import Trace
@@ -61,9 +63,16 @@ def _before_moves(node: ast.expr) -> ast.expr:
     return node
 
 
-def unrecorded(cause: Refused) -> Iterator[Candidate]:
-    """Put an update by hand under `no_grad`, together with the writes next to it."""
-    line = cause.stores[0]
+def frozen_update(cause: Cause, trace: Trace) -> Iterator[Candidate]:
+    """Torch does not refuse a write to a frozen parameter, as of an averaged model. It gives it a graph."""
+    writers = [birth.calls[-1] for birth in cause.births[-1:] if birth.calls[-1].writes_in_place]
+    if writers and cause.bindings and all(binding.path[-1].is_parameter for binding in cause.bindings):
+        for candidate in unrecorded(cause, writers[0]):
+            yield dataclasses.replace(candidate, preparations=healing(cause, trace), heals=False)
+
+
+def unrecorded(cause: Cause, line: Statement) -> Iterator[Candidate]:
+    """Put an update by hand under `no_grad`, together with the writes that follow it."""
     effect = f"{subject(cause)} is changed with no record in any graph, and stays a leaf."
     for lines in dict.fromkeys([_update_around(line), (line,)]):
         changes = wrapped_together(lines, _NO_GRAD)

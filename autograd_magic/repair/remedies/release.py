@@ -57,14 +57,14 @@ def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]
     )
 
     # The newest entry may still be needed by the loss.
-    for place in positions.after_update(trace.passes[-1], trace):
+    for place in positions.after_update(trace.passes[-1], trace) if trace.passes else ():
         lines = [_detaching_newest(assignable, place) for assignable in assignables_of(cause)]
         if lines and all(lines):
             yield "detaching it after the update", [Insert(place.block[-1], "\n".join(lines), after=True)]
 
 
 def _is_log_of_numbers(cause: Cause, stores: list[Statement], trace: Trace) -> bool:
-    """Are they scalars that only go to `print` or NumPy? Elsewhere `.detach()` is safer: it keeps the type."""
+    """Are they scalars that only go to `print` or NumPy? If not, `.detach()` is safer: it keeps the type."""
     if any(binding.shape for binding in cause.bindings):
         return False
     keys = {binding.keys[-1] for binding in cause.bindings}
@@ -89,7 +89,7 @@ def _needs_tensor(line: Statement, references: set[ast.expr]) -> bool:
 
 
 def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> list[Change]:
-    """No backward pass wants these graphs, so they need not be built."""
+    """A `no_grad` block for graphs that no backward pass wants, and that need not be built."""
     store = cause.stores[0]
     calls = [call for moment in cause.births[-1:] for call in moment.calls if call.function is store.function]
     maker = calls[-1] if calls else store
@@ -109,7 +109,7 @@ def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> list[Chang
 
 
 def _may_train(loop: Statement, trace: Trace) -> bool:
-    """In a line whose turn has not come, which no trial would show to be broken by `no_grad`."""
+    """May a line that has yet to run train? No trial would show that `no_grad` breaks it."""
     waiting = (line for line in loop.inner if line not in trace.executed)
     return any(
         line.calls_to("backward", "grad") or any(map(trace.program.functions_named, line.read_keys))

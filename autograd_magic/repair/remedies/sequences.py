@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 
+from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.cause import Reused
 from autograd_magic.diagnose.frontier import beneath, consumers_in
 from autograd_magic.diagnose.reach import reach
 from autograd_magic.program import syntax
-from autograd_magic.repair.remedies import helpers
-from autograd_magic.repair.remedies.assignables import assignables_of
+from autograd_magic.repair.remedies import helpers, positions
+from autograd_magic.repair.remedies.assignables import Assignable, assignables_of
+from autograd_magic.repair.remedies.reallocate import first_value
 from autograd_magic.trace.operations import is_layer, is_view
 from autograd_magic.trace.records import Pass, Trace
 
@@ -22,12 +24,24 @@ def links_unrelated_batches(cause: Reused, trace: Trace) -> bool:
     at = cause.at
     if at is None or not at.moment.turns or not _is_sequence_state(cause, at):
         return False
-    if helpers.has_spare_cut(assignables_of(cause), cause, trace):
+    assignables = assignables_of(cause)
+    if not assignables or cause.idle_detaches or helpers.has_spare_cut(assignables, cause, trace):
         return False
+    resets = helpers.resetting_methods(assignables, cause, trace)
+    first = first_value(assignables[0], cause, trace)
+    maker = (
+        trace.program.functions_named(syntax.called_name(first.value) or "") if first and first.value else []
+    )
+    # A recurrent layer gives its outputs and its state; a lone value may be a warm start.
+    is_of_sequence = bool(resets or maker) or any(len(store.targets) > 1 for store in cause.stores)
     return (
         at.moment.turns[-1].loop in trace.flow.shuffled
         or _draws_its_batches(cause, at, trace)
         or _lengths_differ(cause, at)
+        or (is_of_sequence and _reads_the_same_data(cause, at, trace))
+        or (
+            _is_only_set_at_birth(assignables[0], cause, trace) and (bool(resets) or len(at.moment.turns) > 1)
+        )
     )
 
 
@@ -77,3 +91,40 @@ def _lengths_differ(cause: Reused, at: Pass) -> bool:
     read = {key for use in cause.uses[:1] for call in use.calls for key in call.read_keys}
     data = (item for item in now.bindings if item.node is None and not item.leaf and item.keys[-1] in read)
     return any(item.shape != then.by_name.get(item.name, item).shape for item in data)
+
+
+def _reads_the_same_data(cause: Reused, at: Pass, trace: Trace) -> bool:
+    """Is the model given nothing that the loop changes, but the state? Then each iteration starts over."""
+    if not cause.uses:
+        return False
+    line, loop = positions.frames_by_nearness(cause.uses[0], at)[0], at.moment.turns[-1].loop
+    changing = frozenset().union(*(own.stored_keys for own in (loop, *loop.inner))) - line.stored_keys
+    data = [
+        node for node in line.expressions if trace.flow.is_tensor(node) and not trace.flow.requires_grad(node)
+    ]
+    data = [node for node in data if syntax.key_of(node) not in line.stored_keys]
+    is_fixed = all(syntax.keys_of(syntax.receiver(node) or node)[:1] not in ([], ["torch"]) for node in data)
+    return loop in line.enclosing and bool(data) and is_fixed and changing.isdisjoint(line.read_keys)
+
+
+def _is_only_set_at_birth(state: Assignable, cause: Reused, trace: Trace) -> bool:
+    """Does only its owner's constructor start it? A stream's state is started again with each epoch."""
+    stores = [store for store in origins.all_stores(state.members[0], trace) if store not in cause.stores]
+    starts = [store for store in stores if state.key in store.stored_keys and store in trace.executed]
+    moments = (value.moment for store in starts if store.value for value in trace.flow.of(store.value))
+    return len(state.path) > 1 and all(
+        any(call.function and call.function.name == "__init__" for call in moment.calls) for moment in moments
+    )
+
+
+def is_running_statistic(cause: Reused, trace: Trace) -> bool:
+    """Is it a module's buffer that is blended with a new value once in each iteration, with no layer?"""
+    stores = (store for binding in cause.bindings[:1] for store in origins.all_stores(binding, trace))
+    depth = len(cause.at.moment.turns) if cause.at else 0
+    return (
+        any(store.calls_to("register_buffer") for store in stores)
+        and all(len(store.stores) == 1 and store.stored_keys & store.read_keys for store in cause.stores)
+        and all(len(birth.turns) <= depth for birth in cause.births)
+        and not any(is_layer(op.name) and op.made in cause.births for op in beneath(cause.operations))
+        and not any(store.calls_to("cat") for store in cause.stores)
+    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from autograd_magic.diagnose.updates import goes_backward
 from autograd_magic.meanings import Meaning
@@ -35,11 +36,20 @@ def candidates(cause: NotUpdated, trace: Trace) -> Iterator[Candidate]:
     if not step.calls:
         yield _candidate("The optimizer now steps.", rewrite(step, step.node, f"{step.code}()"))
         return
+    if step.parent and step.parent in wiper.block and isinstance(step.parent.node, ast.If):
+        effect = "The gradients now add up until the step, and are wiped after it."
+        is_repeated = any(line.code == wiper.code for line in step.block)
+        steps = [line for line in step.block if line is step or line.calls_to("update")]  # as a scaler's
+        wiping = [] if is_repeated else [Insert(steps[-1], block_code([wiper]), after=True)]
+        yield _candidate(effect, Remove(wiper), *wiping)
+        return
     calls = (line for call in cause.passes[0].moment.calls for line in (call, *call.enclosing))
     if (backward := next((line for line in calls if line in step.block), None)) is None:
         return
     effect = f"`{step.place.text}` now finds the gradients of `{backward.place.text}`."
     if step.index < backward.index:
+        if _follows_a_pass(step, trace) and _turns_to_another(step, backward):
+            return  # it would take up the gradients of another optimizer's loss
         comes_between = wiper in step.block and step.index < wiper.index < backward.index
         moved = [step, wiper] if comes_between and _follows_a_pass(step, trace) else [step]
         yield _candidate(
@@ -71,6 +81,17 @@ def _last_use(backward: Statement) -> Statement:
 
 def _follows_a_pass(step: Statement, trace: Trace) -> bool:
     return any(goes_backward(line, trace) for line in step.block[: step.block.index(step)])
+
+
+def _turns_to_another(step: Statement, backward: Statement) -> bool:
+    """Is something other than its own optimizer zeroed between these two?"""
+
+    def owners(lines: Iterable[Statement]) -> set[str]:
+        calls = (call for line in lines for call in line.calls_to("step", "zero_grad"))
+        return {ast.unparse(syntax.receiver(call) or call) for call in calls}
+
+    between = step.block[step.block.index(step) : step.block.index(backward)]
+    return not owners(line for line in between if line.calls_to("zero_grad")) <= owners([step])
 
 
 def _is_unstepped(line: Statement, backward: Statement, trace: Trace) -> bool:

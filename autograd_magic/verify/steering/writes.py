@@ -62,14 +62,16 @@ class Copying(Rule):
 
 
 class NotRecording(Rule):
-    """Turns grad mode off for each write to a leaf, or to a view of one."""
+    """Turns grad mode off for each write to a leaf or a frozen parameter, or to a view of one."""
 
     def __init__(self, meaning: Unrecorded, position: Position) -> None:
         pass
 
     def run(self, call: Call, proceed: Proceed) -> Any:
         base = None if call.target is None else graph.base_of(call.target)
-        is_leaf = base is not None and base.is_leaf and base.requires_grad
+        is_leaf = (
+            base is not None and base.is_leaf and (base.requires_grad or isinstance(base, torch.nn.Parameter))
+        )
         with torch.no_grad() if is_leaf else contextlib.nullcontext():
             return proceed(call)
 

@@ -1,0 +1,116 @@
+"""Where two remedies both run, the program's own evidence has to put the right one first."""
+
+import pytest
+
+from tests.shells import LINEAR_MODEL, added_lines
+
+UPDATE = "opt.step(); opt.zero_grad()"
+READER = """
+import random
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.GRU(3, 2)
+        self.h = torch.zeros(1, 2)
+    def forward(self, steps):
+        out, self.h = self.rnn(steps, self.h)
+        return out.sum()
+net = Reader()
+opt = torch.optim.SGD(net.parameters(), lr=0.1)
+even, uneven = list(torch.randn(3, 4, 3)), [torch.randn(n, 3) for n in (2, 4, 3)]
+"""
+RESET, CARRY = "net.h = torch.zeros(1, 2)", "net.h = net.h.detach()"
+LOOPS = {
+    "a stream": ("for steps in even:", CARRY),
+    "random picks": ("for _ in range(3):\n    steps = random.choice(even)", RESET),
+    "lengths of their own": ("for steps in uneven:", RESET),
+    "the same data": ("steps = x\nfor _ in range(3):", RESET),
+}
+
+
+@pytest.fixture
+def check(session):
+    session.run(LINEAR_MODEL)
+    return lambda *cells: session.check(*cells, options="--budget 100")
+
+
+@pytest.mark.parametrize(("header", "first"), LOOPS.values(), ids=LOOPS)
+def test_a_state_is_reset_if_no_sequence_goes_on(check, header, first):
+    repair = check(READER, f"{header}\n    net(steps).backward()\n    {UPDATE}").repair
+    assert added_lines(repair) == [first]
+    assert {first, *added_lines(repair.alternatives[0])} == {RESET, CARRY}
+
+
+@pytest.mark.parametrize(("start", "first"), [("pass", RESET), ("net.h = torch.zeros(1, 2) ", CARRY)])
+def test_a_stream_is_one_that_each_epoch_starts_again(check, start, first):
+    cell = f"for _ in range(2):\n    {start}\n    for steps in even:\n        net(steps).backward()\n        {UPDATE}"
+    assert added_lines(check(READER, cell).repair) == [first]
+
+
+def test_a_spare_function_that_detaches_speaks_for_carrying_over(check):
+    cell = f"for steps in uneven:\n    net(steps).backward()\n    {UPDATE}"
+    repair = check(READER, "def loosen(t):\n    return t.detach()", cell).repair
+    assert added_lines(repair) == ["net.h = loosen(net.h)"]
+
+
+def test_the_line_that_starts_a_state_moves_into_the_loop(check):
+    cell = f"h = torch.randn(1, 2)\nfor steps in uneven:\n    out, h = net.rnn(steps, h)\n    out.sum().backward()\n    {UPDATE}"
+    repair = check(READER, cell).repair
+    assert added_lines(repair) == ["h = torch.randn(1, 2)"]
+    assert repair.edits[0].after.count("randn") == 1
+
+
+def test_a_list_is_emptied_with_those_that_are_paired_with_it(check):
+    cell = f"""
+    scores, rewards, log = [], [], []
+    for episode in range(3):
+        for t in range(2):
+            scores.append(model(x[t]))
+            rewards.append(float(episode + t))
+            log.append(t)
+        sum(score * reward for score, reward in zip(scores, rewards)).backward()
+        {UPDATE}
+    """
+    assert added_lines(check(cell).repair) == ["scores = []", "rewards = []"]
+
+
+def test_a_running_statistic_in_a_buffer_is_no_part_of_the_graph(check):
+    cell = f"""
+    model.register_buffer("centre", torch.zeros(1))
+    for _ in range(3):
+        out = model(x)
+        model.centre = 0.9 * model.centre + 0.1 * out.mean(0)
+        (out - model.centre).square().mean().backward()
+        {UPDATE}
+    """
+    expected = "model.centre = 0.9 * model.centre + 0.1 * out.mean(0).detach()"
+    assert added_lines(check(cell).repair) == [expected]
+
+
+def test_a_penalty_on_its_weights_does_not_make_a_models_output_a_constant(check):
+    cell = f"""
+    scale = torch.ones((), requires_grad=True)
+    opt.add_param_group({{"params": [scale]}})
+    out = model(x)
+    for _ in range(3):
+        penalty = sum(p.square().sum() for p in model.parameters())
+        ((out * scale).tanh().mean() + penalty).backward()
+        {UPDATE}
+    """
+    assert added_lines(check(cell).repair) == ["out = model(x)"]
+
+
+def test_a_step_is_not_moved_past_another_optimizers_loss(check):
+    cell = """
+    for _ in range(3):
+        judge.zero_grad()
+        (critic(model(x).detach()).mean() - critic(y).mean()).backward()
+        judge.step()
+        opt.zero_grad()
+        opt.step()
+        critic(model(x)).mean().backward()
+    """
+    setup = "critic = nn.Linear(1, 1)\njudge = torch.optim.SGD(critic.parameters(), lr=0.1)"
+    repair = check(setup, cell).repair
+    after = repair.edits[0].after if repair else cell
+    assert after.index("judge.step()") < after.index("opt.zero_grad()")

@@ -113,14 +113,15 @@ def doubts(trace: Trace) -> list[str]:
 
 
 def _needs_no_rerun(trace: Trace) -> bool:
-    """Did the first run train, in a cell that cannot be run again or has then nothing left to do?"""
+    """Did one run train enough, where another cannot be made or has nothing to train?"""
     runs = Counter(at.moment.run for at in trace.passes)
     failure = trace.failure
-    if runs[1] < LEAST_UPDATES or failure is None:
-        return runs[1] >= LEAST_UPDATES
+    if failure is None:
+        return max(runs.values(), default=0) >= LEAST_UPDATES
     is_about_graphs = failure.symptom or failure.is_numpy_refusal
     # Where a shortcut may be to blame, the rerun has to have shown what the first run left to it.
-    return failure.run > 1 and not is_about_graphs and (not trace.shortcuts or runs[2] > 1)
+    is_own = not trace.shortcuts or runs[2] > 1
+    return failure.run > 1 and runs[1] >= LEAST_UPDATES and is_own and not is_about_graphs
 
 
 def _is_meant_to_update(shortcut: Shortcut) -> bool:

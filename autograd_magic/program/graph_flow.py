@@ -27,8 +27,9 @@ _GIVE_NO_GRAPH = re.compile(
 _PARTS_WITHOUT_GRAPH = frozenset({"data", "grad", "shape", "ndim", "dtype", "device", "indices", "lr"})
 _PACKAGES_WITHOUT_GRAPHS = frozenset({"np", "numpy", "math", "os", "time", "plt", "logging", "wandb"})
 _GIVE_INDICES_SECOND = frozenset({"max", "min", "topk", "sort", "median"})
+_MOVING = frozenset({"to", "cpu", "cuda", "float"})
 # They may hand back the very tensor that they got, which keeps its graph though gradients are off.
-_HANDING_BACK = frozenset({"to", "cpu", "cuda", "float", "contiguous", "list", "tuple", "dict", "pop", "get"})
+_HANDING_BACK = _MOVING | {"contiguous", "list", "tuple", "dict", "pop", "get"}
 _SWITCHES = ("no_grad", "inference_mode", "enable_grad")
 
 
@@ -65,6 +66,15 @@ class GraphFlow:
             seen.append(use)
         self._graphless.update(seen)
         return False
+
+    def has_history(self, node: ast.expr, line: Statement, item: int | None = None) -> bool:
+        """May it have a graph of its own, and not just be a model, or hold other values?"""
+        while syntax.called_name(node) in _MOVING and (moved := syntax.receiver(node)):
+            node = moved
+        key = syntax.key_of(node) if syntax.is_dotted_name(node) else None
+        is_model = key in self.known.with_leaves and key not in self.known.with_graphs
+        is_container = isinstance(node, (ast.Tuple, ast.List, ast.Dict))
+        return not is_model and not is_container and self.has_graph(node, line, item)
 
     def behind(self, uses: Iterable[Use], leaving_out: Set[Use] = frozenset()) -> Iterator[Use]:
         """These values, and all whose graphs may be part of theirs."""

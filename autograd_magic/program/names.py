@@ -122,9 +122,14 @@ class Names:
         """The calls that may enter it. There is none if only a library calls it."""
         if function not in self._sites:
             self._sites[function] = []
-            names = [function.name, *([function.class_name or ""] if function.name == "__init__" else [])]
+            seen = [(call, line) for line in self._callers.get(function, ()) for call in line.calls]
+            # A model that was seen to be called as `net` may be called so in other lines.
+            aliases = (
+                syntax.called_name(c) for c, line in seen if function in self.functions_called(c, line)
+            )
+            owner = function.class_name if function.name == "__init__" else None
+            names = set(filter(None, (function.name, owner, *aliases)))
             named = ((c, line) for line in self.program.mentioning(*names) for c in line.calls_to(*names))
-            seen = ((call, line) for line in self._callers.get(function, ()) for call in line.calls)
             sites = dict.fromkeys((*named, *seen))
             self._sites[function] = [site for site in sites if function in self.functions_called(*site)]
         return self._sites[function]

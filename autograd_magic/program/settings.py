@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from autograd_magic.program import syntax
-from autograd_magic.program.names import UNKNOWN, Names, Use
+from autograd_magic.program.graph_flow import GraphFlow
+from autograd_magic.program.names import UNKNOWN, Use
 from autograd_magic.program.source import Statement
 
 # Their answers stay as they are, whatever becomes of the values that they are asked about.
@@ -41,8 +42,9 @@ class Repeats:
 class Settings:
     """A setting has taken every value that a whole run would give it. In doubt a value is none."""
 
-    def __init__(self, names: Names, repeats: Repeats) -> None:
-        self._names = names
+    def __init__(self, flow: GraphFlow, repeats: Repeats) -> None:
+        self._flow = flow
+        self._names = flow.names
         self._repeats = repeats
         calls = (call for line in repeats.lines for call in line.calls if not _only_reads(call))
         paths = [syntax.keys_of(receiver) for receiver in map(syntax.receiver, calls) if receiver]
@@ -111,6 +113,9 @@ class Settings:
         if any(binder.is_import for binder in self._names.binders(name, line)):
             return True
         values = self._names.assigned(name, line)
+        if line.function and name in line.function.parameters and name not in line.function.assigned_names:
+            # Whatever branch a call under `no_grad` takes, it makes no graph there.
+            values = [use for use in values if not self._flow.has_gradients_off(use.line)]
         if by_contents and name in self._driven_variables:
             return False
         values += self._names.put_into(name, line) if by_contents else []

@@ -54,4 +54,4 @@ def _is_aside(moment: Moment, trace: Trace) -> bool:
     if hazards.trains(line):
         return False
     kept = hazards.kept(trace.executed, [line])
-    return not any(use.line is line and hazards.flow.has_graph(*use) for use in kept)
+    return not any(use.line is line and hazards.flow.has_history(*use) for use in kept)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -95,7 +96,7 @@ class _Search:
         called = self._called_by([(line, None) for line in self._not_run(self._live)])
         loops = {shortcut.statement for shortcut in self._shortcuts}
         repeats = Repeats({*self._live, *called}, loops, trace.executed, trace.taken, trace.settled)
-        return Settings(self.hazards.names, repeats)
+        return Settings(self.hazards.flow, repeats)
 
     def doubts(self) -> list[Statement]:
         """The lines that may train, spoil a waiting graph, hand a graph to a pass or a pile, or empty one."""
@@ -111,9 +112,19 @@ class _Search:
         found |= hazards.emptying(self._trace.executed, self.lines)
         parts = {part for _, arm in self._arms for part in ast.walk(arm)}
         for use in hazards.kept(self._trace.executed, self.lines):
-            if (use.line in self.lines or use.node in parts) and hazards.flow.has_graph(*use):
+            if (use.line in self.lines or use.node in parts) and hazards.flow.has_history(*use):
                 found.add(use.line)
-        return sorted(found, key=lambda line: line.serial)
+        return sorted((line for line in found if not self._has_twin(line)), key=lambda line: line.serial)
+
+    def _has_twin(self, line: Statement) -> bool:
+        """Did the same call run in another arm of the same `if`? What it is given is judged apart."""
+        if not isinstance(line.node, ast.Expr) or line in self._trace.executed:
+            return False
+        choices = itertools.takewhile(lambda outer: isinstance(outer.node, ast.If), line.enclosing)
+        arms = (_children(choice, nodes) for choice in choices for nodes in blocks_of(choice.node))
+        others = (other for arm in arms if {line, *line.enclosing}.isdisjoint(arm) for other in arm)
+        is_alone = sum(other.code == line.code for other in line.block) == 1
+        return is_alone and any(own in self._trace.executed and own.code == line.code for own in others)
 
     def _not_run(self, lines: Iterable[Statement]) -> list[Statement]:
         return [line for line in lines if line not in self._trace.executed and is_probed(line)]

@@ -108,6 +108,7 @@ def lines(*own):
         lines("with torch.no_grad():", "    history.append(collect(model, x))"),
         lines("shown = model(x)", "shown = shown.view(-1)", "print(shown.detach().numpy())"),
         lines("if loss < best:", "    best, twin = loss, copy.deepcopy(model)", "    history.append(twin)"),
+        lines("model = model.cpu()", "history.append([model, opt])"),
         lines("patience(loss, model)", "if patience.is_over: break"),
         lines("blend(model, target)", "target.load_state_dict(model.state_dict())"),
         lines("for group in opt.param_groups:", "    group['lr'] *= 0.5", "    history.append(group['lr'])"),
@@ -149,10 +150,8 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
     ("condition", "status"),
     [
         ("gate or self.gated or config.dropout > 0 or getattr(config, 'wide', False)", "clean"),
-        (
-            "self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate')",
-            "clean",
-        ),
+        ("self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate')", "clean"),
+        ("index == len(self.layers)", "clean"),
         ("len(h.shape) == 3 or h.size(1) != 3 or layer.bias is None", "clean"),
         ("h.size(0) != 5", "partial"),
         ("h.abs().max() > 1e9", "partial"),
@@ -162,6 +161,28 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
 def test_a_branch_of_a_model_is_a_doubt_unless_its_settings_decide(check, condition, status):
     report = check(condition=condition)
     assert report.status == status, report.notes
+
+
+def test_a_branch_that_only_evaluation_takes_is_a_doubt_only_with_gradients_on(check):
+    assert check(condition="gate", after="block(x, True)").status == "partial"
+    assert (
+        check(condition="gate", after=lines("with torch.no_grad():", "    block(x, True)")).status == "clean"
+    )
+
+
+@pytest.mark.parametrize(("call", "status"), [("step(loss)", "clean"), ("step(loss); step(loss)", "partial")])
+def test_a_call_that_ran_in_the_other_arm_is_no_doubt(session, clock, call, status):
+    cell = f"""
+    def step(value):
+        spend(10); opt.zero_grad(); value.backward(); opt.step()
+    for i in range(10**9):
+        loss = model(x).square().mean()
+        if {LATE}:
+            {call}
+        else:
+            step(loss)
+    """
+    assert session.check(LINEAR_MODEL, cell).status == status
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,13 @@ def test_a_state_is_reset_if_no_sequence_goes_on(check, header, first):
 
 @pytest.mark.parametrize(("start", "first"), [("pass", RESET), ("net.h = torch.zeros(1, 2) ", CARRY)])
 def test_a_stream_is_one_that_each_epoch_starts_again(check, start, first):
-    cell = f"for _ in range(2):\n    {start}\n    for steps in even:\n        net(steps).backward()\n        {UPDATE}"
+    cell = f"""
+    for _ in range(2):
+        {start}
+        for steps in even:
+            net(steps).backward()
+            {UPDATE}
+    """
     assert added_lines(check(READER, cell).repair) == [first]
 
 
@@ -54,10 +60,16 @@ def test_a_spare_function_that_detaches_speaks_for_carrying_over(check):
 
 
 def test_the_line_that_starts_a_state_moves_into_the_loop(check):
-    cell = f"h = torch.randn(1, 2)\nfor steps in uneven:\n    out, h = net.rnn(steps, h)\n    out.sum().backward()\n    {UPDATE}"
+    cell = f"""
+    h = torch.ones(1, 2)
+    for steps in uneven:
+        out, h = net.rnn(steps, h)
+        out.sum().backward()
+        {UPDATE}
+    """
     repair = check(READER, cell).repair
-    assert added_lines(repair) == ["h = torch.randn(1, 2)"]
-    assert repair.edits[0].after.count("randn") == 1
+    assert added_lines(repair) == ["h = torch.ones(1, 2)"]
+    assert repair.edits[0].after.count("ones") == 1
 
 
 def test_a_list_is_emptied_with_those_that_are_paired_with_it(check):

@@ -256,5 +256,11 @@ def test_numbers_that_go_to_numpy_are_stored_as_numbers(check):
 
 
 def test_gradients_that_should_add_up_are_wiped_after_the_step(check):
-    cell = "for i in range(8):\n    opt.zero_grad()\n    model(x * i).sum().backward()\n    if i % 2:\n        opt.step()"
+    cell = """
+    for i in range(8):
+        opt.zero_grad()
+        model(x * i).sum().backward()
+        if i % 2:
+            opt.step()
+    """
     assert check(cell).repair.edits[0].after.endswith("opt.step()\n        opt.zero_grad()")

@@ -62,7 +62,8 @@ def test_a_forward_pass_writes_to_a_copy_of_a_leaf(check):
     cell = """
     for _ in range(3):
         h = model[0].bias
-        h[0] = model(x).sum()
+        score = model(x).sum()
+        h[0] = score
         h.square().sum().backward()
         opt.step(); opt.zero_grad()
     """

@@ -9,6 +9,7 @@ from autograd_magic.diagnose.cause import Reused
 from autograd_magic.diagnose.frontier import beneath, consumers_in
 from autograd_magic.diagnose.reach import reach
 from autograd_magic.program import syntax
+from autograd_magic.program.source import Statement
 from autograd_magic.repair.remedies import helpers, positions
 from autograd_magic.repair.remedies.assignables import Assignable, assignables_of
 from autograd_magic.repair.remedies.reallocate import first_value
@@ -33,7 +34,7 @@ def links_unrelated_batches(cause: Reused, trace: Trace) -> bool:
         trace.program.functions_named(syntax.called_name(first.value) or "") if first and first.value else []
     )
     # A recurrent layer gives its outputs and its state; a lone value may be a warm start.
-    is_of_sequence = bool(resets or maker) or any(len(store.targets) > 1 for store in cause.stores)
+    is_of_sequence = bool(resets or maker) or any(map(_unpacks, cause.stores))
     return (
         at.moment.turns[-1].loop in trace.flow.shuffled
         or _draws_its_batches(cause, at, trace)
@@ -43,6 +44,10 @@ def links_unrelated_batches(cause: Reused, trace: Trace) -> bool:
             _is_only_set_at_birth(assignables[0], cause, trace) and (bool(resets) or len(at.moment.turns) > 1)
         )
     )
+
+
+def _unpacks(store: Statement) -> bool:
+    return isinstance(store.node, ast.Assign) and isinstance(store.node.targets[0], ast.Tuple)
 
 
 def _is_sequence_state(cause: Reused, at: Pass) -> bool:

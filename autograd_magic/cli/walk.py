@@ -130,7 +130,7 @@ class FileWalk:
             for error in self._session.run(source, self._seconds if self._is_after_training(cell) else None):
                 if ends_script(error, source):
                     raise _Stop
-                if _is_symptom(error):
+                if _is_symptom(error) and not cell.may_fail:
                     return False
                 if isinstance(error, OutOfTime):
                     self._excuse = _STOPPED
@@ -147,10 +147,10 @@ class FileWalk:
 
     def _run_and_search(self, cell: Cell) -> bool:
         """As `_run`. A cell that turns out to evaluate with gradients on is then searched for leaks."""
-        births = graph.clock()
+        start = graph.clock()
         if not self._run(cell):
             return False
-        if graph.clock() > births and self._has_trained and (report := self._leaks_in(cell)):
+        if graph.clock() > start and self._has_trained and (report := self._leaks_in(cell)):
             self._record(cell, report)
             if self.result.unconfirmed:
                 raise _StartOver

@@ -27,7 +27,7 @@ class Run:
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capfd):
-    """Runs `autograd-check` in an empty folder. The budget is such that no short loop is cut."""
+    """Runs `autograd-check` in an empty folder. The budget is such that no short loop is shortened."""
     monkeypatch.chdir(tmp_path)
 
     def run(*words):

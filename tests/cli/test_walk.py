@@ -54,7 +54,7 @@ def test_it_gets_past_a_cell_that_dies_and_reports_its_fault_once(check):
 
 
 def test_an_error_of_its_own_stops_a_notebook_unless_it_is_expected(check):
-    expected = nbformat.v4.new_code_cell("1 / 0", metadata={"tags": ["raises-exception"]})
+    expected = nbformat.v4.new_code_cell("w.numpy()", metadata={"tags": ["raises-exception"]})
     skipped = nbformat.v4.new_code_cell("1 / 0", metadata={"tags": ["skip-execution"]})
     run = check(notebook(SETUP, expected, skipped, SOUND, "x = 1\n{}['key']", FAULTY))
     assert (run.code, run.file["status"], run.statuses) == (2, "partial", ["clean"])

@@ -106,17 +106,17 @@ def test_changes_that_reach_the_outside_are_named(notebook, setup, cell):
 
 
 @pytest.mark.parametrize(
-    ("holder", "statement", "name"),
+    ("keeper", "statement", "name"),
     [
         ("db = connection", "drop table t", "db"),
         ("db = connection", "pragma user_version = 3", "db"),
         ("db = type(os)('library'); db.execute = connection.execute", "drop table t", "<Connection>"),
     ],
 )
-def test_a_change_to_an_open_database_is_named(notebook, holder, statement, name):
+def test_a_change_to_an_open_database_is_named(notebook, keeper, statement, name):
     notebook.run(
         "import sqlite3; connection = sqlite3.connect('db'); connection.execute('create table t (x)')"
     )
-    notebook.run(f"{holder}; del connection")
+    notebook.run(f"{keeper}; del connection")
     assert notebook.lost_by("db.execute('select * from t').fetchall()") == []
     assert notebook.lost_by(f"db.execute({statement!r})") == [name]

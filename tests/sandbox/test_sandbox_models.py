@@ -21,15 +21,15 @@ opt.zero_grad(); nn.init.zeros_(model[0].bias); model[0].weight.data.mul_(2)
 (model(torch.randn(5, 3)) * scale).square().sum().backward(); opt.step()
 opt.param_groups[0]["lr"] = 9; model.eval().double()
 """
-HOLDERS = {
+KEEPERS = {
     "a library's global": ("library.parts = parts", "library.parts"),
-    "a logger": ("holder = logging.Logger('x'); holder.parts = parts", "holder.parts"),
-    "a service": ("holder = types.SimpleNamespace(parts=parts, thread=threading.Thread())", "holder.parts"),
-    "a thread's storage": ("holder = threading.local(); holder.parts = parts", "holder.parts"),
+    "a logger": ("keeper = logging.Logger('x'); keeper.parts = parts", "keeper.parts"),
+    "a service": ("keeper = types.SimpleNamespace(parts=parts, thread=threading.Thread())", "keeper.parts"),
+    "a thread's storage": ("keeper = threading.local(); keeper.parts = parts", "keeper.parts"),
     "the shell's history": ("Out[1] = parts", "Out[1]"),
-    "the end of a crowd": ("holder = [[n] for n in range(2000)] + [parts]", "holder[-1]"),
+    "the end of a crowd": ("keeper = [[n] for n in range(2000)] + [parts]", "keeper[-1]"),
     "the end of a chain": (
-        "library.get = lambda parts=parts: parts\nfor _ in range(2000): parts = [parts]\nholder = parts",
+        "library.get = lambda parts=parts: parts\nfor _ in range(2000): parts = [parts]\nkeeper = parts",
         "library.get()",
     ),
 }
@@ -50,7 +50,7 @@ def hide(notebook, setup):
 
 
 @pytest.mark.parametrize("eager_bytes", [0, memory.EAGER_BYTES])
-@pytest.mark.parametrize(("setup", "access"), HOLDERS.values(), ids=HOLDERS)
+@pytest.mark.parametrize(("setup", "access"), KEEPERS.values(), ids=KEEPERS)
 def test_a_model_that_the_search_misses_is_put_back(notebook, monkeypatch, setup, access, eager_bytes):
     monkeypatch.setattr(agenda, "MOST_RECORDS", 200)
     monkeypatch.setattr(memory, "EAGER_BYTES", eager_bytes)

@@ -28,9 +28,9 @@ from pathlib import Path
 from torch import nn
 class Box: pass
 class Slots: __slots__ = ("x",)
-def given(holder, x):
-    holder.x = x
-    return holder
+def given(keeper, x):
+    keeper.x = x
+    return keeper
 def chain(x):
     for _ in range(700): x = [x]
     return x
@@ -75,7 +75,7 @@ KINDS = [
     Kind("queue.Queue()", "{}.put(1)", "{}.qsize()"),
 ]
 # How to wrap a thing, and how to get it back.
-HOLDERS = [
+KEEPERS = [
     ("{}", "{}"),
     ("[0, {}]", "{}[1]"),
     ("dict(k=({},))", "{}['k'][0]"),
@@ -113,10 +113,10 @@ def generate(rng):
     for number in range(rng.randint(3, 7)):
         kind, name = rng.choice(KINDS + KINDS[:3]), f"v{number}"
         is_shared = kind.is_shareable and rng.random() < 0.4
-        choices = HOLDERS[:5] if is_shared else HOLDERS + HIDING_PLACES * 2 * kind.is_model
-        holders = rng.choices(choices, k=rng.randint(1, 2))
+        choices = KEEPERS[:5] if is_shared else KEEPERS + HIDING_PLACES * 2 * kind.is_model
+        keepers = rng.choices(choices, k=rng.randint(1, 2))
         make, access = kind.make, name
-        for (wrap, _), (_, unwrap) in zip(holders, reversed(holders), strict=True):
+        for (wrap, _), (_, unwrap) in zip(keepers, reversed(keepers), strict=True):
             make, access = wrap.format(make), unwrap.format(access)
         variables.append(Variable(name, kind, make, access, is_shared))
     lines = [rng.choice(RUNNERS).format(v.kind.change.format(v.access)) for v in variables if not v.is_shared]

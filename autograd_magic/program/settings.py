@@ -6,10 +6,11 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from autograd_magic.program import syntax
 from autograd_magic.program.graph_flow import GraphFlow
-from autograd_magic.program.names import UNKNOWN, Use
+from autograd_magic.program.names import UNKNOWN, Use, results_of
 from autograd_magic.program.source import Statement
 
 # Their answers stay as they are, whatever becomes of the values that they are asked about.
@@ -25,7 +26,12 @@ _PURE = re.compile(
     r"|dict|vars|getattr|get|keys|values|items|lower|upper|strip|split|find|(start|end)swith|size|numel|tqdm"
 )
 _PLAIN_BASES = frozenset({"Module", "Sequential", "object", "ABC"})  # that keep no count of their own
-_MOST_DEPTH = 24
+_MAY_GIVE_NONE = frozenset({"get", "pop", "next", "getattr", "match", "search", "fullmatch", "poll"})
+_MOST_DEPTH = 60
+
+# What has to stay the same: all of a value; the object that it is; or just whether it is None.
+_Aspect = Literal["contents", "object", "presence"]
+_Needs = list[tuple[Use, _Aspect]] | None  # what else has to be fixed for a value to be; None if it is not
 
 
 @dataclass(frozen=True)
@@ -51,100 +57,132 @@ class Settings:
         # What they call methods of may change from within.
         self._driven_variables = {path[0] for path in paths if len(path) == 1}
         self._driven_members = {path[-1] for path in paths if len(path) > 1}
-        self._decided: dict[tuple[ast.expr, bool], bool] = {}
-        self._depth = 0
+        self._fixed: set[tuple[Use, _Aspect]] = set()
+        self._asked: set[tuple[Use, _Aspect]] = set()
 
-    def decide(self, node: ast.expr, line: Statement, *, by_contents: bool = True) -> bool:
-        """Will this expression of a line that ran always come out as it did, or be the same object?"""
-        if (node, by_contents) not in self._decided:
-            self._decided[node, by_contents] = False  # what is made of its own last value is no setting
-            self._depth += 1
-            is_fixed = self._depth < _MOST_DEPTH and self._decide(node, line, by_contents)
-            self._depth -= 1
-            self._decided[node, by_contents] = is_fixed
-        return self._decided[node, by_contents]
+    def decide(self, node: ast.expr, line: Statement) -> bool:
+        """Will this expression of a line that ran always come out as it did?"""
+        self._asked.clear()
+        return self._is_fixed(Use(node, line), "contents", 0)
 
-    def _decide(self, node: ast.expr, line: Statement, by_contents: bool) -> bool:
+    def _is_fixed(self, use: Use, aspect: _Aspect, depth: int) -> bool:
+        # What is asked about again is made of its own last value, or has been found to change.
+        if (use, aspect) not in self._asked and (use, aspect) not in self._fixed and depth < _MOST_DEPTH:
+            self._asked.add((use, aspect))
+            needs = self._needs(use, aspect)
+            if needs is not None and all(self._is_fixed(*need, depth + 1) for need in needs):
+                self._fixed.add((use, aspect))
+        return (use, aspect) in self._fixed
+
+    def _needs(self, use: Use, aspect: _Aspect) -> _Needs:
+        node, line, item = use
         if node in self._repeats.settled:
-            return self._repeats.settled[node]
+            return [] if self._repeats.settled[node] else None
         match node:
-            case ast.Compare(left, [ast.Is() | ast.IsNot()], [right]):
-                # A caller that came to pass something else would need a branch of its own.
-                is_given = (
-                    isinstance(left, ast.Name) and line.function and left.id in line.function.parameters
-                )
-                is_fixed = is_given or self.decide(left, line, by_contents=False)
-                return is_fixed and self.decide(right, line, by_contents=False)
+            case ast.Compare(left, [ast.Is() | ast.IsNot()], [ast.Constant(value=None)]):
+                return [(Use(left, line), "presence")]
             case ast.Compare(left, [_], [right]) if _is_text(right):
-                return self.decide(left, line, by_contents=False)
+                return [(Use(left, line), "object")]
             case ast.Call():
-                return self._is_fixed_result(node, line)
+                return self._of_call(node, line, item, aspect)
             case ast.Name(id=name):
-                return self._is_fixed_variable(name, line, by_contents)
-            case ast.Subscript(ast.Attribute(tensor, "shape"), ast.Constant(value=0)):
-                return self.decide(tensor, line, by_contents=False)  # the last batch may be shorter
+                return self._of_variable(name, line, aspect)
+            case ast.Attribute(tensor, "shape") if item == 0:
+                return [(Use(tensor, line), "object")]  # the last batch may be shorter
             case ast.Attribute(attr=key) if key in _STRUCTURE:
-                return True
+                return []
             case ast.Attribute(value=owner, attr=key) | ast.Subscript(owner, ast.Constant(value=str(key))):
-                return self._is_fixed_member(node, owner, key, line, by_contents)
+                return self._of_member(node, owner, key, line, aspect)
+            case ast.Subscript(ast.Call() | ast.Attribute(attr="shape") as whole, ast.Constant(int(index))):
+                return [(Use(whole, line, index), aspect)]
+            case ast.Tuple(elts=parts) if item is not None and 0 <= item < len(parts):
+                return [(Use(parts[item], line), aspect)]
+            case ast.BinOp() | ast.List() | ast.Tuple() | ast.Dict() | ast.ListComp() if aspect == "presence":
+                return []
             case ast.Await() | ast.Yield() | ast.YieldFrom():
-                return False
+                return None
         untaken = [arm for key, arm in syntax.arms(node) if (line.serial, key) not in self._repeats.taken]
-        return all(self.decide(part, line) for part in _parts(node) if part not in untaken)
+        return [(Use(part, line), "contents") for part in _parts(node) if part not in untaken]
 
-    def _is_fixed_result(self, call: ast.Call, line: Statement) -> bool:
+    def _of_call(self, call: ast.Call, line: Statement, item: int | None, aspect: _Aspect) -> _Needs:
         name, receiver = syntax.called_name(call) or "", syntax.receiver(call)
         if functions := self._names.functions_called(call, line):
-            return all(map(self._is_fixed_function, functions))
-        is_batch_size = any(isinstance(own, ast.Constant) and own.value == 0 for own in call.args)
+            results = [use for own in functions for use in results_of(own, item)]
+            is_followed = all(own in self._repeats.lines for own in functions)  # a generator is not
+            return self._of_stores(results, aspect) if is_followed else None
+        is_batch_size = item == 0 or any(
+            isinstance(own, ast.Constant) and own.value == 0 for own in call.args
+        )
         if _ABOUT_STRUCTURE.fullmatch(name) or (name == "size" and not is_batch_size):
-            return True
+            return []
+        if aspect == "presence" and name not in _MAY_GIVE_NONE:
+            return []
         parts = filter(None, (receiver, *syntax.arguments_of(call)))
-        return bool(_PURE.fullmatch(name)) and all(self.decide(part, line) for part in parts)
+        return [(Use(part, line), "contents") for part in parts] if _PURE.fullmatch(name) else None
 
-    def _is_fixed_function(self, function: Statement) -> bool:
-        ran = [line for line in function.inner if line in self._repeats.executed]
-        parts = ((line.header or line.value, line) for line in ran)
-        return bool(ran) and all(self.decide(part, line) for part, line in parts if part)
-
-    def _is_fixed_variable(self, name: str, line: Statement, by_contents: bool) -> bool:
-        if name == "self":
-            return not by_contents
-        if any(binder.is_import for binder in self._names.binders(name, line)):
-            return True
+    def _of_variable(self, name: str, line: Statement, aspect: _Aspect) -> _Needs:
+        function = line.function
+        is_given = function is not None and name in function.parameters
+        # A caller that came to pass None, or ceased to, would need a branch of its own.
+        if (is_given and aspect == "presence") or any(b.is_import for b in self._names.binders(name, line)):
+            return []
+        if name == "self" or (aspect == "contents" and name in self._driven_variables):
+            return None if aspect == "contents" else []
         values = self._names.assigned(name, line)
-        if line.function and name in line.function.parameters and name not in line.function.assigned_names:
+        if function and is_given and name not in function.assigned_names:
             # Whatever branch a call under `no_grad` takes, it makes no graph there.
             values = [use for use in values if not self._flow.has_gradients_off(use.line)]
-        if by_contents and name in self._driven_variables:
-            return False
-        values += self._names.put_into(name, line) if by_contents else []
-        return all(self._is_fixed_store(use, by_contents) for use in values)
+        values += self._names.put_into(name, line) if aspect == "contents" else []
+        return self._of_stores(values, aspect)
 
-    def _is_fixed_member(
-        self, node: ast.expr, owner: ast.expr, key: str, line: Statement, by_contents: bool
-    ) -> bool:
-        if by_contents and key in self._driven_members:
-            return False
-        if not all(self._is_fixed_store(use, by_contents) for use in self._names.members(key)):
-            return False
-        if properties := self._names.definitions(node, line):
-            return all(map(self._is_fixed_function, properties))
+    def _of_member(
+        self, node: ast.expr, owner: ast.expr, key: str, line: Statement, aspect: _Aspect
+    ) -> _Needs:
+        properties = self._names.definitions(node, line)
+        values = [*self._names.members(key), *(use for own in properties for use in results_of(own))]
+        needs = self._of_stores(values, aspect)
+        if needs is None or (aspect == "contents" and key in self._driven_members):
+            return None
         # What the user's code never sets may be a count that a library keeps, as it is called.
-        may_count = by_contents and not self._is_set(key)
+        may_count = aspect == "contents" and not properties and not self._is_set(key)
         if syntax.is_self(owner):
-            return not may_count or _has_plain_bases(line)
-        return self.decide(owner, line, by_contents=may_count)
+            return None if may_count and not _has_plain_bases(line) else needs
+        return [*needs, (Use(owner, line), "contents" if may_count else "object")]
 
-    def _is_fixed_store(self, use: Use, by_contents: bool) -> bool:
-        line, repeats = use.line, self._repeats
-        if line not in repeats.lines or (line.is_function and use.node is not UNKNOWN):
-            return True
-        if use.node is UNKNOWN or line not in repeats.executed:
-            return False
-        if line.is_loop and (line in repeats.shortened or any(inner.leaves_loop for inner in line.inner)):
-            return False
-        return self.decide(use.node, line, by_contents=by_contents or line.is_loop)
+    def _of_stores(self, values: list[Use], aspect: _Aspect) -> _Needs:
+        """For a name that is given these values, or a function that returns them."""
+        needs: list[tuple[Use, _Aspect]] = []
+        repeats = self._repeats
+        for use in (use for use in values if use.line in repeats.lines):
+            line = use.line
+            if use.node is UNKNOWN:
+                return None
+            if line.is_function:  # a default
+                continue
+            if line not in repeats.executed:  # then a setting has to keep it from running
+                guard = self._guard_of(line)
+                if guard is None or guard.header is None:
+                    return None
+                needs.append((Use(guard.header, guard), "contents"))
+            elif not line.is_loop:
+                needs.append((use, aspect))
+            elif line in repeats.shortened or any(inner.leaves_loop for inner in line.inner):
+                return None
+            else:
+                needs.append((use, "contents"))
+        return needs
+
+    def _guard_of(self, line: Statement) -> Statement | None:
+        """The `if` that ran and kept this line from running: around it, or with a jump before it."""
+        executed = self._repeats.executed
+        for own in (line, *line.enclosing):
+            if earlier := [other for other in own.block if other.index < own.index and other in executed]:
+                last = earlier[-1]
+                is_plain = isinstance(last.node, ast.If) and not any(own.header for own in last.inner)
+                return last if is_plain else None
+            if own.parent in executed and own.parent in line.enclosing:
+                return own.parent if own.parent and isinstance(own.parent.node, ast.If) else None
+        return None
 
     def _is_set(self, key: str) -> bool:
         spelling = re.escape(key).replace("_", "[-_]")

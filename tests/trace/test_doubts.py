@@ -59,6 +59,10 @@ class Block(nn.Module):
         super().__init__()
         self.__dict__.update(options)
         self.layers = nn.ModuleList([nn.Linear(3, 3), nn.Linear(3, 3)])
+    def memory(self, h):
+        if self.gated:
+            return h, None
+        return h, h.detach()
     def forward(self, h, gate=False):
         for index, layer in enumerate(self.layers):
             h = layer(h)
@@ -153,6 +157,8 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
         ("self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate')", "clean"),
         ("index == len(self.layers)", "clean"),
         ("len(h.shape) == 3 or h.size(1) != 3 or layer.bias is None", "clean"),
+        ("self.memory(h)[1] is None", "clean"),
+        ("self.memory(h)[1].sum() > 1e9", "partial"),
         ("h.size(0) != 5", "partial"),
         ("h.abs().max() > 1e9", "partial"),
         ("random.random() < 1e-12", "partial"),

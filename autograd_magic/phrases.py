@@ -14,14 +14,14 @@ def outside_optimizer(name: str) -> str:
 
 def in_prose(names: Iterable[str]) -> list[str]:
     """Each name as code. What only an optimizer holds has no name that its user would know."""
-    by_holder: dict[str, set[str]] = {}
+    by_owner: dict[str, set[str]] = {}
     for name in names:
-        by_holder.setdefault(outside_optimizer(name), set()).add(name)
-    return [_phrase(holder, own) for holder, own in by_holder.items()]
+        by_owner.setdefault(outside_optimizer(name), set()).add(name)
+    return [_phrase(owner, own) for owner, own in by_owner.items()]
 
 
-def _phrase(holder: str, names: set[str]) -> str:
-    if names == {holder}:
-        return f"`{holder}`"
+def _phrase(owner: str, names: set[str]) -> str:
+    if names == {owner}:
+        return f"`{owner}`"
     is_one = len(names) == 1 and "['params'][" in min(names)
-    return f"{'a parameter' if is_one else 'parameters'} of `{holder}`"
+    return f"{'a parameter' if is_one else 'parameters'} of `{owner}`"

@@ -27,6 +27,7 @@ def unexplained(outcome: Outcome) -> Trace:
 
 
 def diagnosis(outcome: Outcome) -> Report:
+    """The report with no repair. It is whole, since the search for one may fail or be interrupted."""
     trace, causes = outcome.trace, outcome.causes
     report = Report(
         status=status.status(trace, causes),
@@ -40,7 +41,7 @@ def diagnosis(outcome: Outcome) -> Report:
 
 
 def with_repair(report: Report, outcome: Outcome, found: Found) -> Report:
-    """With the repair, and the findings that came to light on the way to it."""
+    """The report with the repair, and with the findings that came to light on the way to it."""
     causes = [*outcome.causes, *found.hidden_causes]
     steps = _by_finding(found.attempt.edits if found.attempt else (), causes)
     mends = [[Mend(step.candidate.remedy, _rewritten(step), step.cause) for step in own] for own in steps]
@@ -67,7 +68,7 @@ def _illustrated(
     repaired: Trace | None,
     mends: Sequence[Sequence[Mend]],
 ) -> Report:
-    """With its graphs, lifetimes and routes. A failure to draw must not cost the user the findings."""
+    """The report with its graphs, lifetimes and routes. A failure to draw costs no finding."""
     repair = report.repair
     try:
         picture = Picture(outcome.trace, outcome.causes, hidden, kinds.draw)
@@ -86,7 +87,7 @@ def _illustrated(
 
 
 def _by_finding(steps: Sequence[Step], causes: Sequence[Cause]) -> list[list[Step]]:
-    """Each step has a diagnosis of its own, whose cause is known by its line and by its tensors."""
+    """The steps for each cause. A step has a diagnosis of its own, so they match by tensor and line."""
     found: list[list[Step]] = [[] for _ in causes]
     for step in steps:
         likeness = [_likeness(step.cause, cause) for cause in causes]

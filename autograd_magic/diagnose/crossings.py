@@ -36,7 +36,7 @@ def ranked(crossings: Sequence[Crossing]) -> tuple[Crossing, ...]:
 
 
 class Crossings:
-    """Those of one trace."""
+    """The crossings of one trace."""
 
     def __init__(self, trace: Trace, causes: Mapping[int, Cause]) -> None:
         self._trace = trace
@@ -46,20 +46,20 @@ class Crossings:
         self._binders: dict[str, Statement | None] = {}
 
     def over(self, columns: Sequence[Lane], lanes: Lanes) -> list[Crossing]:
-        """With their lives in these lanes."""
-        watch = lifetimes.Lifetimes(self._trace, lanes, self._phases, columns)
+        """The crossings, with their lives in these lanes."""
+        times = lifetimes.Lifetimes(self._trace, lanes, self._phases, columns)
         found = []
         for crossing in self._found:
-            lives = watch.lives(self._sightings[crossing.name], must_show=crossing.role == "at fault")
+            lives = times.lives(self._sightings[crossing.name], must_show=crossing.role == "at fault")
             alive = tuple(lane for life in lives for lane in life)
-            unseen = tuple(lane for lane in watch.unseen if lane not in alive)
+            unseen = tuple(lane for lane in times.unseen if lane not in alive)
             found.append(dataclasses.replace(crossing, lanes=alive, lives=lives, unseen=unseen))
         return found
 
     def detached_states(self) -> list[Binding]:
-        """Those whose values carry over, unlike those that are reset."""
+        """The states whose values carry over without their graphs, unlike those that are reset."""
         sightings = (self._sightings[c.name] for c in self._found if c.role == "detached state")
-        return [bindings for own in sightings if (bindings := own[-1].bindings[0]).keys]
+        return [binding for own in sightings if (binding := own[-1].bindings[0]).keys]
 
     @cached_property
     def _found(self) -> tuple[Crossing, ...]:
@@ -167,7 +167,7 @@ class Crossings:
 
 
 def _by_name(trace: Trace) -> dict[str, list[Sighting]]:
-    """The items of a long collection share the collection's name."""
+    """What each scan found under each name. The items of a long collection share the collection's."""
     sizes: dict[str, set[str]] = {}
     for scan in trace.scans:
         for binding in scan.bindings:
@@ -188,13 +188,13 @@ def _by_name(trace: Trace) -> dict[str, list[Sighting]]:
 
 
 def _could_be_carried(sighting: Sighting) -> bool:
-    """A function's variable goes with its call, unless the loop is in that function."""
+    """Could it reach the next iteration? A function's variable goes, unless the loop is in there."""
     scope = sighting.bindings[0].scope
     return scope is None or any(turn.loop.function is scope for turn in sighting.scan.moment.turns[-1:])
 
 
 def _persists(sightings: list[Sighting]) -> bool:
-    """Unlike an input that is made to require grad anew in each iteration."""
+    """Is it the same leaf throughout, unlike an input that is made anew in each iteration?"""
     leaves = {sighting.bindings[0].leaf for sighting in sightings}
     return len(leaves) < len(sightings) - 1 or sightings[0].scan.occasion == "start"
 

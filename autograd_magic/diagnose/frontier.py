@@ -15,8 +15,8 @@ from autograd_magic.diagnose import naming, origins, reach, wording
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.schema import Span
-from autograd_magic.trace import operations as kinds
 from autograd_magic.trace import paths
+from autograd_magic.trace.operations import is_comparison, is_layer, is_linear, is_view
 from autograd_magic.trace.records import BackwardFault, Binding, Leaf, Moment, Operation, Pass, Scan, Trace
 
 
@@ -83,11 +83,13 @@ class Entry:
 
     @property
     def births(self) -> tuple[Moment, ...]:
+        """Where its operations were made, as far as the trace saw that."""
         in_order = sorted(self.operations, key=lambda operation: operation.birth)
         return tuple(dict.fromkeys(operation.made for operation in in_order if operation.made))
 
     @property
     def uses(self) -> tuple[Moment, ...]:
+        """Where the failing pass's own code took it up, earliest first."""
         in_order = sorted(self.consumers, key=lambda operation: operation.birth)
         return tuple(dict.fromkeys(operation.made for operation in in_order if operation.made)) or (
             self.at.moment,
@@ -110,10 +112,12 @@ class Entry:
 
     @cached_property
     def is_loss_term(self) -> bool:
-        def is_linear(operation: Operation) -> bool:
-            return kinds.is_linear(operation.name, len(operation.inputs) + len(operation.leaves))
+        """Is it a number that is added to the loss as it stands?"""
 
-        summed = beneath(roots_of(self.at), through=is_linear)
+        def adds_or_scales(operation: Operation) -> bool:
+            return is_linear(operation.name, len(operation.inputs) + len(operation.leaves))
+
+        summed = beneath(roots_of(self.at), through=adds_or_scales)
         is_scalar = all(binding.shape in ((), (1,)) for binding in self.bindings)
         return is_scalar and not summed.isdisjoint(self.operations)
 
@@ -122,16 +126,16 @@ class Entry:
         """Is it a sum or list of parts of the loss, rather than an input of the model?"""
         if self.is_loss_term:
             return True
-        is_list = self.store.calls_to("append", "extend") and not any(
-            s.bounded for h in self.bindings for s in h.path
-        )
-        near_loss = beneath(roots_of(self.at), through=lambda operation: not kinds.is_layer(operation.name))
+        is_bounded = any(hop.bounded for binding in self.bindings for hop in binding.path)
+        is_list = self.store.calls_to("append", "extend") and not is_bounded
+        near_loss = beneath(roots_of(self.at), through=lambda operation: not is_layer(operation.name))
         return bool(is_list) and not near_loss.isdisjoint(self.operations)
 
     @cached_property
     def is_target(self) -> bool:
+        """Is it compared with a newer value of the same parameters?"""
         own = leaves_beneath(self.operations)
-        comparisons = [consumer for consumer in self.consumers if kinds.is_comparison(consumer.name)]
+        comparisons = [consumer for consumer in self.consumers if is_comparison(consumer.name)]
         return bool(own) and own <= leaves_beneath(comparisons, through=lambda op: op not in self.operations)
 
 
@@ -155,15 +159,13 @@ def leaves_beneath(
 def is_recurrent(old: Collection[Operation], at: Pass) -> bool:
     """Do these old operations feed a layer whose weights also went into them?"""
     new = reach.above(old, consumers_in(at)) - beneath(old)
-    layers = {operation for operation in new if kinds.is_layer(operation.name)}
-    weights = leaves_beneath(
-        layers, through=lambda op: op in layers or (op not in new and kinds.is_view(op.name))
-    )
+    layers = {operation for operation in new if is_layer(operation.name)}
+    weights = leaves_beneath(layers, through=lambda op: op in layers or (op not in new and is_view(op.name)))
     return not weights.isdisjoint(leaves_beneath(old))
 
 
 def find_entries(trace: Trace, fault: BackwardFault) -> list[Entry]:
-    """Empty where no other pass has had the graph, and it was merely written to."""
+    """The ways into an old graph. Empty where no other pass has had it, and it was merely written to."""
     at = fault.at
     offending = _offending(trace, fault)
     if not offending:
@@ -198,15 +200,15 @@ def find_entries(trace: Trace, fault: BackwardFault) -> list[Entry]:
 
 
 def _cached_inputs(entry: Entry, scans: list[Scan]) -> list[Operation]:
-    """An object may cache what it derives from an old graph that it was given, which is then the cause."""
+    """The old graphs that an object was given, and from which it derived this cache. Those are the cause."""
     if not entry.bindings or not origins.fills_cache(entry.store):
         return []
     owner = paths.text_of(paths.variable_of(entry.bindings[0].path)[:-1])
 
     def is_given(operation: Operation) -> bool:
-        bindings = (item for scan in scans for item in scan.by_node.get(operation.birth, ()))
-        own = (item for item in bindings if paths.text_of(paths.variable_of(item.path)[:-1]) == owner)
-        stores = (origins.find_store(item, operation.made, entry.trace, entry.reachable) for item in own)
+        bindings = (binding for scan in scans for binding in scan.by_node.get(operation.birth, ()))
+        own = (b for b in bindings if paths.text_of(paths.variable_of(b.path)[:-1]) == owner)
+        stores = (origins.find_store(b, operation.made, entry.trace, entry.reachable) for b in own)
         return any(store and not origins.fills_cache(store) for store in stores)
 
     below = beneath(entry.operations, through=lambda operation: not is_given(operation))
@@ -214,6 +216,7 @@ def _cached_inputs(entry: Entry, scans: list[Scan]) -> list[Operation]:
 
 
 def _offending(trace: Trace, fault: BackwardFault) -> set[Operation]:
+    """The operations of the failing pass that are freed or out of date."""
     operations = fault.at.operations or []
     parameters = {binding.storage for binding in (fault.at.scan or trace.start).bindings if binding.leaf}
 
@@ -306,7 +309,7 @@ def _best_names(
 
 
 def merged(entries: list[Entry]) -> list[Entry]:
-    """One cause gives one finding: the parts of a variable, or an object's state stored by one function."""
+    """The entries by cause: the parts of a variable, or an object's state that one function stores."""
     groups: list[Entry] = []
     for entry in entries:
         group = next((group for group in groups if _belong_together(group, entry)), None)

@@ -17,13 +17,15 @@ from autograd_magic.trace.records import Leaf, Moment, Operation, Pass, Scan, Tr
 
 _MOST_STATEMENTS = 8  # beyond this, a function's statements fold into its call
 _MOST_PASSES_PER_LANE = 4
-_MOST_PARAMETER_BOXES = 4
+_MOST_PARAMETER_NODES = 4
 
 
 Draw = Callable[["GraphBuilder", int, Cause], None]
 
 
 class GraphBuilder:
+    """Draws the passes of one trace into a sketch, and marks its causes there."""
+
     def __init__(
         self,
         trace: Trace,
@@ -51,7 +53,7 @@ class GraphBuilder:
         self.sketch.lanes = {lane.id: lane for lane in self.lanes.described()}
         for at in self.passes:
             self._add_pass(at)
-        self._name_boxes()
+        self._name_drafts()
         for index, cause in self._causes.items():
             draw(self, index, cause)
             if not self.sketch.at_fault(index):
@@ -63,34 +65,35 @@ class GraphBuilder:
     def _add_pass(self, at: Pass) -> None:
         end = self.backward(at)
         if at.operations is None:  # too large or too late to have been copied
-            whole = self.sketch.box(end.lane, None, "statement", wording.count(at.nodes, "operation"))
+            whole = self.sketch.draft(end.lane, None, "statement", wording.count(at.nodes, "operation"))
             whole.order = at.clock, at.index - 0.5
             self.connect_parameters(at.leaves or (), whole)
             self.sketch.connect(whole, end)
             return
-        boxes = {operation: self._box_of(operation) for operation in at.operations}
-        for operation, box in boxes.items():
-            self.connect_parameters(operation.leaves, box)
+        drafts = {operation: self._draft_of(operation) for operation in at.operations}
+        for operation, draft in drafts.items():
+            self.connect_parameters(operation.leaves, draft)
             for source in operation.inputs:
-                self._connect(source, boxes[source], box, operation.made, at)
+                self._connect(source, drafts[source], draft, operation.made, at)
         for root in roots_of(at):
-            self._connect(root, boxes[root], end, at.moment, at)
+            self._connect(root, drafts[root], end, at.moment, at)
 
     def backward(self, at: Pass) -> DraftNode:
-        box = self.sketch.box(self.lanes.of_pass(at) or "", at.statement, "backward")
-        box.label, box.order = backward_label(at.statement, at.is_grad), (at.clock, at.index)
-        return box
+        """The draft node of a pass."""
+        draft = self.sketch.draft(self.lanes.of_pass(at) or "", at.statement, "backward")
+        draft.label, draft.order = backward_label(at.statement, at.is_grad), (at.clock, at.index)
+        return draft
 
-    def _box_of(self, operation: Operation) -> DraftNode:
+    def _draft_of(self, operation: Operation) -> DraftNode:
         index = self._blame.get(operation.birth)
         calls = operation.made.calls if operation.made else ()
         statement = self._statement(calls) if index is None else self._causes[index].stores[0]
-        box = self.sketch.box(self.lanes.of_birth(operation.birth, operation.made), statement)
-        box.add(operation)
+        draft = self.sketch.draft(self.lanes.of_birth(operation.birth, operation.made), statement)
+        draft.add(operation)
         if index is not None:
-            box.blame(index)
-            box.makers.update(maker.place for maker in [self._statement(calls)] if maker)
-        return box
+            draft.blame(index)
+            draft.makers.update(maker.place for maker in [self._statement(calls)] if maker)
+        return draft
 
     def _statement(self, calls: Sequence[Statement]) -> Statement | None:
         hidden = (call for call in reversed(calls[self._depth :]) if call.place in self._unfolded)
@@ -109,42 +112,43 @@ class GraphBuilder:
     def connect_parameters(self, leaves: Collection[Leaf], target: DraftNode) -> None:
         for name in sorted(leaf.name for leaf in leaves if leaf.name):
             owner = name.partition(".")[0].partition("[")[0]
-            owners = [box.label for box in self._parameters]
-            if owner not in owners and len(owners) >= _MOST_PARAMETER_BOXES:
+            owners = [draft.label for draft in self._parameters]
+            if owner not in owners and len(owners) >= _MOST_PARAMETER_NODES:
                 owner = "others"
-            box = self.sketch.box(self.lanes.of_parameters, None, "parameter", owner)
-            self._parameters.setdefault(box, {})[name] = None
-            self.sketch.connect(box, target)
+            draft = self.sketch.draft(self.lanes.of_parameters, None, "parameter", owner)
+            self._parameters.setdefault(draft, {})[name] = None
+            self.sketch.connect(draft, target)
 
     def _name_parameters(self) -> None:
-        for box, names in self._parameters.items():
-            box.tensors = tuple(sorted(names))
-            box.label = box.tensors[0] if len(names) == 1 else box.label
+        for draft, names in self._parameters.items():
+            draft.tensors = tuple(sorted(names))
+            draft.label = draft.tensors[0] if len(names) == 1 else draft.label
 
-    def _name_boxes(self) -> None:
-        boxes = {birth: box for box in self.sketch.boxes.values() for birth in box.operations}
+    def _name_drafts(self) -> None:
+        drafts = {birth: draft for draft in self.sketch.drafts.values() for birth in draft.operations}
         for scan in self.trace.scans:
             for birth, bindings in scan.by_node.items():
-                if maker := boxes.get(birth) or self._box_beside(birth, scan):
+                if maker := drafts.get(birth) or self._draft_beside(birth, scan):
                     maker.bindings += bindings
-        for box in self.sketch.boxes.values():
-            if box.findings and not isinstance(self._causes[box.findings[0]], Overwritten):
-                self.blame_box(box, box.findings[0])
+        for draft in self.sketch.drafts.values():
+            if draft.findings and not isinstance(self._causes[draft.findings[0]], Overwritten):
+                self.blame(draft, draft.findings[0])
 
-    def _box_beside(self, birth: int, scan: Scan) -> DraftNode | None:
-        """The box of a result that no pass went through, such as an LSTM's last state."""
+    def _draft_beside(self, birth: int, scan: Scan) -> DraftNode | None:
+        """The draft of a result that no pass went through, such as an LSTM's last state."""
         made = self.trace.births.get(birth)
         if made is None or not self.lanes.of_scan(scan):
             return None
-        return self.sketch.boxes.get(
+        return self.sketch.drafts.get(
             (self.lanes.of_birth(birth, made), "tensor", self._statement(made.calls))
         )
 
-    def blame_box(self, box: DraftNode, index: int) -> None:
+    def blame(self, draft: DraftNode, index: int) -> None:
+        """Mark it as at fault in this finding, and name it after that finding's tensors."""
         cause = self._causes[index]
-        box.blame(index)
-        box.tensors = cause.finding.tensors
-        box.label = tensors_label(cause.bindings) or ", ".join(box.tensors)
+        draft.blame(index)
+        draft.tensors = cause.finding.tensors
+        draft.label = tensors_label(cause.bindings) or ", ".join(draft.tensors)
 
     def _add_apart(self, index: int, cause: Cause) -> None:
         """A lane of its own for a fault that no drawn backward pass goes through."""
@@ -152,37 +156,43 @@ class GraphBuilder:
         lane = Lane(f"finding{index}", "Outside backward" if is_leak else "At the fault")
         self.sketch.lanes[lane.id] = lane
         writer = write.moment.calls[-1] if (write := write_of(cause)) else cause.stores[0]
-        culprit = self.sketch.box(lane.id, writer)
-        self.blame_box(culprit, index)
+        culprit = self.sketch.draft(lane.id, writer)
+        self.blame(culprit, index)
         culprit.order = 0, 0
         if is_leak:
-            graphs = self.sketch.box(lane.id, None, "statement", "each step's result")
+            graphs = self.sketch.draft(lane.id, None, "statement", "each step's result")
             self.sketch.connect(graphs, culprit, "fault", index)
         else:
             used = cause.uses[0] if cause.uses else cause.at.moment if cause.at else None
-            user = self.sketch.box(lane.id, used.calls[-1] if used and used.calls else None, "statement")
+            user = self.sketch.draft(lane.id, used.calls[-1] if used and used.calls else None, "statement")
             user.order = LAST
             self.sketch.connect(culprit, user, "fault", index)
 
     def _add_cuts(self) -> None:
         """Join each detached state to its first reader in the next iteration."""
         for state in self.crossings.detached_states():
-            for box in self.sketch.boxes.values():
-                if box.kind == "tensor" and box.statement and state.keys[-1] in box.statement.stored_keys:
-                    box.bindings += [state] if origins.closeness(box.statement, state) else []
+            for draft in self.sketch.drafts.values():
+                if (
+                    draft.kind == "tensor"
+                    and draft.statement
+                    and state.keys[-1] in draft.statement.stored_keys
+                ):
+                    draft.bindings += [state] if origins.closeness(draft.statement, state) else []
             for this, following in itertools.pairwise(self.lanes.drawn):
                 makers = [
-                    b for b in self.sketch.in_lane(this.lane) if any(h.name == state.name for h in b.bindings)
+                    b
+                    for b in self.sketch.in_lane(this.lane)
+                    if any(binding.name == state.name for binding in b.bindings)
                 ]
                 if makers and this.run == following.run:
                     self._add_cut(makers[-1], state.keys[-1], self.sketch.in_lane(following.lane))
 
     def _add_cut(self, maker: DraftNode, key: str, later: list[DraftNode]) -> None:
         # After the maker's own line, readers get the new value.
-        until = next((at + 1 for at, box in enumerate(later) if box.statement is maker.statement), None)
-        readers = [box for box in later[:until] if any(key in call.read_keys for call in box.calls)]
-        # A call that takes it is in every box of the function; the line that reads it is in one.
-        direct = [box for box in readers if box.statement and key in box.statement.read_keys]
+        until = next((at + 1 for at, draft in enumerate(later) if draft.statement is maker.statement), None)
+        readers = [draft for draft in later[:until] if any(key in call.read_keys for call in draft.calls)]
+        # A call that takes it is in every draft of the function; the line that reads it is in one.
+        direct = [draft for draft in readers if draft.statement and key in draft.statement.read_keys]
         for reader in (direct or readers)[:1]:
             self.sketch.connect(maker, reader, "cut")
 

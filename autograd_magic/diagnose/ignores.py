@@ -12,6 +12,7 @@ _COMMENT = re.compile(r"#\s*autograd:\s*ignore\[([^\]\n]*)\]")
 
 
 def kinds_in(text: str) -> list[str]:
+    """The kinds that the comments in this text silence."""
     return [kind.strip() for kinds in _COMMENT.findall(text) for kind in kinds.split(",")]
 
 
@@ -26,5 +27,6 @@ def is_ignored(finding: Finding) -> bool:
 
 
 def unknown_kinds(texts: Iterable[str]) -> list[str]:
+    """What such comments name that is no kind of finding."""
     named = dict.fromkeys(kind for text in texts for kind in kinds_in(text))
     return [kind for kind in named if kind not in typing.get_args(Kind)]

@@ -19,6 +19,8 @@ Time = tuple[float, float]  # a run and an iteration of it; a fraction lies betw
 
 @dataclass(eq=False)
 class Iteration:
+    """The passes from one at some line up to the next at that line."""
+
     run: int
     number: int
     passes: list[Pass] = field(default_factory=list)
@@ -33,7 +35,7 @@ class Iteration:
 
 
 class Lanes:
-    """What happened in an iteration that is not drawn falls to the last drawn one before it."""
+    """The iterations of a trace that are drawn. What happens in another falls to the last before it."""
 
     def __init__(
         self, trace: Trace, passes_at_fault: Collection[Pass | None], also: Collection[str] = ()
@@ -94,7 +96,7 @@ class Lanes:
         return iteration.run, iteration.number
 
     def time_of_birth(self, birth: int) -> Time | None:
-        """Of a node that a scan met; None if it is older than the trace, or if no pass tells the time."""
+        """When a node that a scan met was made; None if before the trace, or if no pass tells."""
         if (made := self._trace.births.get(birth)) is None or not self._iterations:
             return None
         iteration = self._iteration_of(made, self._position(birth))
@@ -106,7 +108,7 @@ class Lanes:
         return min(bisect.bisect_right(self._ends, birth), len(self._ends) - 1)
 
     def _iteration_of(self, made: Moment, position: int) -> Iteration:
-        """`position` is that of the first iteration to end after the moment."""
+        """The iteration of a moment. `position` is that of the first one to end after it."""
         iteration = self._iterations[position]
         moment = iteration.passes[0].moment
         if position and not made.same_iteration(moment):
@@ -147,7 +149,7 @@ def time_of(lane: Lane) -> Time:
 
 
 def in_order(lanes: Iterable[Lane]) -> list[Lane]:
-    """In time order, each standing only for the iterations up to the next."""
+    """The lanes in time order, each standing only for the iterations up to the next."""
     ordered = sorted(lanes, key=time_of)
     for index, (lane, following) in enumerate(itertools.pairwise(ordered.copy())):
         if lane.run == following.run and lane.iteration and following.iteration:
@@ -161,7 +163,7 @@ def _is_outside_loop(made: Moment, iteration: Iteration) -> bool:
 
 
 def _iterations(passes: Sequence[Pass]) -> list[Iteration]:
-    """A new iteration begins when a line runs backward again."""
+    """The passes by iteration. A new one begins when a line runs backward again."""
     iterations: list[Iteration] = []
     for current in passes:
         last = iterations[-1] if iterations else None

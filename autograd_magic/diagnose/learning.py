@@ -30,7 +30,7 @@ class NotLearning(Cause):
 
 
 def names(leaves: Iterable[Leaf] | None) -> set[str]:
-    """Leaves are told apart by name from one trace to the next."""
+    """The names of those that have one. Leaves are told apart by name from one trace to the next."""
     return {leaf.name for leaf in leaves or () if leaf.name}
 
 
@@ -43,7 +43,7 @@ def described(leaves: Iterable[str]) -> str:
 
 
 def first_passes(trace: Trace) -> list[Pass]:
-    """At each line that calls `backward`."""
+    """The first pass at each line that calls `backward`."""
     firsts = [at for at in trace.passes if at.iteration == 1]  # of their runs
     own = (at for at in reversed(firsts) if at.moment.calls and not at.is_grad and not at.outer)
     return sorted({at.moment.calls: at for at in own}.values(), key=lambda at: at.index)
@@ -55,40 +55,41 @@ def same_line(at: Pass, other: Trace) -> Pass | None:
 
 
 def all_leaves(trace: Trace) -> set[Leaf]:
-    binding = {binding.leaf for scan in trace.scans for binding in scan.bindings if binding.leaf}
-    return binding.union(
+    named = {binding.leaf for scan in trace.scans for binding in scan.bindings if binding.leaf}
+    return named.union(
         *(at.leaves or () for at in trace.passes), *(update.leaves for update in trace.updates)
     )
 
 
 def reached(trace: Trace) -> set[Leaf]:
+    """The leaves that any call of `backward` reached."""
     return set().union(*(at.leaves or () for at in trace.passes if not at.is_grad))
 
 
 def meant_to_learn(at: Pass, trace: Trace) -> set[Leaf]:
-    """From this pass: the leaves of the steps that follow it, or else those that are updated by hand."""
+    """The leaves that should learn from a pass: those of the next steps, or those updated by hand."""
     if trace.updates:
         earlier = [update for update in trace.updates if update.passes <= at.index][-1:]
-        around = [
-            u for u in earlier if u.moment.calls == at.moment.calls[: len(u.moment.calls)]
-        ]  # of a closure
+        # The step whose closure it is in.
+        around = [u for u in earlier if u.moment.calls == at.moment.calls[: len(u.moment.calls)]]
         return {leaf for update in around or routes.updates_after(at, trace) for leaf in update.leaves}
     return {leaf for leaf in all_leaves(trace) if leaf.written}
 
 
 def learning_from(at: Pass) -> set[Leaf]:
+    """The leaves that do learn from a pass."""
     wiped = at.fate.wiped if at.fate else {}
     return {leaf for leaf in at.leaves or () if (leaf not in wiped if leaf.optimized else leaf.written)}
 
 
 def optimizer_of(binding: Binding) -> Path | None:
-    """If that is what this name leads through."""
-    ends = (end for end, step in enumerate(binding.path) if step.key == "param_groups")
+    """The path to the optimizer that this name leads through, if any."""
+    ends = (end for end, hop in enumerate(binding.path) if hop.key == "param_groups")
     return next((binding.path[:end] for end in ends), None)
 
 
 def in_optimizers(scans: Iterable[Scan]) -> set[Leaf]:
-    """Also in those that have yet to step."""
+    """The leaves that any optimizer holds, also one that has yet to step."""
     return {
         binding.leaf for scan in scans for binding in scan.bindings if binding.leaf and optimizer_of(binding)
     }
@@ -103,7 +104,7 @@ def starved(trace: Trace) -> set[Leaf]:
 
 
 def unreached(trace: Trace) -> set[Leaf]:
-    """Those of them that no graph leads to. The others have a gradient of zero, which may be right."""
+    """The starved leaves that no graph leads to. The others have a gradient of zero, which may be right."""
     return starved(trace) - reached(trace)
 
 
@@ -113,17 +114,19 @@ def idle(trace: Trace) -> set[Leaf]:
 
 
 def orphans(trace: Trace) -> set[Leaf]:
+    """The idle leaves that no optimizer holds."""
     own = idle(trace)
     return own and own - in_optimizers(trace.scans)
 
 
 def reached_with_slope(term: Iterable[Operation]) -> set[Leaf]:
+    """The leaves that a term reaches by no operation whose derivative is zero."""
     sloped = (operation for operation in term if not operations.is_flat(operation.name))
     return routes.reached_by(sloped, lambda _, source: operations.is_flat(source.name))
 
 
 def idle_terms(at: Pass, trace: Trace, whole: Trace) -> list[Operation]:
-    """Those that have a graph, which leads to nothing that learns. Only a whole trace shows late steps."""
+    """The terms whose graph leads to nothing that learns. It takes `whole` to show late steps."""
     if any(other.outer is at for other in trace.passes):  # a reentrant checkpoint hides its leaves
         return []
     meant, useful = meant_to_learn(at, trace), names(learning_from(same_line(at, whole) or at))
@@ -209,13 +212,13 @@ def _only_adds_literals(statement: Statement) -> bool:
 def drawn_beside_pass(
     picture: GraphBuilder, index: int, cause: NotLearning
 ) -> tuple[DraftNode, DraftNode] | None:
-    """A box for the line to blame, and that of the pass which suffers, if that is drawn."""
+    """A draft for the line to blame, and that of the pass which suffers, if that is drawn."""
     lines = {at.moment.calls for at in cause.passes}
     if (at := next((at for at in picture.passes if at.moment.calls in lines), None)) is None:
         return None
     end = picture.backward(at)
-    # The line may compute something else too, which has a box of its own.
-    culprit = picture.sketch.box(end.lane, cause.stores[0], name=cause.finding.tensors[0])
-    picture.blame_box(culprit, index)
+    # The line may compute something else too, which has a draft of its own.
+    culprit = picture.sketch.draft(end.lane, cause.stores[0], name=cause.finding.tensors[0])
+    picture.blame(culprit, index)
     culprit.label = cause.finding.tensors[0]
     return culprit, end

@@ -41,28 +41,28 @@ class _Way:
 
 
 def learning_map(trace: Trace, causes: Sequence[Cause]) -> tuple[tuple[Route, ...], tuple[Trainable, ...]]:
-    """`causes` are in the order of the report's findings."""
+    """The routes and the groups of parameters. `causes` are in the order of the report's findings."""
     faults = {index: cause for index, cause in enumerate(causes) if isinstance(cause, NotLearning)}
-    blockages = {index: _blockages(cause) for index, cause in faults.items()}
+    blocked = {index: _blockages(cause) for index, cause in faults.items()}
     graphless = {
         own: term
-        for index, found in blockages.items()
+        for index, found in blocked.items()
         for own in found
         if (term := _addend(own, faults[index]))
     }
     dead = set(graphless.values())
     names = parameters.names_of(trace, {name for cause in faults.values() for name in _blamed(cause)})
     ways = _ways(trace, names, dead)
-    leaves = _fates(trace, names)
+    trainables = _trainables(trace, names)
     for index, cause in faults.items():
         if cause.finding.kind == "not-updated":
-            _mark_unused(index, cause, ways, leaves)
+            _mark_unused(index, cause, ways, trainables)
             continue
-        for own in blockages[index]:
+        for own in blocked[index]:
             for term in [graphless[own]] if own in graphless else _cut_terms(own, cause, dead):
                 _mark(ways, _Key(own.at.statement.place, term), index)
-        _mark_starved(index, cause, blockages[index], ways, leaves)
-    return _in_groups(ways, leaves) if ways else ((), ())
+        _mark_starved(index, cause, blocked[index], ways, trainables)
+    return _in_groups(ways, trainables) if ways else ((), ())
 
 
 def _ways(trace: Trace, names: Mapping[Leaf, str], graphless: set[Term]) -> dict[_Key, _Way]:
@@ -94,7 +94,10 @@ def _is_followed(at: Pass) -> bool:
 
 
 def _leaves_by_term(first: Pass, passes: Sequence[Pass], graphless: set[Term]) -> dict[Term, set[Leaf]]:
-    """`passes` are all those of its line. Only the first few were recorded term by term."""
+    """The leaves that each term reaches, in any of the passes at one line.
+
+    Only the first few were recorded term by term.
+    """
     found: dict[Term, set[Leaf]] = {}
     # A line in a loop over heads or networks reaches another in each turn.
     others = {at.leaves: at for at in passes if at.operations and at.leaves != first.leaves and not at.outer}
@@ -131,9 +134,9 @@ def _trained_by(at: Pass, leaves: set[Leaf], trace: Trace) -> set[Leaf]:
     return set(filter(is_trained, leaves))
 
 
-def _fates(trace: Trace, names: Mapping[Leaf, str]) -> dict[str, Trainable]:
-    """For each parameter alone, in the order in which the forward pass uses them."""
-    holders, updated = parameters.optimizers_of(trace), parameters.updated(trace, names)
+def _trainables(trace: Trace, names: Mapping[Leaf, str]) -> dict[str, Trainable]:
+    """What becomes of each parameter, in the order in which the forward pass uses them."""
+    optimizers_of, updated = parameters.optimizers_of(trace), parameters.updated(trace, names)
     with_gradient = {leaf for leaf in learning.reached(trace) if not leaf.optimized}
     with_gradient.update(*(at.fate.given for at in trace.passes if at.fate))
     steps = {(u.leaves, u.moment.calls[-1].place): None for u in trace.updates if u.moment.calls}
@@ -142,18 +145,20 @@ def _fates(trace: Trace, names: Mapping[Leaf, str]) -> dict[str, Trainable]:
         by_name.setdefault(name, []).append(leaf)
     operations = (operation for at in learning.first_passes(trace) for operation in at.operations or ())
     used = (leaf for operation in sorted(operations, key=lambda own: own.birth) for leaf in operation.leaves)
-    fates = {}
+    trainables = {}
     for name in dict.fromkeys([*(names[leaf] for leaf in used if leaf in names), *sorted(by_name)]):
         own = by_name[name]
-        optimizers = tuple(sorted({optimizer for leaf in own for optimizer in holders.get(leaf, ())}))
+        optimizers = tuple(sorted({optimizer for leaf in own for optimizer in optimizers_of.get(leaf, ())}))
         places = tuple(dict.fromkeys(place for leaves, place in steps if not leaves.isdisjoint(own)))
-        fate = Trainable(name, optimizers, places, "unknown")
+        trainable = Trainable(name, optimizers, places, "unknown")
         if not updated.isdisjoint(own):
-            fate = replace(fate, state="trained")
+            trainable = replace(trainable, state="trained")
         elif trace.is_whole and not trace.unrun:
-            fate = replace(fate, state="no gradient" if with_gradient.isdisjoint(own) else "no update")
-        fates[name] = fate
-    return fates
+            trainable = replace(
+                trainable, state="no gradient" if with_gradient.isdisjoint(own) else "no update"
+            )
+        trainables[name] = trainable
+    return trainables
 
 
 def _blamed(cause: NotLearning) -> set[str]:
@@ -206,36 +211,38 @@ def _mark(ways: dict[_Key, _Way], key: _Key, finding: int) -> None:
 def _mark_starved(
     finding: int,
     cause: NotLearning,
-    blockages: Sequence[Blockage],
+    blocked: Sequence[Blockage],
     ways: dict[_Key, _Way],
-    fates: dict[str, Trainable],
+    trainables: dict[str, Trainable],
 ) -> None:
-    if not blockages:  # the parameters themselves are frozen
+    if not blocked:  # the parameters themselves are frozen
         for at in cause.passes:
             _mark(ways, _Key(at.statement.place, terms.whole_loss(at)), finding)
-    errors = (own.spots[0] for own in blockages if own.what == "error")
+    errors = (own.spots[0] for own in blocked if own.what == "error")
     behind = {name for spot in errors for name in learning.names(spot.leaves)}
     reached = set().union(*(way.reached for way in ways.values()))
     for name in sorted(_blamed(cause) | (behind - reached)):
-        fate = fates.get(name) or _unseen(name, cause)
-        if fate.state != "trained" and (fate.finding is None or fate.state == "unknown"):
-            fates[name] = replace(fate, state="no gradient", finding=finding)
+        trainable = trainables.get(name) or _unseen(name, cause)
+        if trainable.state != "trained" and (trainable.finding is None or trainable.state == "unknown"):
+            trainables[name] = replace(trainable, state="no gradient", finding=finding)
     # What learns from another term keeps its state, but this one cannot reach it.
-    for name in learning.names(leaf for own in blockages for leaf in own.spots[0].leaves) & fates.keys():
-        if fates[name].finding is None:
-            fates[name] = replace(fates[name], finding=finding)
+    for name in learning.names(leaf for own in blocked for leaf in own.spots[0].leaves) & trainables.keys():
+        if trainables[name].finding is None:
+            trainables[name] = replace(trainables[name], finding=finding)
 
 
 def _mark_unused(
-    finding: int, cause: NotLearning, ways: Mapping[_Key, _Way], fates: dict[str, Trainable]
+    finding: int, cause: NotLearning, ways: Mapping[_Key, _Way], trainables: dict[str, Trainable]
 ) -> None:
     lines, blamed = {at.statement.place for at in cause.passes}, _blamed(cause)
     own = [way for key, way in ways.items() if key.backward_at in lines]
     for name in sorted(blamed):
-        if name not in fates:  # it is no leaf, or a new one each time
+        if name not in trainables:  # it is no leaf, or a new one each time
             for way in (way for way in own if way.has_stray_leaves):
                 way.reached.add(name)
-        fates[name] = replace(fates.get(name) or _unseen(name, cause), state="no update", finding=finding)
+        trainables[name] = replace(
+            trainables.get(name) or _unseen(name, cause), state="no update", finding=finding
+        )
     for way in ways.values():
         way.trained -= blamed
     for way in own:
@@ -244,23 +251,31 @@ def _mark_unused(
 
 
 def _unseen(name: str, cause: Cause) -> Trainable:
-    """One that no pass reached and no step held, such as all of them where the first pass fails."""
+    """A parameter that no pass reached and no step held, as where the first pass fails."""
     scans = cause.trace.scans[-1:] if cause.trace else ()
     identities = {binding.identity for scan in scans for binding in scan.bindings if binding.name == name}
-    ways = (learning.optimizer_of(h) for scan in scans for h in scan.bindings if h.identity in identities)
+    ways = (
+        learning.optimizer_of(binding)
+        for scan in scans
+        for binding in scan.bindings
+        if binding.identity in identities
+    )
     return Trainable(name, tuple(dict.fromkeys(paths.text_of(way) for way in ways if way)), (), "unknown")
 
 
 def _in_groups(
-    ways: Mapping[_Key, _Way], fates: Mapping[str, Trainable]
+    ways: Mapping[_Key, _Way], trainables: Mapping[str, Trainable]
 ) -> tuple[tuple[Route, ...], tuple[Trainable, ...]]:
     kept = set(sorted(ways, key=lambda key: ways[key].finding is None)[:_MOST_ROUTES])
     lines = list(dict.fromkeys(key.backward_at for key in ways))
     shown = {key: ways[key] for key in sorted(ways, key=lambda k: lines.index(k.backward_at)) if key in kept}
-    groups = parameters.grouped(
+    groups = parameters.by_outcome(
         {
-            name: (replace(fate, name=""), *((name in w.reached, name in w.trained) for w in shown.values()))
-            for name, fate in fates.items()
+            name: (
+                replace(trainable, name=""),
+                *((name in w.reached, name in w.trained) for w in shown.values()),
+            )
+            for name, trainable in trainables.items()
         }
     )
     found = tuple(
@@ -275,4 +290,4 @@ def _in_groups(
         )
         for key, way in shown.items()
     )
-    return found, tuple(replace(fates[members[0]], name=group) for group, members in groups.items())
+    return found, tuple(replace(trainables[members[0]], name=group) for group, members in groups.items())

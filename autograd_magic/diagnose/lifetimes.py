@@ -43,6 +43,8 @@ def rebinds(line: Statement, key: str) -> bool:
 
 
 class Lifetimes:
+    """Places what the scans found under a name in the lanes that are drawn."""
+
     def __init__(self, trace: Trace, lanes: Lanes, phases: Phases, columns: Sequence[Lane]) -> None:
         self._trace = trace
         self._lanes = lanes
@@ -122,7 +124,7 @@ class Lifetimes:
 
 
 def _is_same(one: Sighting, other: Sighting) -> bool:
-    """A collection lives on for as long as it is the same container, or keeps an item."""
+    """Is it the same tensor? A collection is, while it is the same container or keeps an item."""
     if not {binding.serial for binding in one.bindings}.isdisjoint(
         binding.serial for binding in other.bindings
     ):

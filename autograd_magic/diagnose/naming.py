@@ -10,7 +10,7 @@ from autograd_magic.trace.records import Binding, Layer, Scan, Trace
 
 
 def merit(binding: Binding, others: Iterable[Binding], read: Set[str], trace: Trace) -> tuple[bool, ...]:
-    """Higher for the name by which the user stored it, and by which the failing code reads it."""
+    """A key that is higher for the name by which the user stored it, and the failing code reads it."""
     # `dataset.tensors[0]` is a library's name for what the user made as `features`.
     is_stored = origins.is_stored_by_user(binding, trace)
     is_own = not origins.is_borrowed(binding, others, trace)
@@ -18,15 +18,15 @@ def merit(binding: Binding, others: Iterable[Binding], read: Set[str], trace: Tr
 
 
 def lifetime(binding: Binding) -> tuple[bool, ...]:
-    """Higher for a name that lasts."""
+    """A key that is higher for a name that lasts."""
     return binding.scope is None, len(paths.variable_of(binding.path)) > 1
 
 
 def public_part(binding: Binding, trace: Trace) -> str | None:
     """The object that keeps it, if that is in a private attribute which the user's code never mentions."""
-    for depth, step in enumerate(binding.path[1:], 1):
-        is_private = step.kind == "attribute" and step.key and step.key.startswith("_")
-        if is_private and not any(step.key in source.text for source in trace.program.sources if step.key):
+    for depth, hop in enumerate(binding.path[1:], 1):
+        is_private = hop.kind == "attribute" and hop.key and hop.key.startswith("_")
+        if is_private and not any(hop.key in source.text for source in trace.program.sources if hop.key):
             return paths.text_of(binding.path[:depth])
     return None
 
@@ -36,8 +36,8 @@ def of_layer(layer: Layer, scan: Scan) -> str:
     ways = (
         binding.path[:end]
         for binding in scan.bindings
-        for end, step in enumerate(binding.path, 1)
-        if step.object_id == layer.network
+        for end, hop in enumerate(binding.path, 1)
+        if hop.object_id == layer.network
     )
     network = next(ways, None)
     if network is None:

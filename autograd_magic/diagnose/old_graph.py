@@ -37,6 +37,7 @@ def _backward_label(entry: Entry) -> str:
 
 
 def _masking(entry: Entry) -> list[str]:
+    """A remark on why torch raises another error than that of a second pass, or none."""
     if entry.fault.raised == "second-backward":
         return []
     is_silent = entry.fault.raised is None and entry.trace.later_error is None
@@ -60,7 +61,11 @@ def _store_label(store: Statement, made_label: str) -> str:
 
 
 def cause(entry: Entry, kind: Kind, message: str, made_label: str, explanation: Sequence[str]) -> Reused:
-    annotations = [Annotation(store.place, _store_label(store, made_label)) for store in entry.stores[:3]]
+    """The cause for an entry, with the annotations and remarks that all these kinds share."""
+    annotations = [
+        Annotation(store.place, _store_label(store, made_label))
+        for store in entry.stores[: wording.MOST_STORES]
+    ]
     earlier, at = entry.earlier, entry.at
     if earlier and earlier.statement is not at.statement and entry.fault.raised == "second-backward":
         annotations.append(Annotation(earlier.statement.place, "frees that graph"))

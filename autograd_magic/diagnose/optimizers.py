@@ -14,11 +14,12 @@ from autograd_magic.trace.records import Binding, Leaf, Trace
 
 
 def order(statement: Statement, trace: Trace) -> tuple[int, int]:
-    """In which the lines at the top of cells ran."""
+    """A key that sorts the lines at the top of cells as they ran."""
     return trace.program.sources.index(statement.source), statement.index
 
 
 def constructor_of(optimizer: Path, trace: Trace) -> Statement | None:
+    """The line that last made this optimizer."""
     key = paths.keys_in(optimizer)[-1]
     lines = [line for line in trace.program.storing(key) if isinstance(line.node, ast.Assign) and line.calls]
     lines = [line for line in lines if line in trace.executed] or lines
@@ -39,6 +40,7 @@ def _selections(constructor: Statement, trace: Trace) -> list[Statement]:
 
 
 def keys_given(constructor: Statement, trace: Trace) -> set[str]:
+    """The names from which the optimizer's parameters were taken."""
     return set(constructor.read_keys).union(*(line.read_keys for line in _selections(constructor, trace)))
 
 
@@ -59,8 +61,8 @@ def remaking(bindings: Iterable[Binding], constructor: Statement, trace: Trace) 
     """The last line after the constructor that replaced these leaves, or what holds them."""
     lines = [
         line
-        for item in bindings
-        for line in origins.all_stores(item, trace)
+        for binding in bindings
+        for line in origins.all_stores(binding, trace)
         if line.targets and not line.function and order(line, trace) > order(constructor, trace)
     ]
     making = [line for line in lines if not line.stored_keys & line.read_keys] or lines
@@ -70,7 +72,7 @@ def remaking(bindings: Iterable[Binding], constructor: Statement, trace: Trace) 
 def is_ever_stepped(leaves: Set[Leaf], trace: Trace) -> bool:
     """Does any line, run or not, look like a step of their optimizer?"""
     bindings = (binding for scan in trace.scans for binding in scan.bindings if binding.leaf in leaves)
-    keys = {key for item in bindings for key in paths.keys_in(learning.optimizer_of(item) or ())}
+    keys = {key for binding in bindings for key in paths.keys_in(learning.optimizer_of(binding) or ())}
     steps = [line for line in trace.program.mentioning("step") if line.calls_to("step")]
     seen = {call for update in trace.updates for call in update.moment.calls}
     return any(leaf.optimized for leaf in leaves) or any(
@@ -79,7 +81,7 @@ def is_ever_stepped(leaves: Set[Leaf], trace: Trace) -> bool:
 
 
 def uncalled_step(trace: Trace) -> Statement | None:
-    """`optimizer.step`, with no brackets."""
+    """A line that says `optimizer.step`, with no brackets."""
     bare = (line for line in trace.executed if isinstance(line.node, ast.Expr))
     return next((line for line in bare if getattr(line.value, "attr", None) == "step"), None)
 

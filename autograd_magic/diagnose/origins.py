@@ -15,25 +15,27 @@ from autograd_magic.program.source import Statement
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Binding, Moment, Trace
 
+_WHOLE_VARIABLE = 2  # the `closeness` of a store to a name's variable; each attribute or key adds as much
+
 
 def closeness(statement: Statement, binding: Binding) -> int:
     """How much of the tensor's name this statement stores to; 0 if none of it."""
     keys = binding.keys
     if isinstance(statement.node, ast.Return) and statement.stored_keys.intersection(keys[-1:]):
-        return 2 * len(keys)  # the body of a cached function or property
+        return _WHOLE_VARIABLE * len(keys)  # the body of a cached function or property
     return max((_closeness(store, statement, binding) for store in statement.stores), default=0)
 
 
 def _closeness(store: ast.expr, statement: Statement, binding: Binding) -> int:
     stored, keys = syntax.keys_of(store), binding.keys
     if stored == ["self"] and "self" not in keys:  # a subclass of a container, which fills itself
-        containers = (step for step in binding.path if step.form in ("list", "deque", "dict"))
-        classes = {kind.__name__ for step in containers for kind in step.object_type.__mro__}
-        return 2 * len(keys) + 1 if statement.class_name in classes else 0
+        containers = (hop for hop in binding.path if hop.form in ("list", "deque", "dict"))
+        classes = {kind.__name__ for hop in containers for kind in hop.object_type.__mro__}
+        return _WHOLE_VARIABLE * len(keys) + 1 if statement.class_name in classes else 0
     if not stored or stored[-1] not in keys:
         return 0
     position = len(keys) - 1 - keys[::-1].index(stored[-1])
-    depth = [depth for depth, step in enumerate(binding.path) if step.key][position]
+    depth = [depth for depth, hop in enumerate(binding.path) if hop.key][position]
     if len(stored) > 1:
         classes = {kind.__name__ for kind in binding.path[depth - 1].object_type.__mro__}
         is_other_class = stored == ["self", stored[-1]] and statement.class_name not in classes
@@ -43,14 +45,15 @@ def _closeness(store: ast.expr, statement: Statement, binding: Binding) -> int:
         )
         if position == 0:  # an object's name for a list or dict that a variable holds too
             return int(binding.path[0].form in ("list", "deque", "dict") and store not in statement.targets)
-        return 0 if is_other_class or is_other_kind else 2 * position + 2
+        return 0 if is_other_class or is_other_kind else _WHOLE_VARIABLE * (position + 1)
     rebinds = isinstance(store, ast.Name) and store in statement.targets
     if position == 0 and statement.function is binding.scope:
-        return 2
+        return _WHOLE_VARIABLE
     if rebinds and position == 0:
-        return 2 if binding.scope is None and declares_global(statement.function, stored[0]) else 0
+        is_same = binding.scope is None and declares_global(statement.function, stored[0])
+        return _WHOLE_VARIABLE if is_same else 0
     if binding.path[depth].kind == "hidden" and statement.function:  # a variable of a closure or generator
-        return 2 * position + 2
+        return _WHOLE_VARIABLE * (position + 1)
     # A container reached from a function, or a variable of a module.
     is_global = binding.path[depth - 1].object_type is ModuleType and statement.source.module
     return 0 if rebinds and not is_global else 1
@@ -73,13 +76,16 @@ def sibling_stores(cause: Cause, trace: Trace) -> list[Statement]:
     """Its stores, and the others to the same variable in their functions, such as for its first value."""
     scopes = {(store.source, store.function) for store in cause.stores}
     keys = {key for store in cause.stores for key in store.stored_keys}
-    found = (
-        s for binding in {h.pattern: h for h in cause.bindings}.values() for s in all_stores(binding, trace)
-    )
+    found = (s for binding in _one_of_each(cause.bindings) for s in all_stores(binding, trace))
     related = (
         s for s in found if (s.source, s.function) in scopes and keys & s.stored_keys and not is_cut(s)
     )
     return list(dict.fromkeys([*cause.stores, *related]))
+
+
+def _one_of_each(bindings: Iterable[Binding]) -> Iterable[Binding]:
+    """One binding for each holder."""
+    return {binding.pattern: binding for binding in bindings}.values()
 
 
 def is_cut(statement: Statement) -> bool:
@@ -95,12 +101,12 @@ def is_cut(statement: Statement) -> bool:
 def find_store(
     binding: Binding, born: Moment | None, trace: Trace, reachable: Collection[Statement]
 ) -> Statement | None:
-    """`born` is where its graph's last node was made, if during the trace."""
+    """The line that gave the tensor this name. `born` is where its node was made, if during the trace."""
     if born:
         closest = max(reversed(born.calls), key=lambda call: closeness(call, binding), default=None)
         # `agent.update(batch)` may look like a store to `agent`, where a line inside it is the real one.
         least = 1 + any(
-            closeness(s, binding) > 2
+            closeness(s, binding) > _WHOLE_VARIABLE
             for s in all_stores(binding, trace)
             if s in trace.executed and not is_cut(s)
         )
@@ -127,16 +133,18 @@ def find_store(
         ]
     elif _is_emptied_by_function(binding, trace) and len(binding.keys) > 1:
         # A cache is filled after its owner is made, so the line that binds the owner is not to blame.
-        stores = [s for s in stores if closeness(s, binding) > 2 or not s.targets]
+        stores = [s for s in stores if closeness(s, binding) > _WHOLE_VARIABLE or not s.targets]
     if stores:
         return max(enumerate(stores), key=plausibility)[1]
     return born.calls[-1] if born and born.calls else None
 
 
 def _least_closeness(binding: Binding, statement: Statement) -> int:
-    """Binding `model` does not store `model.state`."""
-    only_binds_root = len(binding.keys) > 1 and closeness(statement, binding) <= 2 and bool(statement.targets)
-    return 3 if only_binds_root and binding.path[-1].kind == "attribute" else 1
+    """The `closeness` that it takes to be the store: binding `model` does not store `model.state`."""
+    only_binds_root = (
+        len(binding.keys) > 1 and closeness(statement, binding) <= _WHOLE_VARIABLE and bool(statement.targets)
+    )
+    return _WHOLE_VARIABLE + 1 if only_binds_root and binding.path[-1].kind == "attribute" else 1
 
 
 def is_stored_by_user(binding: Binding, trace: Trace) -> bool:
@@ -144,11 +152,11 @@ def is_stored_by_user(binding: Binding, trace: Trace) -> bool:
     return bool(trace.program.storing(paths.keys_in(paths.variable_of(binding.path))[-1]))
 
 
-def is_borrowed(binding: Binding, holders: Iterable[Binding], trace: Trace) -> bool:
-    """Is this name an argument, loop variable or alias for a tensor that one of the holders keeps?"""
+def is_borrowed(binding: Binding, names: Iterable[Binding], trace: Trace) -> bool:
+    """Is this name an argument, loop variable or alias for a tensor that one of the other names keeps?"""
     others = {
         key
-        for other in holders
+        for other in names
         if (other.scope, other.keys[0]) != (binding.scope, binding.keys[0])
         for key in other.keys
     }
@@ -220,11 +228,7 @@ def zeroing(bindings: Iterable[Binding], trace: Trace) -> Statement | None:
                 return line.is_blank_store
         return bool(line.calls_to("zero_", "fill_"))
 
-    stores = (
-        store
-        for item in {item.pattern: item for item in bindings}.values()
-        for store in all_stores(item, trace)
-    )
+    stores = (store for binding in _one_of_each(bindings) for store in all_stores(binding, trace))
     return next((store for store in stores if store in trace.executed and zeroes(store)), None)
 
 
@@ -244,7 +248,7 @@ def _payload_keys(statement: Statement) -> set[str | None]:
 
 
 def cache_guard(statement: Statement) -> Statement | None:
-    """An `if` about what it stores: around it, or returning early before it."""
+    """The `if` that tests what it stores: around it, or returning early before it."""
     earlier = (s for s in statement.block if s.index < statement.index and s.inner)
     exits = (s for s in earlier if isinstance(s.inner[-1].node, ast.Return))
     guards = (s for s in (*statement.enclosing, *exits) if isinstance(s.node, ast.If))
@@ -257,7 +261,7 @@ def idle_detaches(
     bindings: Iterable[Binding], trace: Trace, reachable: Collection[Statement]
 ) -> tuple[Statement, ...]:
     """Statements that detach one of these and throw the result away."""
-    keys = {item.keys[-1] for item in bindings}
+    keys = {binding.keys[-1] for binding in bindings}
     found = []
     for statement in trace.program.mentioning("detach"):
         value = statement.value

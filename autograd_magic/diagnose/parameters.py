@@ -5,17 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Mapping, Sequence, Set
 
-from autograd_magic.diagnose import learning
+from autograd_magic.diagnose import learning, wording
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Leaf, Scan, Trace
 
 _MOST_PARTS = 6  # of a model that learns all alike; with more, it goes by its own name
-_PART = re.compile(r"^\(.*|\[[^]]*\]|\.?[^.[]+|.")
 _OF_A_LAYER = re.compile(r"\.\w*(weight|bias)\w*")
 
 
 def names_of(trace: Trace, blamed: Set[str]) -> dict[Leaf, str]:
-    """Those that the cell steps or sends gradients to, less the values of a forward pass that require grad.
+    """A name for each leaf that the cell trains or sends gradients to, but for a forward pass's values.
 
     What no variable leads to but an optimizer is described in brackets.
     """
@@ -23,16 +22,18 @@ def names_of(trace: Trace, blamed: Set[str]) -> dict[Leaf, str]:
     for binding in (binding for scan in _scans(trace) for binding in scan.bindings):
         if binding.leaf and not learning.optimizer_of(binding):
             known.setdefault(binding.leaf, []).append(binding.name)
-    holders = optimizers_of(trace)
-    lasting = _lasting(trace, has_optimizer=bool(holders))
+    optimizers = optimizers_of(trace)
+    lasting = _lasting(trace, has_optimizer=bool(optimizers))
     names = {}
     for leaf in learning.reached(trace).union(*(update.leaves for update in trace.updates)):
         own = known.get(leaf, [])
         name = leaf.name if leaf.name in own else next(iter(own), None)
-        if name and (leaf in holders or leaf.optimized or leaf.written or leaf in lasting or name in blamed):
+        if name and (
+            leaf in optimizers or leaf.optimized or leaf.written or leaf in lasting or name in blamed
+        ):
             names[leaf] = name
-        elif leaf in holders:
-            names[leaf] = f"(only in {min(holders[leaf])})"
+        elif leaf in optimizers:
+            names[leaf] = f"(only in {min(optimizers[leaf])})"
         elif leaf.optimized:
             names[leaf] = "(no name)"
     trainable = {binding.leaf for scan in trace.scans for binding in scan.bindings} | learning.reached(trace)
@@ -40,7 +41,7 @@ def names_of(trace: Trace, blamed: Set[str]) -> dict[Leaf, str]:
 
 
 def optimizers_of(trace: Trace) -> dict[Leaf, set[str]]:
-    """By name, also those that have yet to step."""
+    """For each leaf, the names of the optimizers that hold it, also of those that have yet to step."""
     found: dict[Leaf, dict[int, str]] = {}
     for binding in (binding for scan in _scans(trace) for binding in scan.bindings):
         if binding.leaf and (path := learning.optimizer_of(binding)):
@@ -54,7 +55,7 @@ def optimizers_of(trace: Trace) -> dict[Leaf, set[str]]:
 
 
 def updated(trace: Trace, names: Mapping[Leaf, str]) -> set[Leaf]:
-    """Those that a step found with a gradient, and those that are updated by hand."""
+    """The leaves that a step found with a gradient, and those that are updated by hand."""
     fed = {leaf for leaf in names if leaf.fed}
     # A bias whose gradient cancels out goes with its layer.
     layers = {names[leaf].rpartition(".")[0] for leaf in fed}
@@ -66,12 +67,12 @@ def updated(trace: Trace, names: Mapping[Leaf, str]) -> set[Leaf]:
 
 
 def _scans(trace: Trace) -> list[Scan]:
-    """Those made in training: before and after it, a name may be another tensor's."""
+    """The scans made in training: before and after it, a name may be another tensor's."""
     return [at.scan for at in trace.passes if at.scan] or trace.scans[-1:]
 
 
 def _lasting(trace: Trace, has_optimizer: bool) -> set[Leaf]:
-    """Those that are neither made anew by each forward pass, nor its inputs."""
+    """The leaves that are neither made anew by each forward pass, nor its inputs."""
     lasting = {binding.leaf for binding in trace.start.bindings if binding.leaf}
     lines: dict[object, list[frozenset[Leaf]]] = {}
     for at in trace.passes:
@@ -89,13 +90,13 @@ def _lasting(trace: Trace, has_optimizer: bool) -> set[Leaf]:
     return lasting
 
 
-def grouped(fates: Mapping[str, Hashable]) -> dict[str, list[str]]:
-    """Names by layer or model, such that all in a group have one fate. They keep their order."""
-    return _split({name: _PART.findall(name) for name in fates}, 0, fates)
+def by_outcome(outcomes: Mapping[str, Hashable]) -> dict[str, list[str]]:
+    """Names in groups, by layer or model, such that all in a group have one outcome. In order."""
+    return _split({name: wording.parts_of(name) for name in outcomes}, 0, outcomes)
 
 
 def _split(
-    parts: Mapping[str, Sequence[str]], depth: int, fates: Mapping[str, Hashable]
+    parts: Mapping[str, Sequence[str]], depth: int, outcomes: Mapping[str, Hashable]
 ) -> dict[str, list[str]]:
     branches: dict[str, dict[str, Sequence[str]]] = {}
     for name, own in parts.items():
@@ -103,11 +104,11 @@ def _split(
     first = next(iter(parts.values()), ())
     if len(parts) == 1:
         return {name: [name] for name in parts}
-    if depth and len(branches) > 1 and len({fates[name] for name in parts}) == 1:
+    if depth and len(branches) > 1 and len({outcomes[name] for name in parts}) == 1:
         is_layer = all(_OF_A_LAYER.fullmatch("".join(own[depth:])) for own in parts.values())
         if depth > 1 or is_layer or len(branches) > _MOST_PARTS:
             return {"".join(first[:depth]): list(parts)}
     groups: dict[str, list[str]] = {}
     for branch in branches.values():
-        groups |= _split(branch, depth + 1, fates)
+        groups |= _split(branch, depth + 1, outcomes)
     return groups

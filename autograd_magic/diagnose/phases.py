@@ -13,6 +13,8 @@ Phase = Literal["before", "after", "outside"]
 
 
 class Phases:
+    """Tells the phase of the lines that ran."""
+
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._known: dict[tuple[Statement, tuple[Statement, ...]], set[Phase]] = {}
@@ -37,7 +39,7 @@ class Phases:
         return any(self.of(line, moment) - {"outside"} for moment in moments.values())
 
     def of(self, line: Statement, backward: Moment) -> set[Phase]:
-        """A line of a function has the phases of the lines that call it."""
+        """The phases of a line, for the loop of this pass. In a function, those of the lines that call it."""
         key = line, backward.calls
         if key not in self._known:
             self._known[key] = set()  # for a function that calls itself

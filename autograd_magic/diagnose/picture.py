@@ -7,7 +7,7 @@ of a partly repaired program. Only that finding's part of it is drawn into the o
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from autograd_magic.diagnose import wording
 from autograd_magic.diagnose.cause import Cause, Leaking, write_of
@@ -21,6 +21,8 @@ from autograd_magic.trace.records import Scan, Trace
 
 
 class Picture:
+    """The graph of a trace with its causes. `hidden` are those that came to light during repair."""
+
     def __init__(self, trace: Trace, causes: Sequence[Cause], hidden: Sequence[Cause], draw: Draw) -> None:
         self._causes = [*causes, *hidden]
         self._draw = draw
@@ -29,22 +31,23 @@ class Picture:
         self._main = GraphBuilder(trace, dict(enumerate(causes)), {line.place for line in lines}).build(draw)
         self._others: dict[int, GraphBuilder] = {}
         for index, cause in enumerate(hidden, len(causes)):
-            other = GraphBuilder(cause.trace or trace, {index: cause}, like=self._main).build(draw)
+            other = self._like_main(cause.trace or trace, {index: cause})
             _graft(self._main.sketch, other.sketch, index)
             self._others[index] = other
 
+    def _like_main(self, trace: Trace, causes: Mapping[int, Cause]) -> GraphBuilder:
+        """The graph of another trace, folded as the original's is."""
+        return GraphBuilder(trace, causes, like=self._main).build(self._draw)
+
     def repaired(self, trace: Trace, mends: Sequence[Sequence[Mend]]) -> Graph:
         """The graph of the repaired program. Notes in the original's where each finding's edits go."""
-        after = GraphBuilder(trace, {}, like=self._main).build(self._draw)
+        after = self._like_main(trace, {})
         for index, (cause, own) in enumerate(zip(self._causes, mends, strict=True)):
             show_mended(self._main.sketch, after.sketch, index, cause, own)
-            for (
-                mend
-            ) in own:  # one edit may uncover a fault of the same tensor, which only its own trace shows
+            # One edit may uncover a fault of the same tensor, which only its own trace shows.
+            for mend in own:
                 if mend.cause.trace and mend.cause.finding.kind != cause.finding.kind:
-                    between = GraphBuilder(mend.cause.trace, {index: mend.cause}, like=self._main).build(
-                        self._draw
-                    )
+                    between = self._like_main(mend.cause.trace, {index: mend.cause})
                     show_mended(between.sketch, after.sketch, index, mend.cause, [mend])
         scans = tuple(scan for scan in trace.scans if scan.occasion == "pass")
         growth = (
@@ -53,6 +56,7 @@ class Picture:
         return _graph(after, set(), tuple(filter(None, growth)))
 
     def finished(self) -> tuple[Graph, tuple[Crossing, ...]]:
+        """The original's graph, and its tensors with their lifetimes."""
         main = self._main
         for other in self._others.values():
             main.sketch.lanes |= {
@@ -82,17 +86,22 @@ def _is_end(lane: Lane) -> bool:
 
 
 def _graft(main: Sketch, other: Sketch, index: int) -> None:
-    """Add a finding's edges, what feeds its boxes, and the way on to the pass that suffers."""
-    wanted = {box for ends in other.at_fault(index) for box in ends}
-    wanted |= {source for box in wanted if box.findings for source in other.sources(box)}
+    """Add a finding's edges, what feeds its drafts, and the way on to the pass that suffers."""
+    wanted = {draft for ends in other.at_fault(index) for draft in ends}
+    wanted |= {source for draft in wanted if draft.findings for source in other.sources(draft)}
     for _, target in other.at_fault(index):
         wanted.update(other.downstream(target))
     lanes = in_order(other.lanes.values())
-    own = {box: main.adopt(box, other) for lane in lanes for box in other.in_lane(lane.id) if box in wanted}
-    for box, adopted in own.items():
-        if box.findings:
+    own = {
+        draft: main.adopt(draft, other)
+        for lane in lanes
+        for draft in other.in_lane(lane.id)
+        if draft in wanted
+    }
+    for draft, adopted in own.items():
+        if draft.findings:
             if not adopted.findings:
-                adopted.label, adopted.tensors = box.label, box.tensors
+                adopted.label, adopted.tensors = draft.label, draft.tensors
             adopted.blame(index)
     for (source, target), (role, finding) in other.edges.items():
         if source in own and target in own and role != "cut":
@@ -118,7 +127,7 @@ def _within(row: Crossing, lanes: set[str]) -> Crossing:
 
 
 def _growth(builder: GraphBuilder, pattern: str, scans: Sequence[Scan]) -> Growth | None:
-    """Each count stands at the iteration that last added to it. None if it grows by no loop that trains."""
+    """A holder's size, at each iteration that added to it. None if it grows by no loop that trains."""
     points: dict[Time, int] = {}
     for scan in scans:
         tally = scan.tallies.get(pattern)

@@ -30,6 +30,7 @@ def consumers_of(vertices: Iterable[Vertex], inputs: Neighbours[Vertex]) -> dict
 
 
 def above(bottom: Iterable[Vertex], consumers: dict[Vertex, list[Vertex]]) -> set[Vertex]:
+    """The bottom, and all that it goes into."""
     return set(reach(bottom, lambda vertex: consumers.get(vertex, ())))
 
 

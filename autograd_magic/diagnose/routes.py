@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.diagnose.reach import reach
 from autograd_magic.meanings import Constant
-from autograd_magic.trace import operations as kinds
+from autograd_magic.trace.operations import is_linear
 from autograd_magic.trace.records import Leaf, Operation, Pass, Trace, Update
 
 IsCut = Callable[[Operation | None, Operation], bool]  # takes a consumer, None for the pass, and its input
@@ -26,7 +26,7 @@ def terms_of(at: Pass, is_cut: IsCut = lambda *_: False) -> dict[object, list[Op
 def sums_of(at: Pass) -> list[Operation]:
     """The operations that add up the terms of the loss."""
     found = _sum_and_terms(at, lambda *_: False)
-    return [op for op in found if kinds.is_linear(op.name, len(op.inputs) + len(op.leaves))]
+    return [op for op in found if is_linear(op.name, len(op.inputs) + len(op.leaves))]
 
 
 def _sum_and_terms(at: Pass, is_cut: IsCut) -> list[Operation]:
@@ -35,10 +35,13 @@ def _sum_and_terms(at: Pass, is_cut: IsCut) -> list[Operation]:
 
 
 def is_sum(operation: Operation) -> bool:
-    return not operation.leaves and kinds.is_linear(operation.name, len(operation.inputs))
+    """Does it only add up or scale other operations?"""
+    return not operation.leaves and is_linear(operation.name, len(operation.inputs))
 
 
 def cut_by(constant: Constant) -> IsCut:
+    """Which edges of a graph go when these tensors are made constants."""
+
     def is_cut(consumer: Operation | None, source: Operation) -> bool:
         used, made = consumer and consumer.made, source.made
         if constant.readers is not None and consumer and not (used and used.places in constant.readers):
@@ -52,6 +55,7 @@ def cut_by(constant: Constant) -> IsCut:
 
 
 def reached_by(term: Iterable[Operation], is_cut: IsCut = lambda *_: False) -> set[Leaf]:
+    """The leaves beneath a term, by edges that are not cut."""
     below = reach(term, lambda operation: (s for s in operation.inputs if not is_cut(operation, s)))
     return {leaf for operation in below for leaf in operation.leaves}
 

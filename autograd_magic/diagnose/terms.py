@@ -19,7 +19,7 @@ from autograd_magic.trace.records import Operation, Pass, Trace
 
 
 class Term(NamedTuple):
-    """The same in every trace of a program, and of its edits."""
+    """A term of a loss, known by what is the same in every trace of a program and of its edits."""
 
     name: str
     made_at: Place | None
@@ -53,7 +53,7 @@ def written_terms(at: Pass, graphless: Set[Term] = frozenset()) -> dict[Term, li
 
 
 def whole_loss(at: Pass) -> Term:
-    """By what the line that goes backward calls it."""
+    """The loss as one term, by what the line that goes backward calls it."""
     line = at.statement
     for call in line.calls_to("backward", "grad"):
         is_given = call.args and (at.is_grad or "autograd" in syntax.keys_of(call.func))
@@ -109,7 +109,7 @@ def _in_own_line(way: _Way) -> _Way:
 
 
 def _joins_terms(operation: Operation) -> bool:
-    """A mean over the samples of a formula ends the search: its addends are that formula's own business."""
+    """Does it add up terms? A mean over the samples of a formula does not: that is one term."""
     if not is_sum(operation) or not operation.inputs:
         return False
     if not operation.name.startswith(("Sum", "Mean")):

@@ -11,10 +11,13 @@ _CALLED_BY_TORCH = ("forward", "__call__")
 
 
 def notes(untraced: Collection[str], trace: Trace) -> list[str]:
-    """`untraced` are qualified names. Nothing reports their calls, so those that running code names count."""
+    """A note on those of these qualified names that seem to have been called.
+
+    Nothing reports their calls, so those that running code names count.
+    """
     read = {key for statement in trace.executed for key in statement.read_keys} if untraced else set()
-    steps = (step for binding in trace.scans[-1].bindings if binding.keys[0] in read for step in binding.path)
-    classes = {kind.__name__ for step in steps for kind in step.object_type.__mro__}
+    hops = (hop for binding in trace.scans[-1].bindings if binding.keys[0] in read for hop in binding.path)
+    classes = {kind.__name__ for hop in hops for kind in hop.object_type.__mro__}
 
     def was_called(name: str) -> bool:
         owner, _, own = name.rpartition(".")

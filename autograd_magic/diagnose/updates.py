@@ -12,7 +12,7 @@ from autograd_magic.trace.records import Trace
 
 
 def goes_backward(statement: Statement, trace: Trace) -> bool:
-    """It, or a line inside it. A derivative that `grad` returns is part of a forward pass."""
+    """Does it, or a line inside it, call `backward`? A call of `grad` is part of a forward pass."""
     seen = {call for at in trace.passes if not at.is_grad for call in at.moment.calls}
     return any(line in seen or line.calls_to("backward") for line in (statement, *statement.inner))
 

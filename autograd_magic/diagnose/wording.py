@@ -10,14 +10,17 @@ from autograd_magic.phrases import in_prose, outside_optimizer
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Binding, Pass
 
-MOST_NAMES = 4
+MOST_NAMES = 4  # of tensors, in one finding
+MOST_STORES = 3  # that one finding points at
 
 
 def count(number: int, noun: str) -> str:
+    """`1 loss`, `2 losses`."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:
+    """The names as code, joined by commas and `and`; beyond `most`, the rest are counted."""
     quoted = in_prose(names)
     if len(quoted) > most:
         quoted = [*quoted[: most - 1], f"{len(quoted) - most + 1} more"]
@@ -26,24 +29,14 @@ def listed(names: Iterable[str], most: int = 3) -> str:
 
 def leaves(names: Sequence[str]) -> str:
     """`w` and `b` by name; many of one model by the model's."""
-    owner = outside_optimizer("".join(_shared(map(_parts, names))))
+    owner = outside_optimizer("".join(_shared(map(parts_of, names))))
     return f"{len(names)} parameters of `{owner}`" if len(names) > 2 and owner else listed(names, most=2)
 
 
-def owners(names: Sequence[str]) -> tuple[str, ...]:
-    """Leaves in groups: `model.head` for its weight and bias, and `model` for many layers."""
-    parts = list(map(_parts, names))
-    for depth in (2, 1):
-        groups = tuple(dict.fromkeys("".join(own[:depth]) for own in parts))
-        if len(groups) <= MOST_NAMES:
-            break
-    return groups
-
-
 def groups(names: Sequence[str]) -> tuple[str, ...]:
-    """For each variable, what its leaves share: a leaf, a layer or the model; or two of its named parts."""
+    """Few names for many leaves: what those of a variable share, or else its two named parts."""
     by_variable: dict[str, list[list[str]]] = {}
-    for parts in map(_parts, names):
+    for parts in map(parts_of, names):
         by_variable.setdefault(parts[0], []).append(parts)
     found: list[str] = []
     for own in by_variable.values():
@@ -54,8 +47,9 @@ def groups(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _parts(name: str) -> list[str]:
-    return re.findall(r"\[[^]]*\]|\.?[^.[]+", name)
+def parts_of(name: str) -> list[str]:
+    """`net`, `[0]` and `.bias` for `net[0].bias`. A description in round brackets is one part."""
+    return re.findall(r"^\(.*|\[[^]]*\]|\.?[^.[]+|.", name)
 
 
 def _shared(parts: Iterable[Sequence[str]]) -> list[str]:
@@ -64,10 +58,10 @@ def _shared(parts: Iterable[Sequence[str]]) -> list[str]:
 
 
 def tensor_names(bindings: Sequence[Binding]) -> tuple[str, ...]:
-    """Each by its own name; a long collection by the collection's."""
+    """Each tensor's own name; for the items of a long collection, the collection's."""
     by_pattern: dict[str, dict[str, None]] = {}
-    for item in bindings:
-        by_pattern.setdefault(item.pattern, {})[item.name] = None
+    for binding in bindings:
+        by_pattern.setdefault(binding.pattern, {})[binding.name] = None
     names: list[str] = []
     for pattern, members in by_pattern.items():
         names += members if len(members) <= MOST_NAMES else [collection_name(pattern)]
@@ -77,8 +71,8 @@ def tensor_names(bindings: Sequence[Binding]) -> tuple[str, ...]:
 def collection_names(bindings: Sequence[Binding]) -> tuple[str, ...]:
     """What collects these tensors: `logs['l1']` for its items, and `by_epoch` for its many keys."""
     by_pattern: dict[str, dict[str, None]] = {}
-    for item in bindings:
-        by_pattern.setdefault(item.pattern, {})[re.sub(r"(\[\d+\])+$", "", item.name)] = None
+    for binding in bindings:
+        by_pattern.setdefault(binding.pattern, {})[re.sub(r"(\[\d+\])+$", "", binding.name)] = None
     groups = (
         names if len(names) <= 2 else [collection_name(pattern)] for pattern, names in by_pattern.items()
     )
@@ -86,6 +80,7 @@ def collection_names(bindings: Sequence[Binding]) -> tuple[str, ...]:
 
 
 def collection_name(pattern: str) -> str:
+    """`losses` for `losses[*]`."""
     while pattern.endswith("[*]"):
         pattern = pattern.removesuffix("[*]")
     return pattern
@@ -93,9 +88,9 @@ def collection_name(pattern: str) -> str:
 
 def subject(bindings: Sequence[Binding], names: Sequence[str]) -> tuple[str, bool]:
     """How a sentence names the tensors, and whether that is plural. One variable goes by its own name."""
-    variables = dict.fromkeys(paths.text_of(paths.variable_of(item.path)) for item in bindings)
+    variables = dict.fromkeys(paths.text_of(paths.variable_of(binding.path)) for binding in bindings)
     if len(variables) == 1 and len(names) > 1:
-        return listed(["".join(_shared([step.text for step in item.path] for item in bindings))]), False
+        return listed(["".join(_shared([hop.text for hop in binding.path] for binding in bindings))]), False
     return listed(names), len(names) > 1
 
 

@@ -61,7 +61,7 @@ def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
 
 
 def diagnose(trace: Trace) -> list[Cause]:
-    """Most important first."""
+    """The causes of graph errors and leaks, the most important first."""
     return [
         dataclasses.replace(cause, trace=trace)
         for cause in all_causes(trace)
@@ -70,7 +70,10 @@ def diagnose(trace: Trace) -> list[Cause]:
 
 
 def diagnose_learning(trace: Trace) -> list[Cause]:
-    """For a trace with no graph error. A cut also leaves gradients unused, and a missing step starves."""
+    """The causes of what does not learn, in a trace with no graph error.
+
+    A cut also leaves gradients unused, and a missing step starves, so only one of the two is told.
+    """
     unused = not_updated.find(trace)
     causes = [cause for cause in unused if trace.failure or not_updated.lacks_step(cause)]
     found = causes or cut_graph.find(trace) or unused
@@ -82,7 +85,7 @@ def notes_on_learning(trace: Trace) -> list[str]:
 
 
 def all_causes(trace: Trace) -> list[Cause]:
-    """Also those that the user has silenced."""
+    """The same as `diagnose`, with those that the user has silenced."""
     if not trace.fault:
         leaks = graph_leak.find(trace)
         is_explained = any(leak.finding.used_at for leak in leaks)  # NumPy refused what a leak had stored

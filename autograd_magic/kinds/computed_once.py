@@ -21,7 +21,7 @@ from autograd_magic.trace.records import Trace
 
 
 def is_autocast_copy(entry: Entry) -> bool:
-    """Autocast keeps its casts of the weights until its block ends. No variable holds them."""
+    """Is it one of the casts of weights that autocast keeps until its block ends, under no name?"""
     casts = (op.name.startswith("ToCopy") and op.leaves for op in entry.operations)
     return not entry.bindings and all(casts) and entry.fault.raised != "second-backward"
 

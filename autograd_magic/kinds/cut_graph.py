@@ -86,7 +86,7 @@ def find(trace: Trace) -> list[Cause]:
 
 
 def notes(trace: Trace) -> list[str]:
-    """About what cannot be told from a deliberate freeze."""
+    """Notes on the cuts that cannot be told from a deliberate freeze."""
     frozen: dict[tuple[str, Statement, How], set[str]] = {}
     for blockage in blockages.find(trace):
         for spot in blockage.spots if blockage.is_note else ():
@@ -188,7 +188,7 @@ def _is_one_chain(lines: Sequence[Statement]) -> bool:
 
 
 def _line_of(cut: Cut, blockage: Blockage, trace: Trace) -> Statement:
-    """Grad mode that was off from the start was switched off by an earlier cell."""
+    """The line to blame. Grad mode that was off from the start was switched off by an earlier cell."""
     if cut.statement:
         return cut.statement
     earlier = (s for s in trace.program.mentioning("set_grad_enabled") if reconnect.switches_off(s))
@@ -247,7 +247,7 @@ def _all_frozen(trace: Trace) -> Iterator[Cause]:
 
 
 def _freezing(bindings: Sequence[Binding], trace: Trace) -> Statement | None:
-    keys = {key for item in bindings for key in item.keys}
+    keys = {key for binding in bindings for key in binding.keys}
 
     def freezes(line: Statement) -> bool:
         if line.calls_to("from_pretrained"):
@@ -267,14 +267,16 @@ def remedies(cause: CutGraph, trace: Trace, trained: Set[str]) -> Iterator[Candi
 
 def draw(picture: GraphBuilder, index: int, cause: CutGraph) -> None:
     """What should learn, the cut, and the term that its value goes into."""
-    if not (boxes := learning.drawn_beside_pass(picture, index, cause)):
+    if not (drafts := learning.drawn_beside_pass(picture, index, cause)):
         return
-    culprit, end = boxes
+    culprit, end = drafts
     terms = (
-        box for box in picture.sketch.in_lane(end.lane) if cause.term in box.calls and box is not culprit
+        draft
+        for draft in picture.sketch.in_lane(end.lane)
+        if cause.term in draft.calls and draft is not culprit
     )
     target = next(terms, end)
-    culprit.order = target.time[0], -1
+    culprit.order = target.rank[0], -1
     picture.connect_parameters(cause.cut.leaves if cause.cut else (), culprit)
     picture.sketch.connect(culprit, target, "fault", index)
 

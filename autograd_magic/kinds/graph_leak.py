@@ -26,7 +26,7 @@ from autograd_magic.repair.remedies import detach, release
 from autograd_magic.schema import Annotation, Finding, Span
 from autograd_magic.trace.records import Moment, Trace
 
-_MOST_ANNOTATIONS = 3
+_MEGABYTE = 10**6
 _WHY = "Even a small tensor keeps its whole history alive."
 
 
@@ -40,7 +40,7 @@ def find(trace: Trace) -> list[Leaking]:
 
 def _describe(group: list[Leak]) -> Leaking:
     first, trace = group[0], group[0].trace
-    bindings = [item for leak in group for item in leak.bindings]
+    bindings = [binding for leak in group for binding in leak.bindings]
     names = wording.collection_names(bindings)
     subject = f"{wording.listed(names)} {'keep' if len(names) > 1 else 'keeps'}"
     spans: list[Span] = ["iterations"]
@@ -51,7 +51,7 @@ def _describe(group: list[Leak]) -> Leaking:
     else:
         spans += ["runs"] if len({scan.moment.run for scan in first.scans} - {0}) > 1 else []
         message = f"{subject} {_which_graphs(first)} alive"
-    births = dict.fromkeys(trace.births[item.node] for item in bindings if item.node in trace.births)
+    births = dict.fromkeys(trace.births[b.node] for b in bindings if b.node in trace.births)
     stores = tuple(dict.fromkeys(leak.store for leak in group))
     # The holders of a group mostly share their graphs, so the figures are those of the costliest.
     costliest = max(group, key=lambda leak: leak.bytes_each)
@@ -65,7 +65,7 @@ def _describe(group: list[Leak]) -> Leaking:
         spans=tuple(spans),
         message=message,
         annotations=tuple(
-            Annotation(line.place, "stores a tensor with its graph") for line in stores[:_MOST_ANNOTATIONS]
+            Annotation(line.place, "stores a tensor with its graph") for line in stores[: wording.MOST_STORES]
         ),
         explanation=(_WHY, _figures(costliest)),
     )
@@ -81,7 +81,7 @@ def _describe(group: list[Leak]) -> Leaking:
 
 
 def _which_graphs(leak: Leak) -> str:
-    if any(step.bounded for step in leak.bindings[-1].path):
+    if any(hop.bounded for hop in leak.bindings[-1].path):
         return "the graph of each of its items"
     lines = (leak.store, *(leak.born.calls if leak.born else ()))
     if any(isinstance(outer.node, ast.If) for line in lines for outer in line.enclosing):
@@ -97,10 +97,16 @@ def _figures(leak: Leak) -> str:
     growth = f"grew from {least:,} to" if least < most else "holds"
     figures = f"`{wording.collection_name(leak.pattern)}` {growth} {wording.count(most, 'node')}"
     if cost := leak.bytes_each:
-        figures += f", at about {round(cost, 2 - len(str(cost))):,} bytes an iteration"
+        figures += f", at about {_in_bytes(cost)} an iteration"
     if _goes_backward(leak) or not leak.tally.has_layers:
         return f"{figures}."
     return f"{figures}. No backward pass in this cell frees their activations."
+
+
+def _in_bytes(size: int) -> str:
+    """To two figures: `4,200 bytes`, `1.1 MB`."""
+    rounded = round(size, 2 - len(str(size)))
+    return f"{rounded / _MEGABYTE:,g} MB" if rounded >= _MEGABYTE else f"{rounded:,} bytes"
 
 
 def _goes_backward(leak: Leak) -> bool:
@@ -152,9 +158,9 @@ def draw(picture: GraphBuilder, index: int, cause: Leaking) -> None:
     holders = []
     for iteration in picture.lanes.drawn:
         if _collects_in_loop(cause, iteration.passes[-1].moment):
-            made = [box for box in picture.sketch.in_lane(iteration.lane) if _is_named(box, keys)]
-            holder = picture.sketch.box(iteration.lane, store)
-            picture.blame_box(holder, index)
+            made = [draft for draft in picture.sketch.in_lane(iteration.lane) if _is_named(draft, keys)]
+            holder = picture.sketch.draft(iteration.lane, store)
+            picture.blame(holder, index)
             holder.order = LAST
             for source in made[-1:]:
                 picture.sketch.connect(source, holder)
@@ -164,10 +170,10 @@ def draw(picture: GraphBuilder, index: int, cause: Leaking) -> None:
             picture.sketch.connect(holder, next_holder, "fault", index)
 
 
-def _is_named(box: DraftNode, keys: frozenset[str]) -> bool:
-    stored = box.statement.stored_keys if box.statement else frozenset()
-    return box.kind == "tensor" and not keys.isdisjoint(
-        stored.union(*(binding.keys for binding in box.bindings))
+def _is_named(draft: DraftNode, keys: frozenset[str]) -> bool:
+    stored = draft.statement.stored_keys if draft.statement else frozenset()
+    return draft.kind == "tensor" and not keys.isdisjoint(
+        stored.union(*(binding.keys for binding in draft.bindings))
     )
 
 

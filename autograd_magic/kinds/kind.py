@@ -14,14 +14,15 @@ from autograd_magic.trace.records import Trace
 
 Own = TypeVar("Own", bound=Cause)  # the class of a kind's causes
 Candidates = Iterable[Candidate]  # of one remedy, made as they are asked for
+Remedies = Callable[[Own, Trace, Set[str]], Iterator[Candidates]]  # likeliest first; takes trained leaves
 
 
 @dataclass(frozen=True)
 class KindOfFault(Generic[Own]):
+    """A kind's remedies and drawing, and how the search for a repair should treat it."""
+
     name: Kind
-    remedies: Callable[
-        [Own, Trace, Set[str]], Iterator[Candidates]
-    ]  # likeliest first; takes the trained leaves
+    remedies: Remedies[Own]
     in_words: str  # the remedies, for when no edit is verified; `{}` is the tensor
     goes_first: bool = False  # its repair may make a value new that other findings take for old
     asks_what_is_trained: bool = False  # which takes a run that gets past the fault

@@ -30,6 +30,7 @@ _BY_OPTIMIZER = "`step()` overwrites the weights that this loss was computed wit
 
 
 def from_backward(trace: Trace, fault: BackwardFault) -> Overwritten:
+    """The cause of a pass that needed a saved tensor which had been written."""
     at = fault.at
     operations = [op for op in at.operations or () if op.modified_storage is not None]
     operations.sort(key=lambda operation: (operation.write is None, -operation.birth))
@@ -39,7 +40,7 @@ def from_backward(trace: Trace, fault: BackwardFault) -> Overwritten:
     ]
     scan = at.scan or trace.start
     storages = {op.modified_storage for op in operations if op.write == write or op.write is None}
-    bindings = _written([item for item in scan.bindings if item.storage in storages], write)
+    bindings = _written([binding for binding in scan.bindings if binding.storage in storages], write)
     readers = tuple(dict.fromkeys(op.made for op in operations if op.made and op.made.calls))
     saver = readers[0].calls[-1] if readers else at.statement
     names = _names(bindings, write, saver, scan)
@@ -88,10 +89,13 @@ def from_backward(trace: Trace, fault: BackwardFault) -> Overwritten:
 
 
 def from_forward(trace: Trace, fault: ViewFault) -> Overwritten:
+    """The cause of a forward pass that torch stopped at a view of a written tensor."""
     statement = fault.moment.calls[-1]
     writer = fault.write.moment.calls[-1] if fault.write else statement
     scan = trace.scans[-1]
-    bindings = _written([item for item in scan.bindings if item.keys[-1] in writer.stored_keys], fault.write)
+    bindings = _written(
+        [binding for binding in scan.bindings if binding.keys[-1] in writer.stored_keys], fault.write
+    )
     names = _names(bindings, fault.write, statement, scan)
     view = _view_maker(trace, scan, bindings, statement) or statement
     labels = {view: "takes a view of it", writer: "changes it in place"}
@@ -123,13 +127,15 @@ def _last_step(trace: Trace, fault: BackwardFault, operations: Sequence[Operatio
 
 
 def _written(bindings: list[Binding], write: Write | None) -> list[Binding]:
-    """Prefer the name that the write itself uses."""
+    """The names of the written tensors, by preference those that the write itself uses."""
     if write and write.by_optimizer:
-        bindings = [item for item in bindings if item.leaf] or bindings
-    bindings = sorted(bindings, key=lambda item: "param_groups" in item.keys)
+        bindings = [binding for binding in bindings if binding.leaf] or bindings
+    bindings = sorted(bindings, key=lambda binding: "param_groups" in binding.keys)
     stored = write.moment.calls[-1].stored_keys if write else frozenset()
-    bindings = [item for item in bindings if item.keys[-1] in stored] or bindings
-    return list({item.identity: item for item in reversed(bindings)}.values())[::-1][: wording.MOST_NAMES]
+    bindings = [binding for binding in bindings if binding.keys[-1] in stored] or bindings
+    return list({binding.identity: binding for binding in reversed(bindings)}.values())[::-1][
+        : wording.MOST_NAMES
+    ]
 
 
 def _names(
@@ -139,7 +145,7 @@ def _names(
     if bindings:
         # The function that wrote it may have returned, and its name for it gone.
         stored = {key for store in (writer.stores if writer else ()) for key in syntax.keys_of(store)}
-        is_renamed = not any(item.leaf or item.keys[-1] in stored for item in bindings)
+        is_renamed = not any(binding.leaf or binding.keys[-1] in stored for binding in bindings)
         if writer and writer.writes_in_place and is_renamed:
             return (origins.name_in(writer).removesuffix(".data"),)
         return wording.tensor_names(bindings)
@@ -148,16 +154,19 @@ def _names(
     statement = write.moment.calls[-1] if write else fallback
     flagged = [call.args[0] for call in statement.calls if syntax.keyword(call, "inplace") and call.args]
     if write and write.layer and not statement.writes_in_place and not flagged:
-        return (
-            naming.of_layer(write.layer, scan),
-        )  # what the line stores, such as the loss, was not written
+        # What the line stores, such as the loss, was not written.
+        return (naming.of_layer(write.layer, scan),)
     written = [*flagged, *(store for store in statement.stores if store not in statement.targets)]
     return (ast.unparse(origins.variable_in(written[0])) if written else origins.name_in(statement),)
 
 
 def _view_maker(trace: Trace, scan: Scan, bindings: Sequence[Binding], user: Statement) -> Statement | None:
-    storages = {item.storage for item in bindings}
-    views = (item for item in scan.bindings if item.storage in storages and item.keys[-1] in user.read_keys)
+    storages = {binding.storage for binding in bindings}
+    views = (
+        binding
+        for binding in scan.bindings
+        if binding.storage in storages and binding.keys[-1] in user.read_keys
+    )
     makers = (store for view in views for store in origins.all_stores(view, trace) if store in trace.executed)
     return next((store for store in makers if _binds_view(store)), None)
 
@@ -203,11 +212,11 @@ def draw(picture: GraphBuilder, index: int, cause: Overwritten) -> None:
     """The write, and the pass that needs what it overwrote."""
     if cause.write and cause.at in picture.passes and cause.at:
         end, writer = picture.backward(cause.at), cause.write.moment.calls[-1]
-        box = picture.sketch.box(end.lane, writer)
-        picture.blame_box(box, index)
-        box.label = writer.heading if cause.write.by_optimizer else box.label
-        box.order = cause.at.clock, cause.at.index - 0.5
-        picture.sketch.connect(box, end, "fault", index)
+        draft = picture.sketch.draft(end.lane, writer)
+        picture.blame(draft, index)
+        draft.label = writer.heading if cause.write.by_optimizer else draft.label
+        draft.order = cause.at.clock, cause.at.index - 0.5
+        picture.sketch.connect(draft, end, "fault", index)
 
 
 KIND = KindOfFault(

@@ -11,11 +11,12 @@ import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from autograd_magic.diagnose import learning, optimizers, origins, routes, updates, wording
+from autograd_magic.diagnose import learning, optimizers, origins, routes, wording
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.learning import described, names
-from autograd_magic.diagnose.phases import is_periodic
+from autograd_magic.diagnose.wipes import Miss, Wipe
+from autograd_magic.diagnose.wipes import find as find_wipes
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
@@ -23,7 +24,7 @@ from autograd_magic.repair.remedies import register, wipes
 from autograd_magic.repair.remedies.register import NotUpdated, Way
 from autograd_magic.schema import Annotation, Finding
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import Binding, Leaf, Pass, Scan, Trace, Update
+from autograd_magic.trace.records import Binding, Leaf, Pass, Scan, Trace
 
 _ADVICE: dict[Way, str] = {
     "wiped": "Call `zero_grad()`, then each `backward()`, then `step()`.",
@@ -34,12 +35,18 @@ _ADVICE: dict[Way, str] = {
     "non-leaf": "Compute, move and convert first, and ask for gradients last.",
     "passing": "Make the layer once, in `__init__`; an `nn.LazyLinear` finds its input size by itself.",
 }
+_MISSES: dict[Miss, str] = {
+    "finds none": "does not find them",
+    "finds the last": "finds only those of the last pass",
+    "fails": "does not find them, and fails",
+    "is not called": "is not called",
+}
 
 
 def find(trace: Trace) -> list[Cause]:
+    found: list[Cause] = [_describe_wipe(wipe) for wipe in find_wipes(trace)]
     if trace.failure:
-        return [*_wiped_before_error(trace), *_behind_error(trace)][:1]
-    found = [cause for at in learning.wasted_passes(trace) for cause in _wiped(at, trace)]
+        return [*found, *_behind_error(trace)][:1]
     if orphans := _unread(learning.orphans(trace), trace):
         found += list(_stale(orphans, trace))[:1] or [
             *_unregistered(orphans, trace),
@@ -49,11 +56,12 @@ def find(trace: Trace) -> list[Cause]:
 
 
 def lacks_step(cause: Cause) -> bool:
+    """Are gradients wiped because no line steps their optimizer at all?"""
     return isinstance(cause, NotUpdated) and cause.way == "wiped" and cause.step is None
 
 
 def notes(trace: Trace) -> list[str]:
-    """Leaving a part out of the optimizer is a common way to freeze it."""
+    """About parameters that no optimizer holds, which is a common way to freeze them."""
     idle = names(leaf for leaf in _unread(learning.idle(trace), trace) if leaf.is_parameter)
     return [f"No step uses the gradients of {described(idle)}."] if idle else []
 
@@ -61,7 +69,7 @@ def notes(trace: Trace) -> list[str]:
 def _cause(
     way: Way, tensors: Iterable[str], message: str, labels: Mapping[Statement, str], **details: Any
 ) -> NotUpdated:
-    """The first of the labelled lines is the one to blame."""
+    """A cause that blames the first of the labelled lines. `details` are its other fields."""
     passes: Sequence[Pass] = details.get("passes", ())
     finding = Finding(
         kind="not-updated",
@@ -80,7 +88,7 @@ def _cause(
 
 
 def _unread(leaves: set[Leaf], trace: Trace) -> set[Leaf]:
-    """Less those whose gradients the user's code may be reading, as it does of an attacked input."""
+    """The leaves, less those whose gradients the user's code may read, as of an attacked input."""
     read = {syntax.key_of(owner) for line in trace.executed for owner in line.gradients_read}
     keys = {
         binding.leaf: binding.keys[-1]
@@ -91,107 +99,19 @@ def _unread(leaves: set[Leaf], trace: Trace) -> set[Leaf]:
     return {leaf for leaf in leaves if leaf not in keys or keys[leaf] not in read}
 
 
-def _wiped(at: Pass, trace: Trace) -> Iterator[Cause]:
-    """A pass whose gradients are wiped before any step, where that cannot be meant."""
-    if not at.fate or updates.unrun_may_train(trace):
-        return
-    # What a pass spills into a model that another pass trains, as into a critic, is meant to be wiped.
-    held = learning.in_optimizers(trace.scans) | {leaf for leaf in at.fate.given if leaf.optimized}
-    meant = {leaf for leaf in at.leaves or () if leaf.is_parameter or leaf in held}
-    unfed = {leaf for leaf in meant & at.fate.given if not leaf.fed}
-    leaves = (unfed or meant) & at.fate.wiped.keys() & held
-    if not (wiper := _wiper(at, leaves, trace)):
-        return
-    steps = [update for update in trace.updates if update.moment.calls]
-    steps = [step for step in steps if step.leaves >= (unfed & leaves or meant)]
-    if step := _step_after_accumulating(at, wiper, steps):
-        message = f"the gradients for {described(names(leaves))} are wiped while they accumulate"
-        labels = {wiper: "wipes them in every iteration", at.statement: "makes them"}
-        labels.setdefault(step, "finds only those of the last pass")
-        yield _cause("wiped", _groups(leaves, at), message, labels, passes=(at,), step=step)
-    elif not any(
-        own.fate and own.fate.stepped for own in trace.passes if own.moment.calls == at.moment.calls
-    ):
-        yield from _never_used(at, leaves, wiper, steps, trace)
-
-
-def _wiper(at: Pass, leaves: set[Leaf], trace: Trace) -> Statement | None:
-    """The line that wiped them, which only the closer look saw."""
-    passes = trace.closer.passes if trace.closer else ()
-    fates = (own.fate for own in passes if own.fate and own.moment.calls == at.moment.calls)
-    return next(
-        (line for fate in fates for leaf, line in fate.wiped.items() if leaf.name in names(leaves)), None
-    )
-
-
-def _groups(leaves: set[Leaf], at: Pass) -> Sequence[str]:
-    return wording.groups(sorted(names(leaves))) or [origins.name_in(at.statement)]
-
-
-def _step_after_accumulating(at: Pass, wiper: Statement, steps: Sequence[Update]) -> Statement | None:
-    """A step that comes once in so many turns of a loop, each of which wipes and goes backward."""
-    loop = wiper.parent
-    if not loop or not at.moment.turns or loop is not at.moment.turns[-1].loop:
-        return None
-    lines = {call for step in steps for call in step.moment.calls if loop in call.enclosing}
-    guards = {line: line.parent for line in lines if line.parent and isinstance(line.parent.node, ast.If)}
-    if len(lines) != 1 or not guards or not any(call.parent is loop for call in at.moment.calls):
-        return None
-    ((line, guard),) = guards.items()
-    return line if is_periodic(guard.expressions[0]) else None
-
-
-def _never_used(
-    at: Pass, leaves: set[Leaf], wiper: Statement, steps: Sequence[Update], trace: Trace
-) -> Iterator[Cause]:
-    in_turn = (step.moment for step in steps if step.moment.turns[:1] == at.moment.turns[:1])
-    own = next((moment.calls[-1] for moment in in_turn if moment.same_iteration(at.moment)), None)
-    uncalled = optimizers.uncalled_step(trace)
-    starved = {leaf for leaf in leaves if not leaf.fed}
-    if own:  # if another pass trains them, this one may be for a look at its gradients
-        is_lost = bool(starved) or (bool(at.moment.turns) and not _reads_gradients(trace))
-    else:
-        is_forgotten = bool(at.moment.turns) and not optimizers.is_ever_stepped(leaves, trace)
-        is_lost = (is_forgotten or uncalled is not None) and not _reads_gradients(trace)
-    if not is_lost:
-        return
-    labels = {wiper: "wipes the gradients before a step uses them", at.statement: "makes them"}
-    if step := own or uncalled:
-        labels.setdefault(step, "does not find them" if own else "is not called")
+def _describe_wipe(wipe: Wipe) -> NotUpdated:
+    leaves, starved = names(wipe.leaves), names(leaf for leaf in wipe.leaves if not leaf.fed)
     whose = "the gradients" if starved else "this pass's gradients"
-    message = f"{whose} for {described(names(leaves))} are wiped, and never used"
-    yield _cause(
-        "wiped",
-        _groups(leaves, at),
-        message,
-        labels,
-        passes=(at,),
-        starved=frozenset(names(starved)),
-        step=step,
+    message = f"{whose} for {described(leaves)} are wiped, and never used"
+    if wipe.miss == "finds the last":
+        message = f"the gradients for {described(leaves)} are wiped while they accumulate"
+    labels = {wipe.wiper: "wipes the gradients before a step uses them", wipe.at.statement: "makes them"}
+    if wipe.step:
+        labels.setdefault(wipe.step, _MISSES[wipe.miss])
+    tensors = wording.groups(sorted(leaves)) or [origins.name_in(wipe.at.statement)]
+    return _cause(
+        "wiped", tensors, message, labels, passes=(wipe.at,), starved=frozenset(starved), step=wipe.step
     )
-
-
-def _wiped_before_error(trace: Trace) -> Iterator[Cause]:
-    """A gradient scaler refuses to step an optimizer that has no gradients."""
-    step = trace.failure.statement if trace.failure and trace.failure.symptom == "no-gradient" else None
-    if not step or not step.calls_to("step") or not trace.passes or not (fate := trace.passes[-1].fate):
-        return
-    at, leaves = trace.passes[-1], set(fate.given)
-    if wiper := _wiper(at, leaves, trace):
-        labels = {wiper: "wipes the gradients before a step uses them", at.statement: "makes them"}
-        labels.setdefault(step, "does not find them, and fails")
-        message = f"the gradients for {described(names(leaves))} are wiped, and never used"
-        starved = frozenset(names(leaves))
-        yield _cause("wiped", _groups(leaves, at), message, labels, passes=(at,), starved=starved, step=step)
-
-
-def _reads_gradients(trace: Trace) -> bool:
-    def reads(line: Statement) -> bool:
-        is_measured = line.calls_to("clip_grad_norm_") and not isinstance(line.node, ast.Expr)
-        return bool(is_measured or line.gradients_read) and not line.is_blank_store
-
-    has_hooks = any(True for _ in trace.program.mentioning("register_hook", "backward_hook", "grad_hook"))
-    return has_hooks or any(map(reads, trace.executed))
 
 
 def _stale(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
@@ -204,7 +124,11 @@ def _stale(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
             if binding.leaf in orphans and binding.leaf in (at.leaves or ())
         ]
         for step in routes.updates_after(at, trace) if named else ():
-            own = [h for h in scan.bindings if h.leaf in step.leaves and learning.optimizer_of(h)]
+            own = [
+                binding
+                for binding in scan.bindings
+                if binding.leaf in step.leaves and learning.optimizer_of(binding)
+            ]
             owned = {binding.leaf for binding in scan.bindings if not learning.optimizer_of(binding)}
             dropped = [
                 binding
@@ -259,7 +183,7 @@ def _describe_stale(
     message = f"`{name}` does not hold {described(leaves)}, but {'older' if remade else 'other'} tensors"
     yield _cause(
         "stale",
-        [*wording.groups(sorted(leaves))[:3], name],
+        [*wording.groups(sorted(leaves))[: wording.MOST_NAMES - 1], name],
         message,
         labels,
         starved=frozenset(leaves),
@@ -297,7 +221,10 @@ def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
     for at in learning.first_passes(trace):
         bindings = at.scan.bindings if at.scan else ()
         trained = {
-            step.object_id for item in bindings if item.leaf and item.leaf.optimized for step in item.path
+            hop.object_id
+            for binding in bindings
+            if binding.leaf and binding.leaf.optimized
+            for hop in binding.path
         }
         hidden = {
             operation.birth
@@ -307,15 +234,15 @@ def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
             and (behind := routes.reached_by([operation])) <= orphans
             and not names(behind)
         }
-        for item in (item for item in bindings if item.leaf in orphans or item.node in hidden):
-            way, depth = register.hiding(item)
-            owners = {step.object_id for step in item.path[:depth] if step.is_network}
-            line = register.assignment(item.path[: depth + 1], trace) if owners & trained else None
-            if way and line and _is_meant_to_learn(way, item, line, trace):
-                found.setdefault((way, line), (at, []))[1].append(item)
+        for binding in (binding for binding in bindings if binding.leaf in orphans or binding.node in hidden):
+            way, depth = register.hiding(binding)
+            owners = {hop.object_id for hop in binding.path[:depth] if hop.is_network}
+            line = register.assignment(binding.path[: depth + 1], trace) if owners & trained else None
+            if way and line and _is_meant_to_learn(way, binding, line, trace):
+                found.setdefault((way, line), (at, []))[1].append(binding)
     for (way, line), (at, own) in found.items():
         tensors = list(
-            dict.fromkeys(paths.text_of(item.path[: register.hiding(item)[1] + 1]) for item in own)
+            dict.fromkeys(paths.text_of(binding.path[: register.hiding(binding)[1] + 1]) for binding in own)
         )
         what = "a plain container" if way == "container" else "no `nn.Parameter`"
         message = f"`{tensors[0]}` is {what}, so `parameters()` leaves it out and it never learns"
@@ -323,7 +250,7 @@ def _unregistered(orphans: set[Leaf], trace: Trace) -> Iterator[Cause]:
             line: "does not register it with its module",
             at.statement: "gives it gradients that go unused",
         }
-        starved = frozenset(item.name for item in own)
+        starved = frozenset(binding.name for binding in own)
         yield _cause(way, tensors, message, labels, bindings=tuple(own), passes=(at,), starved=starved)
 
 
@@ -364,54 +291,49 @@ def _passing(trace: Trace) -> Iterator[Cause]:
 
 
 def _behind_error(trace: Trace) -> Iterator[Cause]:
-    failure, scan = trace.failure, trace.scans[-1]
-    if not failure or failure.symptom in (None, "leaf-written") or not (failed := failure.statement):
+    """The names that hold a result where the failing line needs a leaf."""
+    failure = trace.failure
+    if not failure or not (failed := failure.statement):
         return
-    passes = tuple(trace.passes[-1:]) if failure.symptom != "non-leaf" else ()
-    read = {syntax.key_of(owner) for owner in failed.gradients_read}
-    were_leaves = {
-        (binding.scope, binding.name)
-        for earlier in trace.scans
-        for binding in earlier.bindings
-        if binding.leaf
-    }
-    lines = {
+    if failure.symptom == "non-leaf":
+        yield from _results(failed.read_keys, failed, (), trace)
+    elif failure.symptom in ("no-graph", "no-gradient"):
+        read = {key for owner in failed.gradients_read if (key := syntax.key_of(owner))}
+        lines = _rebound_by_update(bool(read), trace)
+        if lines and (failure.symptom == "no-graph" or any(binding.keys[-1] in read for binding in lines)):
+            yield _describe_rebound(lines, failed, trace)
+        yield from _results(read, failed, tuple(trace.passes[-1:]), trace)
+
+
+def _rebound_by_update(may_have_graph: bool, trace: Trace) -> dict[Binding, Statement]:
+    """The names that an update by hand has bound to its result, each with that line."""
+    were_leaves = {(own.scope, own.name) for scan in trace.scans for own in scan.bindings if own.leaf}
+    return {
         binding: line
-        for binding in scan.bindings
-        if failure.symptom != "non-leaf" and not binding.leaf and (binding.node is None or read)
+        for binding in trace.scans[-1].bindings
+        if not binding.leaf and (binding.node is None or may_have_graph)
         if binding.path[-1].kind in ("name", "attribute")
         for line in _rebinding(binding, trace)
         if not any(map(syntax.makes_leaf, line.calls))
         if binding.keys[-1] in map(syntax.key_of, line.gradients_read)
         or ((binding.scope, binding.name) in were_leaves and isinstance(line.value, ast.BinOp))
     }
-    if lines and (
-        failure.symptom == "no-graph" or not read.isdisjoint(binding.keys[-1] for binding in lines)
-    ):
-        tensors = [binding.name for binding in lines]
-        message = (
-            f"the update binds {wording.listed(tensors)} to a result, which is no leaf and gets no `.grad`"
-        )
-        labels = dict.fromkeys(lines.values(), "makes a new tensor")
-        labels.setdefault(failed, "fails in the next iteration")
-        yield _cause(
-            "rebound",
-            tensors,
-            message,
-            labels,
-            bindings=tuple(lines),
-            stores=tuple(lines.values()),
-            passes=passes,
-        )
-    wanted = failed.read_keys if failure.symptom == "non-leaf" else read
-    nodes = {
-        binding.node
-        for binding in scan.bindings
-        if binding.node is not None and not wanted.isdisjoint(binding.keys)
-    }
-    for binding in (
-        binding for binding in scan.bindings if binding.node in nodes and binding.node is not None
-    ):
+
+
+def _describe_rebound(lines: Mapping[Binding, Statement], failed: Statement, trace: Trace) -> Cause:
+    tensors = [binding.name for binding in lines]
+    message = f"the update binds {wording.listed(tensors)} to a result, which is no leaf and gets no `.grad`"
+    labels = dict.fromkeys(lines.values(), "makes a new tensor")
+    labels.setdefault(failed, "fails in the next iteration")
+    details = {"bindings": tuple(lines), "stores": tuple(lines.values()), "passes": tuple(trace.passes[-1:])}
+    return _cause("rebound", tensors, message, labels, **details)
+
+
+def _results(keys: Set[str], failed: Statement, passes: tuple[Pass, ...], trace: Trace) -> Iterator[Cause]:
+    """Tensors under these names that were meant to be leaves, and are computed from one."""
+    computed = [binding for binding in trace.scans[-1].bindings if binding.node is not None]
+    nodes = {binding.node for binding in computed if not keys.isdisjoint(binding.keys)}
+    for binding in (binding for binding in computed if binding.node in nodes):
         stores = [line for line in origins.all_stores(binding, trace) if isinstance(line.node, ast.Assign)]
         line = next(reversed([line for line in stores if line in trace.executed] or stores), None)
         is_own = line and (any(map(syntax.makes_leaf, line.calls)) or line.stored_keys & line.read_keys)
@@ -428,9 +350,9 @@ def remedies(cause: NotUpdated, trace: Trace, trained: Set[str]) -> Iterator[Can
 
 def draw(picture: GraphBuilder, index: int, cause: NotUpdated) -> None:
     """The pass, and where its gradients come to nothing."""
-    if boxes := learning.drawn_beside_pass(picture, index, cause):
-        culprit, end = boxes
-        culprit.order = end.time[0], end.time[1] + 0.5
+    if drafts := learning.drawn_beside_pass(picture, index, cause):
+        culprit, end = drafts
+        culprit.order = end.rank[0], end.rank[1] + 0.5
         picture.sketch.connect(end, culprit, "fault", index)
 
 

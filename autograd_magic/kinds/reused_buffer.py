@@ -36,7 +36,7 @@ def applies(entry: Entry) -> bool:
 
 
 def _writes_in_place(statement: Statement) -> bool:
-    """`total += x` alone is left out: to the user that is a running value, not a buffer."""
+    """Does it write into a buffer? `total += x` does not: to its user that is a running value."""
     is_running = (
         isinstance(statement.node, ast.AugAssign)
         and syntax.without_indices(statement.node.target) is statement.node.target

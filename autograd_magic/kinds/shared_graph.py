@@ -28,7 +28,7 @@ def applies(entry: Entry) -> bool:
 
 
 def is_looped_over(entry: Entry) -> bool:
-    """A loop over the heads, outputs or inputs of one forward pass, with no update inside it."""
+    """Is it a loop over the heads, outputs or inputs of one forward pass, with no update inside?"""
     earlier, at = entry.earlier, entry.at
     if earlier is None or earlier.moment.run != at.moment.run or earlier.updates != at.updates:
         return False

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from autograd_magic.diagnose.leaks import growth, outlets
-from autograd_magic.diagnose.leaks.leak import Leak, sightings
+from autograd_magic.diagnose.leaks.leak import Leak, holders
 from autograd_magic.diagnose.leaks.receivers import goes_backward
 from autograd_magic.trace.records import Trace
 
 
 def find(trace: Trace) -> list[list[Leak]]:
-    """In groups that one edit may cure: those that are stored in the same block, or hold the same tensors."""
+    """The leaks, in groups that one edit may cure: stored in one block, or holding the same tensors."""
     if any(map(goes_backward, trace.unrun)) or not (trace.passes or _only_evaluates(trace)):
         return []  # a backward pass that did not run, or a later cell's, may be what consumes them
-    found = (growth.piling_up(holder) for holder in sightings(trace))
+    found = (growth.piling_up(holder) for holder in holders(trace))
     leaks = {leak.pattern: leak for leak in found if leak and not outlets.has_outlet(leak)}
     # A name that is merely given a piece of a growing chain grows with it.
     leaks = {pattern: leak for pattern, leak in leaks.items() if not _is_alias(leak)} or leaks
@@ -40,6 +40,5 @@ def _is_alias(leak: Leak) -> bool:
 
 
 def _go_together(one: Leak, other: Leak) -> bool:
-    return one.store in other.store.block or not {h.node for h in one.bindings}.isdisjoint(
-        h.node for h in other.bindings
-    )
+    nodes = {binding.node for binding in one.bindings}
+    return one.store in other.store.block or any(binding.node in nodes for binding in other.bindings)

@@ -14,7 +14,7 @@ _GATHERING = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hsta
 
 
 def is_evaluation(leak: Leak) -> bool:
-    """Of a holder that grew in a loop with no backward pass."""
+    """Is this holder, which grew in a loop with no backward pass, filled by evaluation?"""
     if _is_let_go_for_update(leak):
         return False
     return _only_collects(leak) or _outlasts_training(leak) or _is_chained_for_score(leak)
@@ -34,7 +34,7 @@ def _is_let_go_for_update(leak: Leak) -> bool:
 
 
 def _only_collects(leak: Leak) -> bool:
-    """A state that feeds the next step is a forward pass, not a log."""
+    """Is it a log, and no state that feeds the next step?"""
     store, key = leak.store, leak.name.key
     loops = [outer for outer in store.enclosing if outer.is_loop]
     readers = [
@@ -69,7 +69,7 @@ def _outlasts_training(leak: Leak) -> bool:
 
 
 def _is_chained_for_score(leak: Leak) -> bool:
-    """A loop that adds up a number from each step is done with that step's graph, yet the state keeps it."""
+    """Does the loop add up a number from each step? Then it is done with graphs that its state keeps."""
     turns = leak.scans[-1].moment.turns
     loop = turns[-1].loop if turns else None
     sums = (

@@ -13,10 +13,12 @@ from autograd_magic.program import syntax
 from autograd_magic.trace.records import Moment, Pass, Scan
 
 _LEAST_SIZES = 3  # that a holder must go through to count as growing
+_LEAST_ROLLS = 2  # times that a full store is seen to replace its oldest graphs
 _LEAST_UPDATES_OUTLASTED = 2  # by a graph that none of them needs, to count as left behind
 
 
 def piling_up(holder: Leak) -> Leak | None:
+    """The holder with just the scans in which its graphs pile up; None if they do not."""
     if _is_consumed(holder):
         return None
     rules = (_growing, _rolling, _built_at_once, _idle, _staying)
@@ -37,13 +39,13 @@ def _is_consumed(holder: Leak) -> bool:
 
 
 def _shares_iteration(later: Pass, earlier: Pass, born: Moment | None) -> bool:
-    """A pass that comes after the loop does not belong to its last turn."""
+    """Are both in the turn that made the graph? A pass after the loop is not in its last turn."""
     turns = (turn for turn in earlier.moment.turns if born and turn in born.turns)
     return later.same_iteration(earlier) and all(turn in later.moment.turns for turn in turns)
 
 
 def _growing(holder: Leak) -> Leak | None:
-    """In one of the stretches over which it let nothing go."""
+    """A holder that grows in one of the stretches over which it lets nothing go."""
     stretches = itertools.groupby(holder.scans, lambda scan: scan.tallies[holder.pattern].streak)
     leaks = (holder.seen_in(scans) for _, scans in stretches)
     found = (_over_updates(leak) or _within_loop(leak) or _over_runs(leak) for leak in leaks)
@@ -55,7 +57,7 @@ def _sizes(leak: Leak) -> int:
 
 
 def _over_updates(stretch: Leak) -> Leak | None:
-    """One reading for each update at one line, so that the parts of one update do not count as growth."""
+    """Growth over updates. One scan counts for each, so that the parts of one do not look like growth."""
     trains = any(scan.updates for scan in stretch.trace.scans)
     at_passes = [scan for scan in stretch.scans if scan.occasion == "pass"]
     for calls in dict.fromkeys(scan.moment.calls for scan in at_passes) or [()]:
@@ -112,11 +114,11 @@ def _rolling(holder: Leak) -> Leak | None:
         is_renewed = max(new) > max(old) and max(new) in leak.trace.births
         return is_renewed and later.updates > earlier.updates and len(old & new) >= LEAST_GRAPHS - 1
 
-    return leak if sum(itertools.starmap(rolls, itertools.pairwise(leak.scans))) >= 2 else None
+    return leak if sum(itertools.starmap(rolls, itertools.pairwise(leak.scans))) >= _LEAST_ROLLS else None
 
 
 def _built_at_once(holder: Leak) -> Leak | None:
-    """A comprehension's list has no name while it grows, so it is judged by what the run leaves in it."""
+    """A comprehension's list. It has no name while it grows, so what the run leaves in it counts."""
     leak = holder.seen_in([scan for scan in holder.scans if scan.occasion == "end"][:1])
     if not leak.scans or not leak.is_collection or len(leak.bindings) < _LEAST_SIZES or not leak.born:
         return None
@@ -133,7 +135,7 @@ def _built_at_once(holder: Leak) -> Leak | None:
 
 
 def _repeats_one_call(comprehension: ast.ListComp | ast.DictComp) -> bool:
-    """`[model(x) for x in data]` has a graph for each item. `[f(x) for f in heads]` is one forward pass."""
+    """Is it like `[model(x) for x in data]`? `[f(x) for f in heads]` is one forward pass."""
     own = {syntax.key_of(item) for loop in comprehension.generators for item in syntax.flattened(loop.target)}
     calls = (node for node in ast.walk(comprehension) if isinstance(node, ast.Call))
     return not any(syntax.key_of(call.func) in own for call in calls)
@@ -173,10 +175,10 @@ def _staying(holder: Leak) -> Leak | None:
 
 
 def _is_trivial(leak: Leak) -> bool:
-    """Copies of leaves have next to no history, and a list of models is bigger than their last results."""
+    """Is it just copies of leaves, or a list of models that are bigger than their last results?"""
     collects_models = any(
-        step.is_network and parent.form != "object"
-        for parent, step in itertools.pairwise(leak.bindings[-1].path)
+        hop.is_network and parent.form != "object"
+        for parent, hop in itertools.pairwise(leak.bindings[-1].path)
     )
     return leak.tally.nodes <= len(leak.bindings) or (
         collects_models and len(leak.bindings) > 1 and leak.pattern.count("[*]") == 1

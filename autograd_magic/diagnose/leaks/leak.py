@@ -18,7 +18,7 @@ LEAST_GRAPHS = 8  # for a collection to count as a store of them, without being 
 
 @dataclass(frozen=True)
 class Leak:
-    """A suspect, until the rules have had their say."""
+    """A holder, with the scans in which it may be seen to leak. The rules say whether it does."""
 
     trace: Trace
     pattern: str
@@ -82,8 +82,8 @@ class Leak:
 
     @cached_property
     def found_store(self) -> Statement | None:
-        bindings = max(self.bindings, key=lambda binding: binding.node or -1)
-        return origins.find_store(bindings, self.born, self.trace, self.reachable)
+        newest = max(self.bindings, key=lambda binding: binding.node or -1)
+        return origins.find_store(newest, self.born, self.trace, self.reachable)
 
     @property
     def store(self) -> Statement:
@@ -93,17 +93,17 @@ class Leak:
 
     @property
     def comprehensions(self) -> list[ast.ListComp | ast.DictComp]:
-        """Those of the storing line."""
+        """The comprehensions in the storing line."""
         parts = self.found_store.expressions if self.found_store else []
         return [part for part in parts if isinstance(part, (ast.ListComp, ast.DictComp))]
 
     @property
     def bytes_each(self) -> int:
-        """For each iteration that adds to it. 0 if unknown."""
+        """The cost of each iteration that adds to it; 0 if unknown."""
         return next(filter(None, (tally.added_bytes for tally in reversed(self.tallies))), 0)
 
 
-def sightings(trace: Trace) -> list[Leak]:
+def holders(trace: Trace) -> list[Leak]:
     """Everything that ever held a graph, with all the scans that met it."""
     scans: dict[str, list[Scan]] = {}
     for scan in trace.scans:

@@ -44,7 +44,7 @@ def _is_emptied(leak: Leak) -> bool:
 
 
 def _scans_of_one_run(leak: Leak) -> Iterator[tuple[Scan, Scan]]:
-    """Each that met it, with the next at the same line, or at the end."""
+    """Each scan that met the holder, with the next one at the same line or that met it too."""
     scans = [scan for scan in leak.trace.scans if scan.occasion != "start"]
     for index, scan in enumerate(scans):
         if leak.pattern in scan.tallies and scan.occasion != "end":
@@ -79,7 +79,7 @@ def _may_be_emptied(leak: Leak) -> bool:
 
 
 def _rebinds(line: Statement, name: ScopedName) -> bool:
-    """The whole, and not just one item, as in `by_epoch[epoch] = []`."""
+    """Does it assign to the whole, and not just to one item, as in `by_epoch[epoch] = []`?"""
     return any(syntax.without_indices(t) is t and name_of(t, line) == name for t in line.targets)
 
 
@@ -97,7 +97,7 @@ def _clears(line: Statement, key: str) -> bool:
 
 
 def _is_first_use(line: Statement, key: str) -> bool:
-    """Like `if name not in logs: logs[name] = []`."""
+    """Is it like `if name not in logs: logs[name] = []`?"""
     tests = (getattr(outer.node, "test", None) for outer in line.enclosing[:1] if key in outer.read_keys)
     return any(
         isinstance(test, ast.Compare) and isinstance(test.ops[0], (ast.NotIn, ast.Is)) for test in tests
@@ -105,16 +105,16 @@ def _is_first_use(line: Statement, key: str) -> bool:
 
 
 def _is_bounded(leak: Leak) -> bool:
-    """A bounded history of spent graphs costs little. One of whole graphs is a leak, unless it is short."""
-    if any(step.kind == "cache" for step in leak.bindings[-1].path):
+    """Has it a bound that keeps it cheap: of spent graphs, or of only a few whole ones?"""
+    if any(hop.kind == "cache" for hop in leak.bindings[-1].path):
         return True
     room = _room(leak) if leak.is_collection else None
     return room is not None and (room < LEAST_GRAPHS or not leak.is_idle)
 
 
 def _room(leak: Leak) -> float | None:
-    """For how many items: infinite if the bound is not known, and None if there is none."""
-    if capacities := [step.capacity for step in leak.bindings[-1].path if step.capacity is not None]:
+    """How many items it can hold: infinite if the bound is not known, and None if there is none."""
+    if capacities := [hop.capacity for hop in leak.bindings[-1].path if hop.capacity is not None]:
         return max(capacities)
     trace, key = leak.trace, leak.name.key
     trims = [
@@ -132,6 +132,7 @@ def _room(leak: Leak) -> float | None:
 
 
 def _trims(statement: Statement, key: str) -> bool:
+    """Does it drop some items of the collection?"""
     if isinstance(statement.node, ast.Delete):
         return any(syntax.key_of(t) == key and isinstance(t, ast.Subscript) for t in statement.node.targets)
     if any(syntax.key_of(call.args[0]) == key for call in statement.calls_to(*_HEAP_POPS) if call.args):

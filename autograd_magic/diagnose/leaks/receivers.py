@@ -18,6 +18,8 @@ _DROP_GRAPH = ("detach", "item", "tolist")
 
 
 class ScopedName(NamedTuple):
+    """A variable, attribute or key, as the text calls it."""
+
     key: str
     scope: Scope = None  # of a local variable
 
@@ -58,7 +60,7 @@ def _shares(line: Statement, key: str) -> bool:
 
 
 def _is_current(line: Statement, program: Program) -> bool:
-    """Earlier cells are over, and so is a function that has been defined anew."""
+    """Can it still run? Earlier cells are over, and so is a function that has been defined anew."""
     function = line.function
     if function is None:
         return line.source is program.cell

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Set
 
 from autograd_magic.diagnose.leaks.evaluation import is_fed_back
-from autograd_magic.diagnose.leaks.leak import Leak, sightings
+from autograd_magic.diagnose.leaks.leak import Leak, holders
 from autograd_magic.diagnose.leaks.receivers import goes_backward, receivers
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
@@ -19,16 +19,16 @@ _ARRAY_MODULES = frozenset({"np", "numpy", "plt", "pd"})
 def behind_refusal(trace: Trace, failed: Statement) -> list[Leak]:
     """The sums and collections that the failing line reads; then those that would stop a later line.
 
-    None, if the line converts a result that nothing collected: then it is itself at fault.
+    Empty if the line converts a result that nothing collected: then it is itself at fault.
     """
-    holders = [holder for holder in sightings(trace) if _collects(holder)]
-    reach = {holder.pattern: receivers([holder.name], trace.program) for holder in holders}
-    holders = [holder for holder in holders if not _is_in_forward_pass(holder, reach[holder.pattern])]
+    found = [holder for holder in holders(trace) if _collects(holder)]
+    reach = {holder.pattern: receivers([holder.name], trace.program) for holder in found}
+    found = [holder for holder in found if not _is_in_forward_pass(holder, reach[holder.pattern])]
 
     def feeds(one: Leak, other: Leak) -> bool:
         return other.store in reach[one.pattern] and other.name != one.name
 
-    sources = [h for h in holders if not any(feeds(other, h) and not feeds(h, other) for other in holders)]
+    sources = [one for one in found if not any(feeds(o, one) and not feeds(one, o) for o in found)]
     read = [holder for holder in sources if _is_converted(failed, reach[holder.pattern].get(failed, set()))]
     later = [
         holder
@@ -55,12 +55,13 @@ def conversions(line: Statement) -> list[ast.Call]:
 
 
 def _is_converted(failed: Statement, references: Set[ast.expr]) -> bool:
-    """A line with no known conversion has failed inside some other library, or as it wrote into an array."""
+    """Does the line convert one of these? With no known conversion, any part of it may have."""
     parts: list[ast.AST] = [*conversions(failed)] or [failed.node]
     return any(node in references for part in parts for node in ast.walk(part))
 
 
 def _collects(holder: Leak) -> bool:
+    """Is it a sum or a collection that is added to?"""
     store = holder.found_store
     if not store or is_fed_back(store, holder.name.key):
         return False

@@ -5,7 +5,7 @@ import pytest
 from tests.shells import LINEAR_MODEL, only_finding, tidy
 
 HELPERS = """
-import argparse, copy, json, math, os, random
+import argparse, copy, functools, json, math, random
 import numpy as np
 
 target = copy.deepcopy(model)
@@ -66,6 +66,10 @@ class Block(nn.Module):
                 h = h * layer(h)
         return h
 
+def note(text, path):
+    print(text)
+
+log, relearn = functools.partial(note, path=None), functools.partial(learn)
 patience, meter, world = Patience(), Meter(), World()
 """
 LATE = "str(i) == '500000'"  # no count tells when
@@ -99,11 +103,12 @@ def lines(*own):
 @pytest.mark.parametrize(
     "after",
     [
-        lines("state = {'model': model, 'loss': loss, 'all': history}", "torch.save(state, os.devnull)"),
+        lines("state = {'model': model, 'loss': loss, 'all': history}", "log(state)"),
         lines("mean, hits, _ = score(model, x)", "history.append((mean, hits))", "plateau.step(mean)"),
         lines("with torch.no_grad():", "    history.append(collect(model, x))"),
         lines("shown = model(x)", "shown = shown.view(-1)", "print(shown.detach().numpy())"),
         lines("if loss < best:", "    best, twin = loss, copy.deepcopy(model)", "    history.append(twin)"),
+        lines("model = model.cpu()", "history.append([model, opt])"),
         lines("patience(loss, model)", "if patience.is_over: break"),
         lines("blend(model, target)", "target.load_state_dict(model.state_dict())"),
         lines("for group in opt.param_groups:", "    group['lr'] *= 0.5", "    history.append(group['lr'])"),
@@ -126,6 +131,7 @@ def test_reports_checkpoints_and_target_updates_hide_nothing(check, after):
         ("pass", lines("with torch.no_grad():", "    history.append(loss.cpu())"), "history.append"),
         ("pass", lines("last = best + loss", "best = last"), "last = best + loss"),
         ("pass", "learn(loss.detach())", "learn("),
+        ("pass", "relearn(loss)", "relearn("),
         ("pass", "x = model[0](x)[:, :3]", "x = model"),
         ("pass", "target[0].weight.requires_grad = True", "requires_grad"),
         ("pass", "model[0].bias.data -= model[0].bias.grad", "bias.data"),
@@ -144,10 +150,8 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
     ("condition", "status"),
     [
         ("gate or self.gated or config.dropout > 0 or getattr(config, 'wide', False)", "clean"),
-        (
-            "self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate') or index == len(self.layers)",
-            "clean",
-        ),
+        ("self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate')", "clean"),
+        ("index == len(self.layers)", "clean"),
         ("len(h.shape) == 3 or h.size(1) != 3 or layer.bias is None", "clean"),
         ("h.size(0) != 5", "partial"),
         ("h.abs().max() > 1e9", "partial"),
@@ -157,6 +161,28 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
 def test_a_branch_of_a_model_is_a_doubt_unless_its_settings_decide(check, condition, status):
     report = check(condition=condition)
     assert report.status == status, report.notes
+
+
+def test_a_branch_that_only_evaluation_takes_is_a_doubt_only_with_gradients_on(check):
+    assert check(condition="gate", after="block(x, True)").status == "partial"
+    assert (
+        check(condition="gate", after=lines("with torch.no_grad():", "    block(x, True)")).status == "clean"
+    )
+
+
+@pytest.mark.parametrize(("call", "status"), [("step(loss)", "clean"), ("step(loss); step(loss)", "partial")])
+def test_a_call_that_ran_in_the_other_arm_is_no_doubt(session, clock, call, status):
+    cell = f"""
+    def step(value):
+        spend(10); opt.zero_grad(); value.backward(); opt.step()
+    for i in range(10**9):
+        loss = model(x).square().mean()
+        if {LATE}:
+            {call}
+        else:
+            step(loss)
+    """
+    assert session.check(LINEAR_MODEL, cell).status == status
 
 
 @pytest.mark.parametrize(

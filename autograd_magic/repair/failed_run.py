@@ -18,7 +18,7 @@ _STATE = ("carried-state", "reused-buffer")
 
 
 def past_broken_step(outcome: Outcome, trials: Trials) -> Outcome:
-    """An error in a closure leaves L-BFGS unable to step again, which hides the fault that caused it."""
+    """The outcome with the optimizer cleared, if an error in a closure has left L-BFGS unable to step."""
     trace = outcome.trace
     if (
         not trace.failure
@@ -26,15 +26,15 @@ def past_broken_step(outcome: Outcome, trials: Trials) -> Outcome:
         or trace.failure.statement not in trace.updates[-1].moment.calls[-1:]
     ):
         return outcome
-    steps = ((binding.path, end) for binding in trace.start.bindings for end in range(1, len(binding.path)))
-    owners = (path[:end] for path, end in steps if path[end - 1].object_id == trace.updates[-1].optimizer)
+    hops = ((binding.path, end) for binding in trace.start.bindings for end in range(1, len(binding.path)))
+    owners = (path[:end] for path, end in hops if path[end - 1].object_id == trace.updates[-1].optimizer)
     clearing = tuple({f"{paths.code_of(owner)}.state.clear()" for owner in owners})
     again = trials.first(trace.program, clearing) if clearing and not trace.fault else outcome
     return again if again.trace.fault and again.causes else outcome
 
 
 def discounted(outcome: Outcome, trials: Trials) -> tuple[Outcome, str | None]:
-    """The outcome to report, and what to say if its findings were only about leftovers.
+    """The outcome to report, and what to say if its findings are only about what a failed run left.
 
     If the code then shows no other fault the findings stand, since the cell would still fail as things are.
     """

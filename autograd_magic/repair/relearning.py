@@ -104,7 +104,7 @@ class _Search:
         return dataclasses.replace(attempt, outcome=outcome, verdict=verdict)
 
     def _finished(self, attempt: Attempt) -> Attempt | None:
-        """With the faults of the other kinds repaired too, if it then learns as it should."""
+        """The attempt with the faults of the other kinds repaired too, if it then learns as it should."""
         if attempt.outcome.causes:
             attempt = self._without_old_graphs(attempt)
         if (
@@ -142,5 +142,5 @@ def _is_of_repair(cause: Cause, attempt: Attempt) -> bool:
 
 
 def _is_same(one: Cause, other: Cause) -> bool:
-    """The edit has not helped."""
+    """Is it the same finding at the same line, so that the edit has not helped?"""
     return one.finding == other.finding and one.stores[0].code == other.stores[0].code

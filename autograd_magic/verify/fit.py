@@ -12,7 +12,7 @@ from autograd_magic.verify.verdict import Failed
 
 
 def misfit(changes: Iterable[Change], before: Trace, after: Trace) -> Failed | None:
-    """`before` may have stopped at its fault, so the edited program's trace says what runs."""
+    """Why the changes might not hold. `before` may have stopped at its fault, so `after` says what runs."""
     ran = {statement.place for trace in (before, after) for statement in trace.executed}
     entered = {function.place for trace in (before, after) for function in trace.entered}
     for change in changes:
@@ -27,7 +27,7 @@ def misfit(changes: Iterable[Change], before: Trace, after: Trace) -> Failed | N
 
 
 def _unbound_name(insert: Insert, trace: Trace) -> str | None:
-    """One that only a later line binds, or a loop that is over by then."""
+    """A name in the new code that only a later line binds, or a loop that is over by then."""
     place, tree = insert.statement, ast.parse(insert.code)
     own = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     first = next(iter(tree.body), None)

@@ -19,11 +19,13 @@ from autograd_magic.verify.verdict import Failed, Passed, Unknown, Verdict
 
 @dataclass(frozen=True)
 class Learns(Passed):
+    """The losses stayed, and learning came back."""
+
     gained: frozenset[str] = frozenset()  # leaves that a pass trains now, and did not
 
 
 def same_values(cause: NotLearning, before: Trace, edited: Trace) -> Verdict:
-    """`before` has readings. A step that was moved leaves the losses from there on to other weights."""
+    """Whether the losses are as in `before`, up to the pass at fault or to a step that was moved."""
     last = min((at.index for at in cause.passes), default=len(before.passes) - 1) + 1
     steps = [next((u.passes for u in own.updates if u.passes), last) for own in (before, edited)]
     if cause.finding.kind == "not-updated" and steps[0] != steps[1]:
@@ -39,7 +41,7 @@ def same_values(cause: NotLearning, before: Trace, edited: Trace) -> Verdict:
 
 
 def routes_verdict(causes: Sequence[NotLearning], original: Trace, edited: Trace, losses: int) -> Verdict:
-    """For a program with no finding left."""
+    """Whether a program with no finding left trains what it should, and nothing else."""
     before, after = _routes(original), _routes(edited)
     mended = {at.moment.places for cause in causes for at in cause.passes}
     only_reconnects = all(cause.finding.kind == "cut-graph" for cause in causes)

@@ -17,12 +17,16 @@ class Passed:
 
 @dataclass(frozen=True)
 class Failed:
+    """It is ruled out."""
+
     reason: str  # completes "Tried ...: "
     is_tempting: bool = False  # the error does go away, so a user may well have tried it
 
 
 @dataclass(frozen=True)
 class Unknown:
+    """Nothing speaks against it, and nothing proves it."""
+
     reason: str  # a clause: why it could not be compared
     is_final: bool = False  # no other edit could be compared either
 

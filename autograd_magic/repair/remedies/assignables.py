@@ -66,7 +66,7 @@ class Assignable:
         return self.spelled_by(place) if is_home and len(self.path) > 1 else self.spelled_in(place.function)
 
     def spelled_by(self, statement: Statement) -> str | None:
-        """As a statement that stores to it, or another in its function, writes it."""
+        """How this statement, or another in its function, refers to it when it stores to it."""
         neighbours = statement.function.inner if statement.function else []
         for store in (store for other in (statement, *neighbours) for store in other.stores):
             while isinstance(store, ast.Subscript) and (
@@ -100,6 +100,7 @@ class Assignable:
 
 
 def assignables_of(cause: Cause) -> list[Assignable]:
+    """The variables, attributes and items that hold its tensors."""
     for scan in cause.scans:
         if assignables := _assignables_in(scan, cause):
             return assignables
@@ -111,9 +112,9 @@ def _assignables_in(scan: Scan, cause: Cause, *, aliases: bool = False) -> list[
     if aliases:
         tensors = {binding.identity for binding in scan.bindings if binding.pattern in patterns}
         patterns |= {binding.pattern for binding in scan.bindings if binding.identity in tensors}
-    guilty = [binding for binding in scan.bindings if binding.pattern in patterns]
+    at_fault = [binding for binding in scan.bindings if binding.pattern in patterns]
     assignables: dict[str, Assignable] = {}
-    for binding in guilty:
+    for binding in at_fault:
         variable = paths.variable_of(binding.path)
         if paths.text_of(variable) not in assignables:
             for path, members in _assignable(
@@ -135,9 +136,9 @@ def _under(path: Path, scope: Scope, bindings: Iterable[Binding]) -> list[Bindin
 def _assignable(
     path: Path, members: list[Binding], patterns: set[str]
 ) -> Iterator[tuple[Path, list[Binding]]]:
-    """A dict or list with other things in it too is left as it is, and its guilty entries are assigned."""
+    """The paths to assign to. Of a dict or list that has other things in it too, just the items at fault."""
     children = _children(len(path), members) if path[-1].form in ("dict", "list", "deque") else {}
-    is_all_guilty = all(member.pattern in patterns for member in members) and _is_full(path, children)
+    is_all_at_fault = all(member.pattern in patterns for member in members) and _is_full(path, children)
     is_shared = path[-1].kind == "hidden" and path[-1].form == "dict"  # rebinding a default does not last
     is_one_name = (
         path[-1].form == "dict"
@@ -146,7 +147,7 @@ def _assignable(
     )
     # A plain copy of a subclass would not behave like it.
     is_subclass = path[-1].object_type not in (dict, list, deque, OrderedDict)
-    if not children or (is_all_guilty and not (is_shared or is_one_name or is_subclass)):
+    if not children or (is_all_at_fault and not (is_shared or is_one_name or is_subclass)):
         yield path, members
         return
     for own in children.values():
@@ -183,16 +184,16 @@ def _detached(code: str, depth: int, members: Sequence[Binding], nesting: int) -
             "dict": f"{{key: {same} for key, {item} in {code}.items()}}",
             "frozen": f"type({code})(**{{key: {same} for key, {item} in vars({code}).items()}})",
         }[form]
-    parts = {step: _detached(code + step, depth + 1, own, nesting + 1) for step, own in children.items()}
+    parts = {hop: _detached(code + hop, depth + 1, own, nesting + 1) for hop, own in children.items()}
     if None in parts.values():
         return None
     if form in ("tuple", "list"):
         items = ", ".join(parts.get(f"[{i}]") or f"{code}[{i}]" for i in range(path[-1].size))
         return f"({items})" if form == "tuple" else f"[{items}]"
     if form == "namedtuple":
-        return f"{code}._replace({', '.join(f'{step[1:]}={part}' for step, part in parts.items())})"
+        return f"{code}._replace({', '.join(f'{hop[1:]}={part}' for hop, part in parts.items())})"
     entries = ", ".join(
-        f"{step[1:-1] if form == 'dict' else repr(step[1:])}: {part}" for step, part in parts.items()
+        f"{hop[1:-1] if form == 'dict' else repr(hop[1:])}: {part}" for hop, part in parts.items()
     )
     return {
         "dict": f"{{**{code}, {entries}}}",
@@ -203,7 +204,7 @@ def _detached(code: str, depth: int, members: Sequence[Binding], nesting: int) -
 def existing_assignables(
     cause: Cause, trace: Trace, *, aliases: bool = False, with_graph: bool = True
 ) -> list[Assignable]:
-    """Those that were there before the check began, by default with a graph."""
+    """The assignables that were there before the check began; by default, only those with a graph."""
     assignables = _assignables_in(trace.start, cause, aliases=aliases)
     return [
         assignable
@@ -228,5 +229,5 @@ def healing(cause: Cause, trace: Trace, suffix: str = "") -> tuple[str, ...]:
 
 
 def _is_code(code: str) -> bool:
-    """A cache's entry has no name that can be assigned to."""
+    """Can it be assigned to? What a cache keeps has no name."""
     return "[...]" not in code

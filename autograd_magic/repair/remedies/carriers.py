@@ -35,7 +35,7 @@ def into_holder(cause: Cause, stores: Iterable[Statement], flow: Flow) -> list[C
     """What these statements store, apart from the holder's own last value."""
     keys = {key for binding in cause.bindings for key in binding.keys}
     containers = {
-        step.object_id for binding in cause.bindings for step in binding.path[:-1] if step.form != "object"
+        hop.object_id for binding in cause.bindings for hop in binding.path[:-1] if hop.form != "object"
     }
     found = []
     for store in stores:

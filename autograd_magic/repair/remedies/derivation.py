@@ -17,9 +17,13 @@ from autograd_magic.repair.edit.changes import code_with
 from autograd_magic.schema import Place
 from autograd_magic.trace.records import Scope, Trace
 
+_FIRST_SCANS = 2  # at the start, and at the first pass
+
 
 @dataclass(frozen=True)
 class Derivation:
+    """The statements that compute a value, and the function that they stand in."""
+
     home: Scope
     statements: tuple[Statement, ...]
     arguments: Mapping[str, str]  # the attribute that keeps each argument of `home` which they read
@@ -32,7 +36,7 @@ def _name(node: ast.AST) -> str:
 
 
 def names_written(statement: Statement) -> set[str]:
-    """In a compound statement, by any line of it."""
+    """The dotted names that it, or any line inside it, stores to."""
     return {_name(store) for line in (statement, *statement.inner) for store in line.stores} - {""}
 
 
@@ -106,7 +110,7 @@ def derivation_of(cause: Cause, trace: Trace) -> Derivation | None:
 
 
 def _leading_up_to(last: Statement, trace: Trace) -> Iterator[Statement]:
-    """From it backwards through its block, and on through earlier cells. None of them trains."""
+    """The statements from it backwards through its block and earlier cells, less those that train."""
     earlier = last.block[: last.block.index(last) + 1]
     if last.parent is None and not last.source.module:
         cells = trace.program.sources[: trace.program.sources.index(last.source)]
@@ -115,11 +119,11 @@ def _leading_up_to(last: Statement, trace: Trace) -> Iterator[Statement]:
 
 
 def _makes_leaves(statement: Statement, trace: Trace) -> bool:
-    """By itself, or by making a model. To repeat it would be to start learning anew."""
+    """Does it make a leaf or a model? To repeat it would be to start learning anew."""
     lines = (statement, *statement.inner)
     bindings = (
         item
-        for scan in trace.scans[:2]
+        for scan in trace.scans[:_FIRST_SCANS]
         for item in scan.bindings
         if item.leaf and item.leaf.name == item.name
     )
@@ -187,7 +191,7 @@ def _attributes(statement: Statement) -> set[str]:
 
 
 def _outermost(statement: Statement, cause: Cause, trace: Trace) -> Statement:
-    """Out of any loop or `if` that the use is not in as well, unless it trains."""
+    """The widest loop or `if` around it that the use is not in as well, and that does not train."""
     around_use = {outer for moment in cause.uses for call in moment.calls for outer in call.enclosing}
     for outer in statement.enclosing:
         if outer in around_use or goes_backward(outer, trace):
@@ -207,7 +211,7 @@ def _helpers(statement: Statement) -> list[Statement]:
 
 
 def _caller_in_init(store: Statement) -> Statement | None:
-    """A helper that adds to a value is only part of its derivation; `__init__` has the whole."""
+    """The line of `__init__` that calls this helper, which only adds to a value that is derived there."""
     if not store.function or store.function.name == "__init__" or not store.stored_keys & store.read_keys:
         return None
     init = next((method for method in _methods(store) if method.name == "__init__"), None)
@@ -216,7 +220,7 @@ def _caller_in_init(store: Statement) -> Statement | None:
 
 
 def _kept_arguments(function: Statement) -> dict[str, str]:
-    """From lines such as `self.width, self.depth = width, depth`."""
+    """The attribute that keeps each argument, from lines such as `self.width = width`."""
     kept = {}
     for line in function.inner:
         values = (

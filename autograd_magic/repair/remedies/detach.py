@@ -22,7 +22,7 @@ CARRY = "the values should carry over from one update to the next"
 
 
 def between_updates(cause: Reused, trace: Trace) -> Iterator[Candidate]:
-    """For carried state and buffers: after each update's backward pass, and before the next use."""
+    """Detach a state or buffer after each update's backward pass, and before its next use."""
     assignables = assignables_of(cause)
     if not assignables or cause.at is None:
         return
@@ -94,7 +94,7 @@ def _whole(idle: Statement) -> Statement:
 
 
 def _spelled_near(assignable: Assignable, idle: Statement) -> str | None:
-    """As the useless detach itself refers to it."""
+    """How the useless detach itself refers to it."""
     for node in (node for statement in (idle, *idle.inner) for node in statement.expressions):
         if isinstance(node, syntax.REFERENCES) and syntax.key_of(node) == assignable.key:
             return ast.unparse(syntax.without_indices(node))
@@ -108,6 +108,7 @@ def assignments(
     *,
     any_form: bool = False,
 ) -> str | None:
+    """Code that binds each to its detached value, under `if guard` if there is one."""
     lines = []
     for assignable, code in zip(assignables, spellings, strict=True):
         if code is None or (new := assignable.detached(code)) is None:
@@ -136,7 +137,7 @@ def _unset_values(assignable: Assignable, trace: Trace) -> list[ast.expr]:
 
 
 def _may_be_tensor_or_tuple(assignable: Assignable, trace: Trace) -> bool:
-    """As with one model class for both LSTM and GRU: the edit has to suit the branch that did not run too."""
+    """Do its stores give both, as one class for LSTM and GRU does? The edit has to suit either."""
     stores = origins.all_stores(assignable.members[0], trace)
     values = [value for store in stores for value in store.values_for({assignable.key})]
     makers = (
@@ -182,7 +183,7 @@ def _at_own_reads(cause: Cause, assignables: Sequence[Assignable]) -> list[Chang
 
 
 def as_new_leaf(cause: Cause, trace: Trace) -> Iterator[Candidate]:
-    """For a tensor whose own gradient is wanted: a weight that is updated by hand, say."""
+    """Make a leaf of a tensor whose own gradient is wanted: a weight that is updated by hand, say."""
     assignables = assignables_of(cause)
     if (
         not assignables

@@ -26,7 +26,7 @@ CONSTANT = "it is meant as a fixed target or constant"
 
 
 def as_constant(cause: Cause, trace: Trace, intent: str = CONSTANT) -> Iterator[Candidate]:
-    """No reader gets its graph; or else none of those that it was stored for."""
+    """Detach it where it is stored: for every reader, or for those that ran into its graph."""
     effect = f"Backward will treat {subject(cause)} as constant."
     preparations = healing(cause, trace)
     at_start = tuple(
@@ -40,7 +40,7 @@ def as_constant(cause: Cause, trace: Trace, intent: str = CONSTANT) -> Iterator[
 
 
 def _first_derivations(cause: Cause, trace: Trace) -> list[Statement]:
-    """A constructor may derive its first value from the same leaves. Only a new kernel runs that line."""
+    """A constructor's lines that derive its first value from the same leaves. Only a new kernel runs them."""
     sources = {leaf.name.rpartition(".")[2] for leaf in leaves_beneath(cause.operations) if leaf.name}
     stores = (store for binding in cause.bindings[:1] for store in origins.all_stores(binding, trace))
     return [
@@ -68,7 +68,7 @@ def for_later_iterations(cause: Cause, trace: Trace, intent: str = "") -> Iterat
 
 
 def edits(cause: Cause, trace: Trace) -> Iterator[tuple[Change, ...]]:
-    """In the storing statements, at their callers, or just after them."""
+    """The ways to detach what is stored: in the stores, at their callers, or just after them."""
     flow = trace.flow
     found = carriers.into_holder(cause, cause.stores, flow) if trace.executed.issuperset(cause.stores) else []
     on_flow = [found, *carriers.from_callers(found, flow)]
@@ -107,13 +107,13 @@ def _attached_names(cause: Cause) -> set[str]:
 
 
 def _route(store: Statement, binding: Binding) -> list[str]:
-    """The steps from the value that is stored to the tensor inside it."""
-    depth = max(depth for depth, step in enumerate(binding.path) if step.key in store.stored_keys)
-    steps = [step.text for step in binding.path[depth + 1 :] if step.kind != "cache"]
+    """The hops from the value that is stored to the tensor inside it."""
+    depth = max(depth for depth, hop in enumerate(binding.path) if hop.key in store.stored_keys)
+    hops = [hop.text for hop in binding.path[depth + 1 :] if hop.kind != "cache"]
     target: ast.expr | None = store.stores[0] if store.stores else None
     while isinstance(target, ast.Subscript) and syntax.without_indices(target) is not target:
-        steps, target = steps[1:], target.value
-    return steps[1:] if store.calls_to("append", "appendleft", "insert", "add", "put") else steps
+        hops, target = hops[1:], target.value
+    return hops[1:] if store.calls_to("append", "appendleft", "insert", "add", "put") else hops
 
 
 def _tensors_in(value: ast.expr, route: list[str], attached: set[str]) -> list[ast.expr]:
@@ -128,18 +128,18 @@ def _tensors_in(value: ast.expr, route: list[str], attached: set[str]) -> list[a
             return [value]
         case ast.ListComp(elt=item) | ast.DictComp(value=item), [_, *rest]:
             return _tensors_in(item, rest, attached)
-        case ast.List(elts=items) | ast.Tuple(elts=items), [step, *rest]:
-            by_step = {f"[{position}]": item for position, item in enumerate(items)}
-        case ast.Dict(keys=keys, values=items), [step, *rest]:
-            by_step = {f"[{ast.unparse(key)}]": item for key, item in zip(keys, items, strict=True) if key}
+        case ast.List(elts=items) | ast.Tuple(elts=items), [hop, *rest]:
+            by_hop = {f"[{position}]": item for position, item in enumerate(items)}
+        case ast.Dict(keys=keys, values=items), [hop, *rest]:
+            by_hop = {f"[{ast.unparse(key)}]": item for key, item in zip(keys, items, strict=True) if key}
         case _:
             return []
-    is_plain = step in by_step and not any(isinstance(item, ast.Starred) for item in by_step.values())
-    return _tensors_in(by_step[step], rest, attached) if is_plain else []
+    is_plain = hop in by_hop and not any(isinstance(item, ast.Starred) for item in by_hop.values())
+    return _tensors_in(by_hop[hop], rest, attached) if is_plain else []
 
 
 def under_no_grad(statement: Statement, cause: Cause, trace: Trace) -> list[Change]:
-    """Where no trial can tell, only a statement that computes its tensors itself, from none with a graph."""
+    """Wrap it in `no_grad`. One that no trial runs must compute its tensors from none with a graph."""
     sources = [statement.source] if statement.source.module else trace.program.sources
     if not any(re.search(r"import torch\b(?! as|[.\w]* as)", source.text) for source in sources):
         return []
@@ -155,7 +155,7 @@ def under_no_grad(statement: Statement, cause: Cause, trace: Trace) -> list[Chan
 
 
 def _names_read_whole(statement: Statement, scan: Scan) -> set[str]:
-    """Not `state` in `state.target = f(state.image)`, where the scan shows that image to have no graph."""
+    """The names that it reads; not `state` in `state.y = f(state.x)`, if that `x` has no graph."""
     plain = {name for name, binding in scan.by_name.items() if binding.node is None}
     parts = (node for node in statement.expressions if isinstance(node, ast.Attribute))
     owners = {part.value for part in parts if part in statement.targets or ast.unparse(part) in plain}

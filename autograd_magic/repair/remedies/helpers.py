@@ -76,8 +76,8 @@ def _methods(assignables: list[Assignable], cause: Cause, trace: Trace) -> list[
     classes = {
         kind.__name__
         for assignable in assignables
-        for step in assignable.path[-2:-1]
-        for kind in step.object_type.__mro__
+        for hop in assignable.path[-2:-1]
+        for kind in hop.object_type.__mro__
     }
     keys = {assignable.key for assignable in assignables}
     makers = {store.function for store in cause.stores}

@@ -201,7 +201,7 @@ def _layers_out_of_place(layer: Layer, trace: Trace) -> Iterator[Candidate]:
 
 def _network_of(path: Path) -> str | None:
     """The outermost `nn.Module` on the way to a tensor."""
-    for end, step in enumerate(path, 1):
-        if step.is_network:
+    for end, hop in enumerate(path, 1):
+        if hop.is_network:
             return paths.code_of(path[:end])
     return None

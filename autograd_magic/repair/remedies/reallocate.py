@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.cause import Cause, Reused
-from autograd_magic.diagnose.leaks import receivers
 from autograd_magic.meanings import NewLeaf, Restarted
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
@@ -22,6 +21,7 @@ from autograd_magic.repair.remedies.assignables import (
     healing,
 )
 from autograd_magic.repair.remedies.candidate import Candidate, period_of, sites_of, subject
+from autograd_magic.repair.remedies.paired_lists import paired_lists
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
 
@@ -47,8 +47,12 @@ def reset(cause: Reused, trace: Trace, intent: str = RESTART) -> Iterator[Candid
     users = frozenset(
         {*(store.place for store in cause.stores), *(p for use in cause.uses for p in use.places)}
     )
-    # A list is filled before the loss reads it, so "before its use" would empty it too late.
-    for place, is_after in after + before if cause.collects_terms else before + after:
+    spots = before + after
+    if cause.collects_terms:  # a list is filled before the loss reads it, so "before its use" is too late
+        first, top = first_value(assignables[0], cause, trace), before[-1:]
+        is_just_outside = first and any(place.parent in first.block for place, _ in top)
+        spots = list(dict.fromkeys([*(top if is_just_outside else ()), *after, *before]))
+    for place, is_after in spots:
         scope = place.function
         spellings = [assignable.spelled_at(place, cause) for assignable in assignables]
         assigning = _lines(
@@ -62,7 +66,7 @@ def reset(cause: Reused, trace: Trace, intent: str = RESTART) -> Iterator[Candid
         )
         if not (plain := clearing or assigning):
             continue
-        companions = _companions(assignables[0], spellings[0], scope, cause, trace)
+        companions = paired_lists(assignables[0], spellings[0], scope, cause, trace)
         emptying = [f"{code}.clear()" for code in companions]
         meaning = Restarted(
             period_of(cause),
@@ -101,60 +105,6 @@ def _moved_to(
     return [(Insert(place, block_code([first])), Remove(first))]
 
 
-def _companions(main: Assignable, code: str | None, scope: Scope, cause: Cause, trace: Trace) -> list[str]:
-    """Other lists that are filled beside this one, go into the loss and are never emptied, as rewards do.
-
-    Were it emptied alone, its entries would be paired with their old ones.
-    """
-    flow, owner = trace.flow, main.path[-2].object_id if len(main.path) > 1 else None
-    if not code or main.path[-1].form != "list" or not cause.births:
-        return []
-    loops = {turn.loop for birth in cause.births for turn in birth.turns[-1:]}
-    found = []
-    for node, line in flow.statements.items():
-        if line in cause.stores or not any(syntax.receiver(call) is node for call in line.calls_to("append")):
-            continue
-        if loops.isdisjoint(turn.loop for value in flow.of(node) for turn in value.moment.turns[-1:]):
-            continue
-        if isinstance(node, ast.Attribute) and {value.object_id for value in flow.of(node.value)} == {owner}:
-            spelled = f"{code.rpartition('.')[0]}.{node.attr}"
-        elif isinstance(node, ast.Name) and line.function is scope:
-            spelled = node.id
-        else:
-            continue
-        name = receivers.name_of(node, line)
-        users = receivers.receivers([name], trace.program, with_graph=False)
-        if any(map(receivers.goes_backward, users)) and not _is_emptied_in_loop(name.key, cause, trace):
-            found.append(spelled)
-    return list(dict.fromkeys(found))
-
-
-def _is_emptied_in_loop(key: str, cause: Cause, trace: Trace) -> bool:
-    """Or trimmed, or given a bound: in any way, its length is seen to."""
-    training = {turn.loop for turn in cause.at.moment.turns} if cause.at else set()
-    repeated = {
-        line
-        for node, line in trace.flow.statements.items()
-        if any(turn.loop in training for value in trace.flow.of(node) for turn in value.moment.turns)
-    }
-    for line in trace.program.mentioning(key):
-        named = {syntax.key_of(node) for node in line.expressions}
-        is_reset = key in map(syntax.key_of, line.targets)
-        shrinks = isinstance(line.node, ast.Delete) or line.calls_to("clear", "pop", "popleft")
-        may_repeat = (
-            line in repeated or line.function in trace.entered or not training.isdisjoint(line.enclosing)
-        )
-        if key in named and (
-            (shrinks and may_repeat)
-            or (
-                is_reset
-                and (line.calls_to("deque") or line in repeated or not training.isdisjoint(line.enclosing))
-            )
-        ):
-            return True
-    return False
-
-
 def starting_over(cause: Cause, trace: Trace, *, with_graph: bool = True) -> tuple[str, ...]:
     """Statements that give the live variables the values that they start with; or only those with a graph."""
     store = cause.stores[0]
@@ -175,7 +125,7 @@ def starting_over(cause: Cause, trace: Trace, *, with_graph: bool = True) -> tup
 
 
 def _lines(lines: Iterable[str]) -> str:
-    """Nothing, if one is missing."""
+    """These lines as one text; nothing, if one is missing."""
     unique = dict.fromkeys(lines)
     return "\n".join(unique) if all(unique) else ""
 
@@ -192,7 +142,7 @@ def _clearing(assignable: Assignable, code: str | None, cause: Cause, trace: Tra
 
 
 def _last_reader(place: Statement, keys: set[str]) -> Statement:
-    """A line that logs the value has to come before the reset."""
+    """The last line from here on that reads the value, to log it say. The reset has to follow that."""
     later = place.block[place.block.index(place) + 1 :]
     readers = [s for s in later if any(keys & line.read_keys for line in (s, *s.inner))]
     return readers[-1] if readers and not isinstance(readers[-1].node, ast.Return) else place
@@ -225,7 +175,7 @@ def _resetting(assignable: Assignable, code: str | None, scope: Scope, cause: Ca
 
 
 def _gives_zeros(value: ast.expr, trace: Trace) -> bool:
-    """By itself, or as the call of a function of the user's that makes nothing else."""
+    """Is it blank, or the call of a function of the user's that makes nothing but zeros?"""
     functions = trace.program.functions_named(syntax.called_name(value) or "")[-1:]
     names = {syntax.called_name(call) or "" for f in functions for line in f.inner for call in line.calls}
     return syntax.is_blank(value) or (
@@ -252,7 +202,7 @@ def first_value(assignable: Assignable, cause: Cause, trace: Trace) -> Statement
     stores = [
         store for store in origins.all_stores(assignable.members[0], trace) if store not in cause.stores
     ]
-    owners = {kind.__name__ for step in assignable.path[-2:-1] for kind in step.object_type.__mro__} | {
+    owners = {kind.__name__ for hop in assignable.path[-2:-1] for kind in hop.object_type.__mro__} | {
         assignable.path[0].key
     }
     stores[:0] = [

@@ -43,6 +43,7 @@ def _effect(cause: Cause) -> str:
 
 
 def at_use(cause: Cause, trace: Trace, intent: str = LIVE) -> Iterator[Candidate]:
+    """Move or repeat its derivation just before its use; or stop caching it."""
     if origins.fills_cache(cause.stores[0]):
         yield from _without_cache(cause, trace)
         return
@@ -82,7 +83,7 @@ def at_use(cause: Cause, trace: Trace, intent: str = LIVE) -> Iterator[Candidate
 
 
 def _first_reader(place: Statement, derivation: Derivation, cause: Cause) -> Statement:
-    """A line above that reads just the value, under `no_grad` say, should see the new one too."""
+    """Where the derivation goes: above any line that reads just the value, under `no_grad` say."""
     keys = cause.stores[0].stored_keys
     last = derivation.statements[-1]
     for outer in place.enclosing:
@@ -177,7 +178,7 @@ def _names_at(
 
 
 def _movable(derivation: Derivation, place: Statement, trace: Trace) -> list[Statement]:
-    """Those that nothing else needs where they stand. An earlier cell's are repeated, not moved."""
+    """The statements that nothing else needs where they stand. An earlier cell's are repeated."""
     statements = derivation.statements
     if derivation.home is None and any(statement.source is not place.source for statement in statements):
         return []

@@ -155,8 +155,14 @@ def _moves_around(line: Statement, chosen: Set[ast.expr | None]) -> set[ast.expr
     exits = [node for node in line.calls_to("numpy") if node in chosen]
     moves: set[ast.expr] = set()
     for node in exits:
-        while (inner := syntax.receiver(node)) and syntax.called_name(inner) in ("cpu", "detach"):
-            moves.add(node := inner)  # type: ignore[assignment]
+        inner = syntax.receiver(node)
+        while inner and (syntax.called_name(inner) or getattr(inner, "attr", None)) in (
+            "cpu",
+            "detach",
+            "data",
+        ):
+            moves.add(inner)
+            inner = operand_of(inner)
     for call in reversed(line.calls_to(*_MOVES)):  # the innermost first
         inner = syntax.receiver(call)
         if (

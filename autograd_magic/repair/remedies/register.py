@@ -30,6 +30,8 @@ _ALSO_IN_PLACE = frozenset(
 
 @dataclass(frozen=True, eq=False)
 class NotUpdated(NotLearning):
+    """Gradients that arrive, and that no update uses."""
+
     way: Way = "wiped"
     optimizer: Path = ()
     dropped: tuple[Binding, ...] = ()  # what only the optimizer still holds
@@ -37,11 +39,11 @@ class NotUpdated(NotLearning):
 
 
 def hiding(binding: Binding) -> tuple[Way | None, int]:
-    """What keeps it out of its module's `parameters()`, and at which step of its path."""
-    for depth, (owner, step) in enumerate(zip(binding.path, binding.path[1:], strict=False), 1):
-        if owner.is_network and step.form in ("list", "tuple", "dict"):
+    """What keeps it out of its module's `parameters()`, and at which hop of its path."""
+    for depth, (owner, hop) in enumerate(zip(binding.path, binding.path[1:], strict=False), 1):
+        if owner.is_network and hop.form in ("list", "tuple", "dict"):
             return ("container" if binding.path[-1].is_parameter else None), depth
-        if owner.is_network and step.form == "tensor" and not step.is_parameter:
+        if owner.is_network and hop.form == "tensor" and not hop.is_parameter:
             return "attribute", depth
     return None, 0
 
@@ -80,7 +82,7 @@ def _lasting(bindings: Iterable[Binding], line: Statement, trace: Trace) -> list
 
 
 def _remade_optimizers(trace: Trace) -> list[str]:
-    """The user's own lines, since only they can show that the optimizer will be given it."""
+    """The user's own lines that make the optimizers: only they show what those will be given."""
     stepping = {update.optimizer for update in trace.updates}
     own = (learning.optimizer_of(binding) for binding in trace.start.bindings)
     unique = {path[-1].object_id: path for path in own if path and path[-1].object_id in stepping}
@@ -181,7 +183,9 @@ def _in_place(cause: NotUpdated, trace: Trace) -> _Edits:
         trace.start.by_name[binding.name] for binding in cause.bindings if binding.name in trace.start.by_name
     ]
     stand_ins = [
-        "{0} = {0}.detach().requires_grad_()".format(paths.code_of(h.path)) for h in before if not h.leaf
+        "{0} = {0}.detach().requires_grad_()".format(paths.code_of(own.path))
+        for own in before
+        if not own.leaf
     ]
     for old, new in zip(cause.dropped, before, strict=False):
         if new.leaf and new.leaf is not old.leaf and old.shape == new.shape:
@@ -255,10 +259,10 @@ def _hoisted(cause: NotUpdated, trace: Trace) -> _Edits:
             n for n in other.expressions if isinstance(n, ast.Name) and n.id == name and other is not line
         )
         changes += [rewrite(other, node, f"self.{name}") for node in readers]
-    steps = ((binding.path, end) for binding in trace.start.bindings for end in range(1, len(binding.path)))
+    hops = ((binding.path, end) for binding in trace.start.bindings for end in range(1, len(binding.path)))
     owners = {
         path[end - 1].object_id: paths.code_of(path[:end])
-        for path, end in steps
+        for path, end in hops
         if any(kind.__name__ == line.class_name for kind in path[end - 1].object_type.__mro__)
     }
     selves = [node for node in used if node.id == "self"]

@@ -95,7 +95,7 @@ def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> list[Chang
     maker = calls[-1] if calls else store
     training = {turn.loop for p in trace.passes for turn in p.moment.turns}
     # A replay store is filled in the thick of other work, and only what goes into it is at fault.
-    is_store = any(step.bounded for binding in cause.bindings[-1:] for step in binding.path)
+    is_store = any(hop.bounded for binding in cause.bindings[-1:] for hop in binding.path)
     loops = [
         outer
         for outer in ([] if is_store else maker.enclosing)

@@ -63,7 +63,7 @@ def candidates(cause: Overwritten, trace: Trace) -> Iterator[Candidate]:
 
 
 def _would_gain_a_term(cause: Overwritten, trace: Trace) -> bool:
-    """A step that has had a pass of its own would consume the later one's gradient too."""
+    """Has the step had a pass of its own? Moved, it would consume the later one's gradient too."""
     at = cause.at
     if at is None or cause.write is None:
         return False

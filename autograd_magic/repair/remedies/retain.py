@@ -86,7 +86,7 @@ def after_loop(cause: Cause, trace: Trace, intent: str = WHOLE) -> Iterator[Cand
 
 
 def _reads_gradients(statement: Statement) -> bool:
-    """What it prints or logs would change, and no run compares that."""
+    """Does it read a `.grad`? What it prints or logs would change, and no run compares that."""
     return any(line.gradients_read for line in (statement, *statement.inner))
 
 
@@ -98,6 +98,7 @@ def _plain_loss(statement: Statement) -> ast.expr | None:
 
 
 def retained(cause: Cause, trained: Set[str]) -> Iterator[Candidate]:
+    """Give the earlier pass `retain_graph=True`, or `create_graph=True` if a loss uses its result."""
     earlier = cause.earlier
     # A lambda's call is written on the line that passes it, not on the one that runs it.
     line = next(filter(_engine_calls, reversed(earlier.moment.calls)), None) if earlier else None

@@ -18,13 +18,15 @@ from autograd_magic.verify.steering.rule import Iterations, Position, Proceed, R
 
 
 def _without_graph(tensor: torch.Tensor, *, for_good: bool, is_written: bool) -> torch.Tensor:
-    """What is written, also through a view, must stay the same tensor. No view can be detached in place."""
+    """The tensor, detached. One that is written must stay the same tensor, which a detached view cannot."""
     if graph.is_view(tensor):
         return tensor if is_written else tensor.detach()
     return tensor.detach_() if for_good or is_written else tensor.detach()
 
 
 class Truncating(Rule):
+    """Detaches what an earlier iteration computed, when a later one reads it."""
+
     def __init__(self, meaning: Truncated, position: Position) -> None:
         self._sites = meaning.sites
         self._position = position
@@ -70,6 +72,8 @@ class Truncating(Rule):
 
 
 class HoldingConstant(Rule):
+    """Detaches certain tensors when they are read."""
+
     def __init__(self, meaning: Constant, position: Position) -> None:
         self._meaning = meaning
         self._position = position
@@ -87,6 +91,8 @@ class HoldingConstant(Rule):
 
 
 class MakingLeaves(Rule):
+    """Turns the results of certain operations into leaves."""
+
     def __init__(self, meaning: NewLeaf, position: Position) -> None:
         self._meaning = meaning
         self._position = position

@@ -16,9 +16,12 @@ from autograd_magic.trace.records import Pass
 from autograd_magic.verify.steering.rule import Position, Proceed, Rule
 
 _CANCELLATION = 3e-8  # what is left of a gradient that should be zero, as a share of the largest
+_SCRAMBLE = 997  # makes the sines of whole numbers look random, with no draw from a generator
 
 
 class Differentiating(Rule):
+    """Gives the derivative that one line takes a graph."""
+
     def __init__(self, meaning: Differentiated, position: Position) -> None:
         self._line = meaning.line
         self._position = position
@@ -43,5 +46,7 @@ class Rounding(Rule):
             }
             for grad, norm in norms.items():
                 size = self._epsilon * norm / 2 + _CANCELLATION * max(norms.values())
-                noise = torch.arange(grad.numel(), device=grad.device).add(record.index + 1).mul(997).sin()
+                noise = (
+                    torch.arange(grad.numel(), device=grad.device).add(record.index + 1).mul(_SCRAMBLE).sin()
+                )
                 grad += (noise.view(grad.shape) * size / math.sqrt(grad.numel())).to(grad.dtype) * (norm > 0)

@@ -102,6 +102,8 @@ def find_store(
     binding: Binding, born: Moment | None, trace: Trace, reachable: Collection[Statement]
 ) -> Statement | None:
     """The line that gave the tensor this name. `born` is where its node was made, if during the trace."""
+    if born and born.calls and binding.path[-1].is_parameter:  # only a write gives one a graph
+        return born.calls[-1]
     if born:
         closest = max(reversed(born.calls), key=lambda call: closeness(call, binding), default=None)
         # `agent.update(batch)` may look like a store to `agent`, where a line inside it is the real one.
@@ -127,6 +129,8 @@ def find_store(
         )
 
     stores = [statement for statement in all_stores(binding, trace) if not is_cut(statement)]
+    if trace.failure:  # as in `losses = np.array(losses)`, which never got to store
+        stores = [statement for statement in stores if statement is not trace.failure.statement] or stores
     if born:
         stores = [
             s for s in stores if s in trace.executed and closeness(s, binding) >= _least_closeness(binding, s)

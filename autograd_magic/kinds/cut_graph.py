@@ -23,7 +23,7 @@ from autograd_magic.repair.remedies import reconnect
 from autograd_magic.repair.remedies.reconnect import CutGraph
 from autograd_magic.schema import Annotation, Finding
 from autograd_magic.trace.lineage import Cut, How
-from autograd_magic.trace.records import Binding, Trace
+from autograd_magic.trace.records import Binding, Pass, Trace
 
 # What the line does, and what to do where no edit of ours fits.
 _WORDS: dict[How, tuple[str, str]] = {
@@ -112,7 +112,7 @@ def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
     behind = learning.names(leaf for spot in spots for leaf in spot.leaves)
     starved = behind & learning.names((learning.starved if cut.how == "flat" else learning.unreached)(trace))
     waiting = sorted({own for blockage in group for own in blockage.waiting}, key=blockages.position)
-    names = _names_of(cut, line)
+    names = _names_of(cut, line, at)
     subject = _SUBJECTS.get(cut.how) or (f"`{names[0]}` loses its graph" if names else "the graph is cut")
     consequence, suffering = f"{learning.described(starved)} cannot learn", "gives it no gradient"
     if first.what == "error":
@@ -195,7 +195,7 @@ def _line_of(cut: Cut, blockage: Blockage, trace: Trace) -> Statement:
     return next(reversed(list(earlier)), blockage.at.statement)
 
 
-def _names_of(cut: Cut, line: Statement) -> list[str]:
+def _names_of(cut: Cut, line: Statement, at: Pass) -> list[str]:
     """What the line calls the value: the variable that it cuts, or else the one that it stores to."""
     has_operand = cut.how in ("detach", "number", "leaf", "copy")
     operand = reconnect.operand_of(cut.expression) if has_operand else None
@@ -204,7 +204,8 @@ def _names_of(cut: Cut, line: Statement) -> list[str]:
     own = line.inner[-1] if isinstance(line.node, ast.With) else line
     stored = [origins.name_in(own)] if own.stores and not own.is_loop else []
     piece = operand and syntax.without_indices(operand)
-    if piece is None or (stored and not syntax.is_dotted_name(piece)):
+    keeps_graph = any(op.made and op.made.calls[-1:] == (line,) for op in at.operations or ())
+    if piece is None or (stored and not keeps_graph and not syntax.is_dotted_name(piece)):
         return stored
     return list(dict.fromkeys([ast.unparse(piece), *stored]))
 

@@ -136,10 +136,13 @@ def _is_forward_write(written: ast.expr | None, line: Statement, scan: Scan) -> 
     """Is the write a step on the way to a loss, and not meant to change the leaf for good?"""
     if line.gradients_read or not isinstance(written, ast.Name):
         return False
-    read = (
-        b for part in syntax.references(line.node) if part is not written for b in _named(part, line, scan)
+    values = (node for node in ast.iter_child_nodes(line.node) if isinstance(node, ast.expr))
+    takes_graph = any(
+        isinstance(source, ast.Call) or any(b.node is not None for b in _named(source, line, scan))
+        for value in values
+        for source in _sources(value, line, scan)
+        if syntax.keys_of(source) != [written.id]
     )
-    takes_graph = any(b.node is not None and b.keys != [written.id] for b in read)
     in_forward = any(map(is_in_forward, scan.moment.calls))
     is_by_layer = not line.writes_in_place and bool(line.targets)
     return takes_graph or in_forward or is_by_layer

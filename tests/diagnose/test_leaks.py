@@ -178,6 +178,12 @@ def test_no_grad_does_not_go_around_an_update_that_has_not_come_round(session, c
     assert session.error_of(report.repair.edits[0].after) is None
 
 
+def test_a_copy_that_is_averaged_in_place_is_blamed_on_the_write(diagnose):
+    pairs = "for new, old in zip(model.parameters(), actor.parameters()): old.mul_(0.9).add_(new)"
+    report = diagnose("actor.requires_grad_(False)\n" + loop("train()", pairs))
+    assert essence(report)[1] == pairs
+
+
 def test_a_chain_is_blamed_on_the_line_that_extends_it(diagnose):
     learn = "def learn(steps):\n    first = steps.pop()\n    train()"
     cell = "state = x\n" + loop("older = [state]", "state = x + actor(state)", "learn(older)")
@@ -246,6 +252,7 @@ def test_a_subclass_of_a_container(check, kind, name, store, has_run):
     [
         ("kept = []", "kept.append(train())", "\nnp.mean(kept)"),
         ("kept = []", "kept.append(train())", "; np.mean(kept[-5:])"),
+        ("kept = []", "kept.append(actor(x))", "; train()\nkept = np.asarray(kept)"),
         ("kept = 0", "kept += train()", "\n(kept / 12).numpy()"),
         ("kept = []", "kept.append(actor(x))", "; train()\nall_ = torch.cat(kept)\nall_.numpy()"),
         ("kept = []", "kept.append(actor(x))", "\nnp.stack(random.sample(kept, 4))\ntrain()"),

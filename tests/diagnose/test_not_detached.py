@@ -61,6 +61,10 @@ def test_an_update_outside_no_grad(finding, write):
     assert "updated in place" in own.message
 
 
+def test_a_models_result_written_into_a_leaf_is_no_update(finding):
+    assert "forward pass" in finding("row = model[2].bias\nrow[0] = model(x).sum()").message
+
+
 def test_a_write_in_a_forward_pass_is_no_update(finding):
     own = finding(FIRST, "First()(x).sum().backward()")
     assert own.message == "`state` is a leaf, and the forward pass writes to it"

@@ -28,6 +28,11 @@ def test_a_cut_that_keeps_initial_weights_is_a_finding(session, model, body, lin
     assert report.repair.verified
 
 
+def test_a_result_that_keeps_a_graph_is_not_said_to_lose_it(session):
+    finding = only_finding(check(session, MODEL, loop("loss = head(body(x).detach()).std()")))
+    assert finding.message.startswith("`body(x)` loses its graph")
+
+
 def test_a_line_that_was_left_out_excuses_it_only_if_that_may_train(session):
     set_up = "import threading\nis_due = threading.Event().is_set"
 

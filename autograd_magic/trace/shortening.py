@@ -65,7 +65,6 @@ class _Progress:
     clock: int = field(default_factory=graph.clock)  # at entry
     role: _Role | None = None
     collects: bool | None = None
-    doubts: tuple[int, bool] = (-1, False)  # whether there were any, at that coverage
 
 
 class Shortener:
@@ -82,6 +81,7 @@ class Shortener:
         self._deadlines = Deadlines(pace)
         self._setting_up_since: float | None = None
         self._holding_backward: dict[Statement, bool] = {}
+        self._doubts: dict[tuple[Statement, int], bool] = {}  # of a loop, at some coverage
 
     def begin_run(self) -> None:
         self._setting_up_since = self._now()
@@ -264,9 +264,10 @@ class Shortener:
         )
 
     def _has_doubts(self, loop: Loop, progress: _Progress) -> bool:
-        if progress.doubts[0] != progress.coverage:
-            progress.doubts = progress.coverage, self._observer.is_premature(self._record(loop, None))
-        return progress.doubts[1]
+        key = loop.statement, progress.coverage
+        if key not in self._doubts:
+            self._doubts[key] = self._observer.is_premature(self._record(loop, None))
+        return self._doubts[key]
 
     def _next_skip(self, loop: Loop, progress: _Progress, awaits_update: bool) -> int | None:
         if loop.is_drawn or not self._pace.skips:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -19,17 +20,21 @@ from autograd_magic.trace.records import Shortcut, Trace
 
 _JUMPS = (ast.Return, ast.Continue, ast.Break, ast.Raise)
 _PASSES = ("backward", "grad")
+_judges: weakref.WeakKeyDictionary[Trace, tuple[tuple[int, ...], Hazards]] = weakref.WeakKeyDictionary()
 
 
 def hazards_in(trace: Trace) -> Hazards:
     """A judge of lines, which knows what the trace has seen so far."""
-    with_leaves: set[str] = set()
-    with_graphs: set[str] = set()
-    for scan in {scan.moment.calls: scan for scan in trace.scans}.values():
-        for binding in scan.bindings:
-            if binding.leaf or binding.node is not None:
-                (with_leaves if binding.leaf else with_graphs).update(binding.keys)
-    return Hazards(GraphFlow(Names(trace.program, trace.callers), Known(with_leaves, with_graphs)))
+    scans = {scan.moment.calls: scan for scan in trace.scans}  # the latest at each line
+    news = len(trace.executed), sum(map(len, trace.callers.values())), len(scans), len(trace.program.sources)
+    if trace not in _judges or _judges[trace][0] != news:
+        bindings = [binding for scan in scans.values() for binding in scan.bindings]
+        known = Known(
+            {key for binding in bindings if binding.leaf for key in binding.keys},
+            {key for binding in bindings if binding.node is not None for key in binding.keys},
+        )
+        _judges[trace] = news, Hazards(GraphFlow(Names(trace.program, trace.callers), known))
+    return _judges[trace][1]
 
 
 def unreached(trace: Trace, shortcuts: Sequence[Shortcut] | None = None) -> list[Statement]:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from autograd_magic import kinds, status
+from autograd_magic.diagnose import learning
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.learning_map import learning_map
 from autograd_magic.diagnose.mending import Mend
@@ -22,7 +23,8 @@ from autograd_magic.verify.judge import Step
 
 def unexplained(outcome: Outcome) -> Trace:
     """The trace, less an error that is the symptom of a finding."""
-    is_symptom = not outcome.trace.fault and any(cause.finding.used_at for cause in outcome.causes)
+    is_symptom = learning.ends_early(outcome.trace) and not outcome.trace.fault
+    is_symptom = is_symptom and any(cause.finding.used_at for cause in outcome.causes)
     return dataclasses.replace(outcome.trace, failure=None) if is_symptom else outcome.trace
 
 

@@ -68,7 +68,7 @@ def find(trace: Trace) -> list[Blockage]:
     closer = trace.closer
     if closer is None or not closer.passes:
         return []
-    if trace.failure:
+    if learning.ends_early(trace):
         return list(_behind_error(closer)) if closer.failure and closer.failure.symptom else []
     starved = learning.names(learning.unreached(trace))
     unfed = learning.names(learning.starved(trace))

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from autograd_magic.diagnose import origins, wording
-from autograd_magic.diagnose.cause import Cause, Overwritten, write_of
+from autograd_magic.diagnose.cause import Cause, Leaking, Overwritten, write_of
 from autograd_magic.diagnose.crossings import Crossings
 from autograd_magic.diagnose.frontier import roots_of
 from autograd_magic.diagnose.lanes import Lanes
@@ -152,7 +152,7 @@ class GraphBuilder:
 
     def _add_apart(self, index: int, cause: Cause) -> None:
         """A lane of its own for a fault that no drawn backward pass goes through."""
-        is_leak = cause.finding.kind == "graph-leak"
+        is_leak = isinstance(cause, Leaking)
         lane = Lane(f"finding{index}", "Outside backward" if is_leak else "At the fault")
         self.sketch.lanes[lane.id] = lane
         writer = write.moment.calls[-1] if (write := write_of(cause)) else cause.stores[0]

@@ -136,9 +136,17 @@ def idle_terms(at: Pass, trace: Trace, whole: Trace) -> list[Operation]:
     return [operation for term in routes.terms_of(at).values() for operation in term if operation not in live]
 
 
+def ends_early(trace: Trace) -> bool:
+    """Did an error keep it from showing what learns? Not one that only a shortcut or a re-run may cause."""
+    if (failure := trace.failure) is None:
+        return False
+    is_late = (failure.run > 1 or bool(trace.shortcuts)) and any(at.updates for at in trace.passes)
+    return bool(failure.symptom) or failure.is_numpy_refusal or not is_late
+
+
 def needs_closer_look(trace: Trace) -> bool:
     """Is there any sign that only the lineage of values can confirm or explain?"""
-    if trace.failure:
+    if trace.failure and ends_early(trace):
         return trace.failure.symptom in ("no-graph", "no-gradient")
     passes = first_passes(trace)
     if wasted_passes(trace):
@@ -158,7 +166,7 @@ def needs_closer_look(trace: Trace) -> bool:
 
 def passes_to_look_at(trace: Trace) -> int | None:
     """How many a closer look needs: one at each line, and the next after any whose gradients are wiped."""
-    if trace.failure or not (passes := first_passes(trace)):
+    if ends_early(trace) or not (passes := first_passes(trace)):
         return None
     for at in wasted_passes(trace):
         later = trace.passes[at.index + 1 :][:_MOST_PASSES_PER_ITERATION]

@@ -28,14 +28,19 @@ def may_update(statement: Statement, trace: Trace) -> bool:
 
 def unrun_may_train(trace: Trace) -> bool:
     """Could a line that was left out go backward, step, or add to the loss of a pass?"""
+    if trace.failure and trace.failure.run == 1:  # all that follows the error was left out too
+        functions = trace.program.reachable_functions(trace.entered)
+        lines = [*trace.program.cell.statements, *(line for own in functions for line in own.inner)]
+        if any(receivers.goes_backward(line) and line not in trace.executed for line in lines):
+            return True
     for line in trace.unrun:
         stored = [receivers.name_of(store, line) for store in line.stores if syntax.key_of(store)]
         if is_in_forward(line):
             return True  # no line names it, so the text cannot tell where its results go
         if isinstance(line.node, ast.Return) and line.function:
             stored.append(receivers.ScopedName(line.function.name))
-        lines = (line, *receivers.receivers(stored, trace.program))
-        if any(map(receivers.goes_backward, lines)) or may_update(line, trace):
+        readers = receivers.receivers(stored, trace.program)
+        if any(map(receivers.goes_backward, (line, *readers))) or may_update(line, trace):
             return True
     return False
 

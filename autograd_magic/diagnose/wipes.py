@@ -25,7 +25,7 @@ class Wipe(NamedTuple):
 
 
 def find(trace: Trace) -> list[Wipe]:
-    if trace.failure:
+    if learning.ends_early(trace):
         return list(_before_error(trace))
     if updates.unrun_may_train(trace):
         return []

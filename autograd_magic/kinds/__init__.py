@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from autograd_magic.diagnose import frontier
-from autograd_magic.diagnose.cause import Cause
+from autograd_magic.diagnose import frontier, learning
+from autograd_magic.diagnose.cause import Cause, Refused
 from autograd_magic.diagnose.frontier import Entry
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.ignores import is_ignored
@@ -17,8 +17,8 @@ from autograd_magic.kinds import (
     cut_graph,
     graph_leak,
     modified_in_place,
-    not_detached,
     not_updated,
+    refusals,
     reused_buffer,
     shared_graph,
 )
@@ -33,7 +33,6 @@ _FILES = (
     cut_graph,
     graph_leak,
     modified_in_place,
-    not_detached,
     not_updated,
     reused_buffer,
     shared_graph,
@@ -52,7 +51,7 @@ _RULES: list[tuple[Callable[[Entry], bool], Callable[[Entry], Cause]]] = [
 
 
 def kind_of(cause: Cause) -> KindOfFault[Any]:
-    return KINDS[cause.finding.kind]
+    return refusals.KIND if isinstance(cause, Refused) else KINDS[cause.finding.kind]
 
 
 def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
@@ -75,13 +74,17 @@ def diagnose_learning(trace: Trace) -> list[Cause]:
     A cut also leaves gradients unused, and a missing step starves, so only one of the two is told.
     """
     unused = not_updated.find(trace)
-    causes = [cause for cause in unused if trace.failure or not_updated.lacks_step(cause)]
+    causes = [cause for cause in unused if learning.ends_early(trace) or not_updated.lacks_step(cause)]
     found = causes or cut_graph.find(trace) or unused
     return [dataclasses.replace(cause, trace=trace) for cause in found if not is_ignored(cause.finding)]
 
 
 def notes_on_learning(trace: Trace) -> list[str]:
-    return [] if trace.fault or trace.failure else [*cut_graph.notes(trace), *not_updated.notes(trace)]
+    return (
+        []
+        if trace.fault or learning.ends_early(trace)
+        else [*cut_graph.notes(trace), *not_updated.notes(trace)]
+    )
 
 
 def all_causes(trace: Trace) -> list[Cause]:
@@ -89,7 +92,7 @@ def all_causes(trace: Trace) -> list[Cause]:
     if not trace.fault:
         leaks = graph_leak.find(trace)
         is_explained = any(leak.finding.used_at for leak in leaks)  # NumPy refused what a leak had stored
-        return [*([] if is_explained else not_detached.find(trace)), *leaks]
+        return [*([] if is_explained else refusals.find(trace)), *leaks]
     # Leaks are left out: a faulty graph grows as a matter of course, and so does what holds a piece of it.
     return [cause for cause in _errors(trace) if not follows_from_shortcut(cause, trace)]
 

@@ -119,7 +119,8 @@ def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
         consequence, suffering = f"no gradient can reach {learning.described(behind)}", "fails for want of it"
     elif not starved:
         consequence, suffering = f"a term of the loss does not train {learning.described(behind)}", ""
-    used = trace.failure.statement if trace.failure and trace.failure.statement else at.statement
+    failed = trace.failure.statement if trace.failure and trace.failure.symptom else None
+    used = failed or at.statement
     is_line_unknown = cut.statement is None and line is at.statement
     labels = {line: "runs with grad mode off" if is_line_unknown else _WORDS[cut.how][0]}
     for rival in first.rivals:

@@ -45,7 +45,7 @@ _MISSES: dict[Miss, str] = {
 
 def find(trace: Trace) -> list[Cause]:
     found: list[Cause] = [_describe_wipe(wipe) for wipe in find_wipes(trace)]
-    if trace.failure:
+    if learning.ends_early(trace):
         return [*found, *_behind_error(trace)][:1]
     if orphans := _unread(learning.orphans(trace), trace):
         found += list(_stale(orphans, trace))[:1] or [

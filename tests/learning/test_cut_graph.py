@@ -186,6 +186,12 @@ def test_what_a_cell_does_with_its_model_after_training_is_no_finding(session, e
     assert check(session, MODEL, loop("loss = head(body(x)).std()") + f"\n{ending}").findings == ()
 
 
+def test_an_unrelated_error_in_the_second_run_hides_no_cut(session):
+    cell = loop(f"{FIT}loss = fit + h.std().item()") + "\ndel spare"
+    finding = only_finding(check(session, MODEL, "spare = 0", cell))
+    assert (finding.kind, finding.severity, finding.only_on_rerun) == ("cut-graph", "error", False)
+
+
 def test_an_unused_input_of_grad_is_a_finding(session):
     body = """
         at = x.clone().requires_grad_()

@@ -116,7 +116,7 @@ def test_a_loss_with_no_graph_starves_all_and_is_no_parameter_itself(session, cu
     ("setup", "line", "body"),
     [
         ("body.requires_grad_(False)", LOSS, None),
-        ("", "loss = F.mse_loss(head(body(x).detach()), y)", "no gradient"),
+        ("", "with torch.no_grad():\n    h = body(x)\nloss = F.mse_loss(head(h), y)", "no gradient"),
         ("opt = torch.optim.SGD(head.parameters(), lr=0.1)", LOSS, "no update"),
         (
             "",

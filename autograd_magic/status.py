@@ -30,7 +30,7 @@ def status(trace: Trace, causes: Sequence[Cause]) -> Status:
 
 def findings(trace: Trace, causes: Sequence[Cause]) -> tuple[Finding, ...]:
     """The findings, marking those that take a second run. After a shortcut, that cannot be told."""
-    if trace.failure and trace.failure.run > 1 and not trace.fault:
+    if trace.failure and trace.failure.symptom and trace.failure.run > 1 and not trace.fault:
         return tuple(
             _on_rerun(cause.finding, "fails", "warning") if isinstance(cause, NotLearning) else cause.finding
             for cause in causes

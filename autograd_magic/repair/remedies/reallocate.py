@@ -218,6 +218,9 @@ def first_value(assignable: Assignable, cause: Cause, trace: Trace) -> Statement
         and (store.is_blank_store or not origins.fills_cache(store))
         and any(syntax.key_of(t) == assignable.key and syntax.without_indices(t) is t for t in store.targets)
     ]
+    # The method that renews an attribute may assign to it on the way, too.
+    makers = {store.function for store in cause.stores} if len(assignable.path) > 1 else set()
+    assigns = [store for store in assigns if not store.function or store.function not in makers] or assigns
     return assigns[-1] if assigns else None
 
 

@@ -23,7 +23,7 @@ from autograd_magic.repair.remedies import reconnect
 from autograd_magic.repair.remedies.reconnect import CutGraph
 from autograd_magic.schema import Annotation, Finding
 from autograd_magic.trace.lineage import Cut, How
-from autograd_magic.trace.records import Binding, Trace
+from autograd_magic.trace.records import Binding, Pass, Trace
 
 # What the line does, and what to do where no edit of ours fits.
 _WORDS: dict[How, tuple[str, str]] = {
@@ -86,7 +86,7 @@ def find(trace: Trace) -> list[Cause]:
 
 
 def notes(trace: Trace) -> list[str]:
-    """About what cannot be told from a deliberate freeze."""
+    """Notes on the cuts that cannot be told from a deliberate freeze."""
     frozen: dict[tuple[str, Statement, How], set[str]] = {}
     for blockage in blockages.find(trace):
         for spot in blockage.spots if blockage.is_note else ():
@@ -112,14 +112,15 @@ def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
     behind = learning.names(leaf for spot in spots for leaf in spot.leaves)
     starved = behind & learning.names((learning.starved if cut.how == "flat" else learning.unreached)(trace))
     waiting = sorted({own for blockage in group for own in blockage.waiting}, key=blockages.position)
-    names = _names_of(cut, line)
+    names = _names_of(cut, line, at)
     subject = _SUBJECTS.get(cut.how) or (f"`{names[0]}` loses its graph" if names else "the graph is cut")
     consequence, suffering = f"{learning.described(starved)} cannot learn", "gives it no gradient"
     if first.what == "error":
         consequence, suffering = f"no gradient can reach {learning.described(behind)}", "fails for want of it"
     elif not starved:
         consequence, suffering = f"a term of the loss does not train {learning.described(behind)}", ""
-    used = trace.failure.statement if trace.failure and trace.failure.statement else at.statement
+    failed = trace.failure.statement if trace.failure and trace.failure.symptom else None
+    used = failed or at.statement
     is_line_unknown = cut.statement is None and line is at.statement
     labels = {line: "runs with grad mode off" if is_line_unknown else _WORDS[cut.how][0]}
     for rival in first.rivals:
@@ -188,14 +189,14 @@ def _is_one_chain(lines: Sequence[Statement]) -> bool:
 
 
 def _line_of(cut: Cut, blockage: Blockage, trace: Trace) -> Statement:
-    """Grad mode that was off from the start was switched off by an earlier cell."""
+    """The line to blame. Grad mode that was off from the start was switched off by an earlier cell."""
     if cut.statement:
         return cut.statement
     earlier = (s for s in trace.program.mentioning("set_grad_enabled") if reconnect.switches_off(s))
     return next(reversed(list(earlier)), blockage.at.statement)
 
 
-def _names_of(cut: Cut, line: Statement) -> list[str]:
+def _names_of(cut: Cut, line: Statement, at: Pass) -> list[str]:
     """What the line calls the value: the variable that it cuts, or else the one that it stores to."""
     has_operand = cut.how in ("detach", "number", "leaf", "copy")
     operand = reconnect.operand_of(cut.expression) if has_operand else None
@@ -204,7 +205,8 @@ def _names_of(cut: Cut, line: Statement) -> list[str]:
     own = line.inner[-1] if isinstance(line.node, ast.With) else line
     stored = [origins.name_in(own)] if own.stores and not own.is_loop else []
     piece = operand and syntax.without_indices(operand)
-    if piece is None or (stored and not syntax.is_dotted_name(piece)):
+    keeps_graph = any(op.made and op.made.calls[-1:] == (line,) for op in at.operations or ())
+    if piece is None or (stored and not keeps_graph and not syntax.is_dotted_name(piece)):
         return stored
     return list(dict.fromkeys([ast.unparse(piece), *stored]))
 
@@ -247,7 +249,7 @@ def _all_frozen(trace: Trace) -> Iterator[Cause]:
 
 
 def _freezing(bindings: Sequence[Binding], trace: Trace) -> Statement | None:
-    keys = {key for item in bindings for key in item.keys}
+    keys = {key for binding in bindings for key in binding.keys}
 
     def freezes(line: Statement) -> bool:
         if line.calls_to("from_pretrained"):
@@ -267,14 +269,16 @@ def remedies(cause: CutGraph, trace: Trace, trained: Set[str]) -> Iterator[Candi
 
 def draw(picture: GraphBuilder, index: int, cause: CutGraph) -> None:
     """What should learn, the cut, and the term that its value goes into."""
-    if not (boxes := learning.drawn_beside_pass(picture, index, cause)):
+    if not (drafts := learning.drawn_beside_pass(picture, index, cause)):
         return
-    culprit, end = boxes
+    culprit, end = drafts
     terms = (
-        box for box in picture.sketch.in_lane(end.lane) if cause.term in box.calls and box is not culprit
+        draft
+        for draft in picture.sketch.in_lane(end.lane)
+        if cause.term in draft.calls and draft is not culprit
     )
     target = next(terms, end)
-    culprit.order = target.time[0], -1
+    culprit.order = target.rank[0], -1
     picture.connect_parameters(cause.cut.leaves if cause.cut else (), culprit)
     picture.sketch.connect(culprit, target, "fault", index)
 

@@ -1,6 +1,7 @@
-"""not-detached: a tensor that requires grad is treated as plain data, and torch refuses.
+"""A tensor that requires grad is treated as plain data, and torch refuses.
 
-Autograd can follow it neither into NumPy nor through a write that replaces a leaf's value.
+Autograd can follow it neither into NumPy, which is told as a graph-leak, nor through a write to a leaf,
+which is told as modified-in-place. Both have remedies of their own.
 
     plt.plot(model(x).numpy())
     w -= 0.1 * w.grad
@@ -72,7 +73,7 @@ def _describe(way: Refusal, expression: ast.expr | None, line: Statement, trace:
     # A result that has no name of its own goes by the one that the line would have given it too.
     stored = [origins.name_in(line)] if line.stores and not bindings else []
     finding = Finding(
-        kind="not-detached",
+        kind="graph-leak" if way == "converted" else "modified-in-place",
         severity="error",
         tensors=tuple(dict.fromkeys([name, *stored])),
         made_at=line.place,
@@ -136,10 +137,13 @@ def _is_forward_write(written: ast.expr | None, line: Statement, scan: Scan) -> 
     """Is the write a step on the way to a loss, and not meant to change the leaf for good?"""
     if line.gradients_read or not isinstance(written, ast.Name):
         return False
-    read = (
-        b for part in syntax.references(line.node) if part is not written for b in _named(part, line, scan)
+    values = (node for node in ast.iter_child_nodes(line.node) if isinstance(node, ast.expr))
+    takes_graph = any(
+        isinstance(source, ast.Call) or any(b.node is not None for b in _named(source, line, scan))
+        for value in values
+        for source in _sources(value, line, scan)
+        if syntax.keys_of(source) != [written.id]
     )
-    takes_graph = any(b.node is not None and b.keys != [written.id] for b in read)
     in_forward = any(map(is_in_forward, scan.moment.calls))
     is_by_layer = not line.writes_in_place and bool(line.targets)
     return takes_graph or in_forward or is_by_layer
@@ -154,4 +158,4 @@ def remedies(cause: Refused, trace: Trace, trained: Set[str]) -> Iterator[Candid
         yield refusals.to_copy(cause, trace)
 
 
-KIND = KindOfFault("not-detached", remedies, "Detach {}.")
+KIND = KindOfFault("graph-leak", remedies, "Detach {}.")

@@ -24,7 +24,7 @@ def finding(session):
         report = session.check("import numpy as np" + LINEAR_MODEL, *cells, options="--diagnose-only")
         assert_pictures(report)
         own = only_finding(report)
-        assert (own.kind, own.severity) == ("not-detached", "error")
+        assert (own.kind, own.severity) == ("modified-in-place" if own.changed_at else "graph-leak", "error")
         return own
 
     return of
@@ -59,6 +59,10 @@ def test_an_update_outside_no_grad(finding, write):
     own = finding(f"{STEP}for p in model.parameters():\n    {write}")
     assert (own.tensors, own.changed_at.text) == (("p",), write)
     assert "updated in place" in own.message
+
+
+def test_a_models_result_written_into_a_leaf_is_no_update(finding):
+    assert "forward pass" in finding("row = model[2].bias\nrow[0] = model(x).sum()").message
 
 
 def test_a_write_in_a_forward_pass_is_no_update(finding):

@@ -126,3 +126,16 @@ def test_a_step_is_not_moved_past_another_optimizers_loss(check):
     repair = check(setup, cell).repair
     after = repair.edits[0].after if repair else cell
     assert after.index("judge.step()") < after.index("opt.zero_grad()")
+
+
+@pytest.mark.parametrize(("item", "first"), [("x[t]", "h = start()"), ("x[t + i]", "h = h.detach()")])
+def test_a_loop_over_the_same_steps_starts_afresh(check, item, first):
+    setup = "cell = nn.RNNCell(3, 2)\ndef start():\n    return torch.zeros(2)\nh = start()"
+    cell = f"""
+    for i in range(3):
+        for t in range(2):
+            item = {item}
+            h = cell(item, h)
+        h.sum().backward()
+    """
+    assert added_lines(check(setup, cell).repair) == [first]

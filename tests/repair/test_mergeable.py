@@ -264,3 +264,17 @@ def test_gradients_that_should_add_up_are_wiped_after_the_step(check):
             opt.step()
     """
     assert check(cell).repair.edits[0].after.endswith("opt.step()\n        opt.zero_grad()")
+
+
+def test_a_meter_that_other_lines_may_give_numbers_is_left_alone(check):
+    setup = """
+    class Meter:
+        total = 0
+        def note(self, value):
+            self.total = self.total + value
+    def timed(meter):
+        meter.note(0.5)
+    meter = Meter()
+    """
+    cell = f"for _ in range(5):\n    loss = model(x).sum(); loss.backward(); {UPDATE}\n    meter.note(loss)"
+    assert added_lines(check(setup, cell).repair) == ["meter.note(loss.detach())"]

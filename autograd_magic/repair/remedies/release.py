@@ -16,6 +16,7 @@ from autograd_magic.repair.edit.changes import Change, Insert, rewrite
 from autograd_magic.repair.remedies import carriers, positions
 from autograd_magic.repair.remedies.assignables import Assignable, assignables_of, healing
 from autograd_magic.repair.remedies.candidate import Candidate, subject
+from autograd_magic.repair.remedies.carriers import Carrier
 from autograd_magic.repair.remedies.detach_at_store import detach_stored, under_no_grad
 from autograd_magic.trace.records import Trace
 
@@ -40,7 +41,8 @@ def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]
         yield "storing `.item()`", carriers.calling("item", found, flow)
     # A branch that did not run is left alone. What the caller passes is detached for that branch too.
     given = list(carriers.from_callers(found, flow))
-    for each in (found, *given) if trace.executed.issuperset(stores) else (*given, found):
+    is_for_caller = not trace.executed.issuperset(stores) or _is_shared_meter(found, given, trace)
+    for each in (*given, found) if is_for_caller else (found, *given):
         yield "detaching it as it is stored", carriers.calling("detach", each, flow)
     yield "detaching it where it is made", carriers.calling("detach", carriers.at_birth(found, flow), flow)
     for carrier in carriers.along_the_way(cause, flow):
@@ -61,6 +63,20 @@ def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]
         lines = [_detaching_newest(assignable, place) for assignable in assignables_of(cause)]
         if lines and all(lines):
             yield "detaching it after the update", [Insert(place.block[-1], "\n".join(lines), after=True)]
+
+
+def _is_shared_meter(found: list[Carrier], given: list[list[Carrier]], trace: Trace) -> bool:
+    """Does a function store its argument in several places, or have callers that have yet to run?
+
+    Those may pass a plain number, which has no `detach`.
+    """
+    functions = {store.function for store, _ in found}
+    if not given or len(functions) != 1 or not (function := functions.pop()):
+        return False
+    if not all(isinstance(node, ast.Name) and node.id in function.parameters for _, node in found):
+        return False
+    callers = (line for line in trace.program.mentioning(function.name) if line.calls_to(function.name))
+    return len(given[0]) < len(found) or not trace.executed.issuperset(callers)
 
 
 def _is_log_of_numbers(cause: Cause, stores: list[Statement], trace: Trace) -> bool:

@@ -30,11 +30,10 @@ def links_unrelated_batches(cause: Reused, trace: Trace) -> bool:
         return False
     resets = helpers.resetting_methods(assignables, cause, trace)
     first = first_value(assignables[0], cause, trace)
-    maker = (
-        trace.program.functions_named(syntax.called_name(first.value) or "") if first and first.value else []
-    )
+    called = (syntax.called_name(call) or "" for call in (first.calls if first else ()))
+    has_maker = any(map(trace.program.functions_named, called))
     # A recurrent layer gives its outputs and its state; a lone value may be a warm start.
-    is_of_sequence = bool(resets or maker) or any(map(_unpacks, cause.stores))
+    is_of_sequence = bool(resets) or has_maker or any(map(_unpacks, cause.stores))
     return (
         at.moment.turns[-1].loop in trace.flow.shuffled
         or _draws_its_batches(cause, at, trace)
@@ -99,17 +98,35 @@ def _lengths_differ(cause: Reused, at: Pass) -> bool:
 
 
 def _reads_the_same_data(cause: Reused, at: Pass, trace: Trace) -> bool:
-    """Is the model given nothing that the loop changes, but the state? Then each iteration starts over."""
+    """Is the model given the same in each iteration, but for the state? Then each one starts over."""
     if not cause.uses:
         return False
     line, loop = positions.frames_by_nearness(cause.uses[0], at)[0], at.moment.turns[-1].loop
-    changing = frozenset().union(*(own.stored_keys for own in (loop, *loop.inner))) - line.stored_keys
-    data = [
-        node for node in line.expressions if trace.flow.is_tensor(node) and not trace.flow.requires_grad(node)
-    ]
-    data = [node for node in data if syntax.key_of(node) not in line.stored_keys]
-    is_fixed = all(syntax.keys_of(syntax.receiver(node) or node)[:1] not in ([], ["torch"]) for node in data)
-    return loop in line.enclosing and bool(data) and is_fixed and changing.isdisjoint(line.read_keys)
+    flow = trace.flow
+
+    def brings_data(own: Statement) -> bool:
+        """From anything but a tensor that it is given, as `next(batches)` and `torch.randn(3)` do."""
+        plain = (call for call in own.calls if not flow.requires_grad(call))
+        return not own.is_loop and any(
+            not flow.is_tensor(syntax.receiver(call) or call.func) for call in plain
+        )
+
+    def is_fixed(key: str, needing: frozenset[str]) -> bool:
+        stores = (own for own in (loop, *loop.inner) if key in own.stored_keys)
+        return key not in needing and all(
+            own is not loop
+            and not brings_data(own)
+            and all(is_fixed(read, needing | {key}) for read in own.read_keys)
+            for own in stores
+        )
+
+    data = (node for node in line.expressions if flow.is_tensor(node) and not flow.requires_grad(node))
+    return (
+        loop in line.enclosing
+        and any(syntax.key_of(node) not in line.stored_keys for node in data)
+        and not brings_data(line)
+        and all(is_fixed(key, line.stored_keys) for key in line.read_keys - line.stored_keys)
+    )
 
 
 def _is_only_set_at_birth(state: Assignable, cause: Reused, trace: Trace) -> bool:

@@ -178,6 +178,15 @@ def test_no_grad_does_not_go_around_an_update_that_has_not_come_round(session, c
     assert session.error_of(report.repair.edits[0].after) is None
 
 
+@pytest.mark.parametrize(("start", "leaks"), [("state = x", []), ("pass", [("state",)])])
+def test_the_state_of_a_rollout_is_no_leak_if_each_episode_starts_it_afresh(diagnose, start, leaks):
+    rollout = (
+        "for _ in range(5):\n        last = state\n        state = x + actor(last)\n        log.append(1)"
+    )
+    cell = loop(start, rollout, "for _ in range(4): train()", times=3)
+    assert [finding.tensors for finding in diagnose("state, log = x, []", cell).findings] == leaks
+
+
 def test_a_copy_that_is_averaged_in_place_is_blamed_on_the_write(diagnose):
     pairs = "for new, old in zip(model.parameters(), actor.parameters()): old.mul_(0.9).add_(new)"
     report = diagnose("actor.requires_grad_(False)\n" + loop("train()", pairs))

@@ -17,7 +17,7 @@ def is_evaluation(leak: Leak) -> bool:
     """Is this holder, which grew in a loop with no backward pass, filled by evaluation?"""
     if _is_let_go_for_update(leak):
         return False
-    return _only_collects(leak) or _outlasts_training(leak) or _is_chained_for_score(leak)
+    return _only_collects(leak) or _outlasts_training(leak) or is_chained_for_score(leak)
 
 
 def _is_let_go_for_update(leak: Leak) -> bool:
@@ -54,6 +54,11 @@ def is_fed_back(store: Statement, key: str) -> bool:
     return any(syntax.keys_of(reference) in own for part in operands for reference in syntax.references(part))
 
 
+def adds_to_itself(store: Statement, key: str) -> bool:
+    """Does the line add to the holder's last value, as a sum does, and not feed that to a model?"""
+    return key in store.read_keys and not is_fed_back(store, key)
+
+
 def _outlasts_training(leak: Leak) -> bool:
     """Is a state that the loop chained still there, unspent, after later updates of that run?"""
     last = leak.scans[-1]
@@ -68,7 +73,7 @@ def _outlasts_training(leak: Leak) -> bool:
     )
 
 
-def _is_chained_for_score(leak: Leak) -> bool:
+def is_chained_for_score(leak: Leak) -> bool:
     """Does the loop add up a number from each step? Then it is done with graphs that its state keeps."""
     turns = leak.scans[-1].moment.turns
     loop = turns[-1].loop if turns else None

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 
 from autograd_magic.diagnose import origins
+from autograd_magic.diagnose.leaks.evaluation import adds_to_itself, is_chained_for_score
 from autograd_magic.diagnose.leaks.leak import LEAST_GRAPHS, Leak
 from autograd_magic.diagnose.leaks.receivers import ScopedName, goes_backward, name_of, receivers
 from autograd_magic.program import syntax
@@ -19,7 +20,21 @@ _HEAP_POPS = ("heappop", "heappushpop", "heapreplace")
 
 
 def has_outlet(leak: Leak) -> bool:
-    return _is_bounded(leak) or _is_emptied(leak) or _may_be_emptied(leak) or _may_be_consumed(leak)
+    outlets = (_is_bounded, _is_emptied, _lasts_one_episode, _may_be_emptied, _may_be_consumed)
+    return any(outlet(leak) for outlet in outlets)
+
+
+def _lasts_one_episode(leak: Leak) -> bool:
+    """Is it the state of a rollout, which each turn of a loop that trains starts afresh?"""
+    store, key = leak.store, leak.name.key
+    if leak.is_collection or leak.tally.spent or not leak.tally.has_layers or adds_to_itself(store, key):
+        return False
+    training = {turn.loop for at in leak.trace.passes for turn in at.moment.turns}
+    episodes = [outer for outer in store.enclosing if outer.is_loop][1:]
+    starts = (line for line in leak.trace.program.storing(key) if key not in line.read_keys)
+    return not is_chained_for_score(leak) and any(
+        line.parent in training and line.parent in episodes and line in leak.trace.executed for line in starts
+    )
 
 
 def _may_be_consumed(leak: Leak) -> bool:

@@ -6,7 +6,7 @@ import ast
 import itertools
 from collections.abc import Iterable, Set
 
-from autograd_magic.diagnose.leaks.evaluation import is_fed_back
+from autograd_magic.diagnose.leaks.evaluation import adds_to_itself, is_fed_back
 from autograd_magic.diagnose.leaks.leak import Leak, holders
 from autograd_magic.diagnose.leaks.receivers import goes_backward, receivers
 from autograd_magic.program import syntax
@@ -67,6 +67,8 @@ def _collects(holder: Leak) -> bool:
         return False
     if holder.is_collection:
         return bool(store.calls_to(*syntax.ADDING_METHODS) or store.writes_in_place or holder.comprehensions)
+    if not (store.writes_in_place or adds_to_itself(store, holder.name.key)):
+        return False
     # A local and a global of one name hold two graphs between them, and are no sum.
     is_one_variable = (
         len({binding.scope for scan in holder.scans for binding in holder.bindings_in(scan)}) == 1

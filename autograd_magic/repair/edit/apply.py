@@ -74,8 +74,8 @@ def undone(program: Program, before: Program, after: Program) -> Program | None:
     for now, old, new in zip(program.sources, before.sources, after.sources, strict=True):
         lines, old_lines, new_lines = (split_lines(source.text) for source in (now, old, new))
         # A later edit may have put them under a `with`.
-        stripped = ([line.strip() for line in own] for own in (new_lines, lines))
-        blocks = difflib.SequenceMatcher(None, *stripped, autojunk=False).get_matching_blocks()
+        then, later = ([line.strip() for line in own] for own in (new_lines, lines))
+        blocks = difflib.SequenceMatcher(None, then, later, False).get_matching_blocks()
         for tag, start, end, start_old, end_old in difflib.SequenceMatcher(
             None, new_lines, old_lines, False
         ).get_opcodes()[::-1]:

@@ -55,6 +55,7 @@ def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
     line, cut = cause.stores[0], cause.cut
     effect = "The values stay as they are, and the gradient gets through."
     stand_ins: tuple[str, ...] = ()
+    ways: list[list[Change]]
     cures = [own for own in cause.waiting if own.how == "leaf"]
     if cut is None:
         effect = "The table is now trained; `from_pretrained` freezes it by default."

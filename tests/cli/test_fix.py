@@ -142,11 +142,10 @@ def test_nothing_is_written_unless_everything_can_be(command, meddle, cause):
 
 
 def test_a_repair_that_stops_an_earlier_cell_from_learning_is_not_written(check):
-    record = "other = torch.ones(3, requires_grad=True)\ndef record(loss):\n    kept.append(loss)\n"
-    earlier = "kept = []\nrecord(w.square().sum())\nopt.zero_grad()\n"
-    earlier += "(kept.pop() + other.sum()).backward()\nopt.step()"
-    later = KEEPS_LOSSES.replace("kept.append(loss)", "record(loss)")
-    path = notebook(SETUP + record, earlier, later)
+    forward = "def forward():\n    kept.append(w.square().sum())\n    return (w + w).sum()\n"
+    earlier = "kept = []\nforward()\nopt.zero_grad()\n(kept.pop() + other.sum()).backward()\nopt.step()"
+    later = "kept = []\n" + SOUND.replace("w.square().sum()", "forward()")
+    path = notebook(f"{SETUP}other = torch.ones(3, requires_grad=True)\n{forward}", earlier, later)
     run = check("--fix", path)
     assert run.statuses == ["clean", "findings"]
     assert "whole file: in In [2], " in run.reports[1]["repair"]["evidence"]

@@ -85,8 +85,7 @@ class Trials:
             least_passes=least,
             forgives=False,
         )
-        if trace.imported:
-            program = trace.program = Program(program.cell, (*trace.imported, *program.context))
+        program = trace.program  # with the modules that it imported
         if not trace.fault and any(statement.writes_through_data for statement in trace.executed):
             logged = self.trace(
                 program,

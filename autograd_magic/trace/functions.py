@@ -20,6 +20,7 @@ from autograd_magic.program.program import Program
 from autograd_magic.program.source import Source, Statement
 from autograd_magic.trace.execute import room_to_recurse
 from autograd_magic.trace.probes import probed_code
+from autograd_magic.trace.records import Trace
 from autograd_magic.trace.timeline import Timeline
 
 _Behaviours = dict[tuple[Any, ...], list[int]]  # indices of statements, which would keep their source alive
@@ -105,15 +106,15 @@ def find_definitions(program: Program, functions: Iterable[FunctionType]) -> dic
 
 
 class ProbedProgram:
-    """A program compiled for one timeline."""
+    """A trace's program, compiled for its timeline. The modules that the cell imports join the program."""
 
-    def __init__(self, program: Program, timeline: Timeline, future_flags: int, values: bool) -> None:
+    def __init__(self, trace: Trace, timeline: Timeline, future_flags: int, values: bool) -> None:
+        self._trace = trace
         self._values = values
         self.scopes: dict[int, Statement] = {}  # by id of the code that a frame runs
-        self.imported: list[Source] = []  # modules that were not part of the program
         self._timeline = timeline
         self._future_flags = future_flags
-        self._revisions = {source.original: source for source in program.sources}
+        self._revisions = {source.original: source for source in trace.program.sources}
         self._codes: dict[Source, list[CodeType]] = {}
         self._functions: dict[str, CodeType] = {}
 
@@ -131,7 +132,9 @@ class ProbedProgram:
     def module_code(self, name: str, path: str) -> CodeType | None:
         source = next((s for s in self._revisions.values() if s.origin.file == path), None)
         if source is None and (source := read_module(name, path)):
-            self.imported.append(source)
+            trace, known = self._trace, len(self._trace.imported)
+            trace.imported += (source,)
+            trace.program = Program(trace.program.cell, (*trace.imported, *trace.program.context[known:]))
         return self.code(source)[0] if source and source.statements else None
 
     @contextlib.contextmanager

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from autograd_magic.program.hazards import Hazards
-from autograd_magic.program.program import Program
 from autograd_magic.program.source import Statement
 from autograd_magic.trace import iterators, loop_roles
 from autograd_magic.trace.counts import Condition, Counts
 from autograd_magic.trace.loop import Loop
+from autograd_magic.trace.records import Trace
 from autograd_magic.trace.trends import Trend, slope, stands_still, trends_in
 
 _ENOUGH_TIMES = 3  # for each outcome: two show a carried graph, and three a growing one
@@ -34,8 +34,8 @@ class Need(NamedTuple):
 class Itinerary:
     """Plans the skips of all the loops of one trace."""
 
-    def __init__(self, program: Program, counts: Counts, hazards: Callable[[], Hazards]) -> None:
-        self._program = program
+    def __init__(self, trace: Trace, counts: Counts, hazards: Callable[[], Hazards]) -> None:
+        self._trace = trace
         self._counts = counts
         self._hazards = hazards
         self._matters: dict[Condition, bool] = {}
@@ -101,7 +101,9 @@ class Itinerary:
         changing = [own.condition for own in trends_in(loop) if own.next_change(here) <= here + iterations]
         self._open.update(changing)
         statements = [condition.statement for condition in changing]
-        return tuple(line for own in statements for line in (own, *loop_roles.lines_of(own, self._program)))
+        return tuple(
+            line for own in statements for line in (own, *loop_roles.lines_of(own, self._trace.program))
+        )
 
     def leave(self, loop: Loop, *, is_whole_inside: bool) -> None:
         """Note which conditions the rest of this loop could have changed."""
@@ -166,7 +168,7 @@ class Itinerary:
         """May it decide what becomes of a graph, by the lines that it runs or by those that it leaves out?"""
         if condition not in self._matters:
             own, hazards = condition.statement, self._hazards()
-            lines = list(loop_roles.lines_of(own, self._program))
+            lines = list(loop_roles.lines_of(own, self._trace.program))
             self._matters[condition] = any(isinstance(line.node, ast.Continue) for line in own.inner) or any(
                 hazards.touches_graph(line) or hazards.replaces_graph(line) for line in (own, *lines)
             )

@@ -71,7 +71,7 @@ class Shortener:
     """Stops a training loop only just after an update, where the program's state is consistent."""
 
     def __init__(self, trace: Trace, pace: Pace, timeline: Timeline, observer: Observer) -> None:
-        self.itinerary = Itinerary(trace.program, timeline.counts, lambda: observer.hazards())
+        self.itinerary = Itinerary(trace, timeline.counts, lambda: observer.hazards())
         self.libraries = LibraryLoops(trace, pace, timeline)
         self._trace = trace
         self._pace = pace

@@ -65,7 +65,7 @@ class Tracer:
         kind = FollowingTimeline if focus.flow or course.guide else Timeline
         self._timeline = timeline = kind(self._may_continue, workspace.allow_shell)
         timeline.on_caught = self._on_caught
-        self._probed = ProbedProgram(program, timeline, workspace.future_flags, focus.flow)
+        self._probed = ProbedProgram(trace, timeline, workspace.future_flags, focus.flow)
         self._leaves = leaves = Leaves()
         this = weakref.proxy(self)  # a cycle would keep the whole trace until a full collection
         self._scanner = Scanner(
@@ -266,7 +266,6 @@ class Tracer:
         trace.ran_once = list(filter(timeline.made_nodes_once, unrun.feeding_themselves(trace)))
         if self._focus.flow and isinstance(timeline, FollowingTimeline):
             trace.flow = timeline.flow()
-        trace.imported = tuple(self._probed.imported)
         births = {node for scan in trace.scans[1:] for node in scan.by_node} - set(trace.start.by_node)
         trace.births = {birth: moment for birth in births if (moment := timeline.moment_at(birth))}
         return trace

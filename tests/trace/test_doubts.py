@@ -272,3 +272,22 @@ def test_a_write_in_the_closure_of_a_step_is_not_the_optimizers(session):
     torch.optim.LBFGS(net.parameters()).step(closure)
     """
     assert "ReLU" in str(only_finding(session.check(cell, options="--diagnose-only")))
+
+
+def test_a_module_that_the_cell_is_the_first_to_import_is_read_too(session, clock, tmp_path):
+    text = """
+    def bend(h, twice=False):
+        return h.tanh().tanh() if twice else h.tanh()
+    def keep(h, kept):
+        kept.append(h)
+    """
+    (tmp_path / "bending.py").write_text(tidy(text))
+    cell = f"""
+    import bending
+    for i in range(10**9):
+        spend(10); opt.zero_grad(); bending.bend(model(x)).sum().backward(); opt.step()
+        if {LATE}: bending.keep(model(x), [])
+    """
+    doubt = session.check(LINEAR_MODEL, cell).notes[-1]
+    assert "kept.append(h)" in doubt
+    assert "twice" not in doubt

@@ -146,7 +146,10 @@ class GraphFlow:
     def _of_attribute(self, node: ast.Attribute, line: Statement) -> _Inputs:
         if self.names.is_library(node, line):
             return _Inputs()
-        values, functions = self.names.members(node.attr), self.names.definitions(node, line)
+        values, functions = (
+            self.names.members_of(node.value, node.attr, line),
+            self.names.definitions(node, line),
+        )
         values = [*values, *(use for function in functions for use in results_of(function))]
         is_own = syntax.is_self(node.value)
         is_source = node.attr in self.known.with_leaves or node.attr in self.known.with_graphs

@@ -12,6 +12,7 @@ from autograd_magic.program.source import Statement
 from autograd_magic.program.training import is_tensor_method
 
 UNKNOWN = ast.Name("<unknown>", ast.Load())  # the argument of a function that only a library calls
+_NAMESPACE_MAKERS = ("parse_args", "parse_known_args", "Namespace", "SimpleNamespace")
 _CALL_METHODS = ("__call__", "forward")
 
 Callers = Mapping[Statement, Collection[Statement]]  # for each function, the lines that were seen to enter it
@@ -70,6 +71,29 @@ class Names:
             uses = ((*_assigned(line, is_member), *_added(line, is_member)) for line in lines)
             self._members[key] = [use for own in uses for use in own]
         return self._members[key]
+
+    def members_of(self, owner: ast.expr, key: str, line: Statement) -> list[Use]:
+        """The same for one owner: `self.size = 3` does not set `args.size`."""
+        values = self.members(key)
+        own = [use for use in values if ["self", key] not in map(syntax.keys_of, use.line.stores)]
+        return own if len(own) < len(values) and self._is_namespace(Use(owner, line)) else values
+
+    def _is_namespace(self, owner: Use) -> bool:
+        """Is it sure to be a bag of options, and no object of a class of the user's?"""
+        pending, is_made = [owner], False
+        for node, line, _ in pending:
+            if syntax.called_name(node) in _NAMESPACE_MAKERS:
+                is_made = True
+            elif syntax.is_dotted_name(node) and (values := self._values_of(node, line)):
+                pending += [use for use in values if use not in pending]
+            else:
+                return False
+        return is_made
+
+    def _values_of(self, node: ast.expr, line: Statement) -> list[Use]:
+        if isinstance(node, ast.Attribute) and not self.is_library(node, line):
+            return self.members(node.attr)
+        return self.assigned(node.id, line) if isinstance(node, ast.Name) else []
 
     def binders(self, name: str, line: Statement) -> list[Statement]:
         """The statements that bind the variable, also in a module of the user's that it is imported from."""
@@ -143,10 +167,7 @@ class Names:
             for call in (part for part in ast.walk(node) if isinstance(part, ast.Call)):
                 for made in self.definitions(call.func, line) if node is not callee.node else ():
                     yield from _methods(made, _CALL_METHODS)
-            if isinstance(node, ast.Name):
-                pending += [use for use in self.assigned(node.id, line) if use not in pending]
-            elif isinstance(node, ast.Attribute) and not self.is_library(node, line):
-                pending += [use for use in self.members(node.attr) if use not in pending]
+            pending += [use for use in self._values_of(node, line) if use not in pending]
 
     def _arguments(self, function: Statement, name: str) -> list[Use]:
         assert isinstance(function.node, syntax.FUNCTIONS)

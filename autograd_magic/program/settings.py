@@ -139,7 +139,10 @@ class Settings:
         self, node: ast.expr, owner: ast.expr, key: str, line: Statement, aspect: _Aspect
     ) -> _Needs:
         properties = self._names.definitions(node, line)
-        values = [*self._names.members(key), *(use for own in properties for use in results_of(own))]
+        values = [
+            *self._names.members_of(owner, key, line),
+            *(use for own in properties for use in results_of(own)),
+        ]
         needs = self._of_stores(values, aspect)
         if needs is None or (aspect == "contents" and key in self._driven_members):
             return None

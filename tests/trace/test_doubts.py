@@ -10,7 +10,7 @@ import numpy as np
 
 target = copy.deepcopy(model)
 plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(opt)
-config = argparse.Namespace(**json.loads('{"a": 0}'.replace("a", "dropout")))
+config = argparse.Namespace(**json.loads('{"a": 0}'.replace("a", "dropout")), depth=1)
 history, best, logs = [], math.inf, {"loss": []}
 
 def score(net, rows):
@@ -59,6 +59,8 @@ class Block(nn.Module):
         super().__init__()
         self.__dict__.update(options)
         self.layers = nn.ModuleList([nn.Linear(3, 3), nn.Linear(3, 3)])
+    def note(self):
+        self.depth = self.__dict__.get('depth', 0) + 1
     def memory(self, h):
         if self.gated:
             return h, None
@@ -155,6 +157,8 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
     [
         ("gate or self.gated or config.dropout > 0 or getattr(config, 'wide', False)", "clean"),
         ("self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate')", "clean"),
+        ("self.note() or config.depth > 1", "clean"),
+        ("self.note() or str(self.depth) == '0'", "partial"),
         ("index == len(self.layers)", "clean"),
         ("len(h.shape) == 3 or h.size(1) != 3 or layer.bias is None", "clean"),
         ("self.memory(h)[1] is None", "clean"),

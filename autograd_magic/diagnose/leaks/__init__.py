@@ -12,10 +12,14 @@ def find(trace: Trace) -> list[list[Leak]]:
     """The leaks, in groups that one edit may cure: stored in one block, or holding the same tensors."""
     if any(map(goes_backward, trace.unrun)) or not (trace.passes or _only_evaluates(trace)):
         return []  # a backward pass that did not run, or a later cell's, may be what consumes them
-    found = (growth.piling_up(holder) for holder in holders(trace))
-    leaks = {leak.pattern: leak for leak in found if leak and not outlets.has_outlet(leak)}
-    # A name that is merely given a piece of a growing chain grows with it.
-    leaks = {pattern: leak for pattern, leak in leaks.items() if not _is_alias(leak)} or leaks
+    piling = [leak for holder in holders(trace) if (leak := growth.piling_up(holder))]
+    leaks = {leak.pattern: leak for leak in piling if not outlets.has_outlet(leak)}
+    # A name that is merely given a piece of a growing chain grows with it, and shares its outlet.
+    excused = {leak.store for leak in piling if leak.pattern not in leaks and not leak.is_collection}
+    aliases = {pattern for pattern, leak in leaks.items() if _is_alias(leak)}
+    leaks = {pattern: leak for pattern, leak in leaks.items() if pattern not in aliases} or {
+        pattern: leak for pattern, leak in leaks.items() if leak.born and excused.isdisjoint(leak.born.calls)
+    }
     groups: list[list[Leak]] = []
     for leak in leaks.values():
         # A list of leaking sums is the same fault as the sum.

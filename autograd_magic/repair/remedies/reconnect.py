@@ -123,11 +123,8 @@ def _decorated(line: Statement, trace: Trace) -> tuple[Statement, ast.expr] | No
 def operand_of(node: ast.expr | None) -> ast.expr | None:
     """`x`, for `x.detach()`, `x.data` and `float(x)`."""
     if isinstance(node, ast.Call):
-        return (
-            syntax.receiver(node)
-            if syntax.called_name(node) in _METHODS | _MOVES
-            else next(iter(node.args), None)
-        )
+        receiver = syntax.receiver(node) if syntax.called_name(node) in _METHODS | _MOVES else None
+        return receiver or next(iter(node.args), None)
     return node.value if isinstance(node, ast.Attribute) else None
 
 

@@ -89,6 +89,8 @@ class Settings:
                 return self._of_variable(name, line, aspect)
             case ast.Attribute(tensor, "shape") if item == 0:
                 return [(Use(tensor, line), "object")]  # the last batch may be shorter
+            case ast.Attribute(owner, "__dict__"):
+                return [(Use(owner, line), "contents")]
             case ast.Attribute(attr=key) if key in _STRUCTURE:
                 return []
             case ast.Attribute(value=owner, attr=key) | ast.Subscript(owner, ast.Constant(value=str(key))):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autograd_magic.diagnose import frontier, learning
-from autograd_magic.diagnose.cause import Cause, Refused
+from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import Entry
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.ignores import is_ignored
@@ -17,8 +17,8 @@ from autograd_magic.kinds import (
     cut_graph,
     graph_leak,
     modified_in_place,
+    not_detached,
     not_updated,
-    refusals,
     reused_buffer,
     shared_graph,
 )
@@ -33,6 +33,7 @@ _FILES = (
     cut_graph,
     graph_leak,
     modified_in_place,
+    not_detached,
     not_updated,
     reused_buffer,
     shared_graph,
@@ -51,7 +52,7 @@ _RULES: list[tuple[Callable[[Entry], bool], Callable[[Entry], Cause]]] = [
 
 
 def kind_of(cause: Cause) -> KindOfFault[Any]:
-    return refusals.KIND if isinstance(cause, Refused) else KINDS[cause.finding.kind]
+    return KINDS[cause.finding.kind]
 
 
 def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
@@ -92,7 +93,7 @@ def all_causes(trace: Trace) -> list[Cause]:
     if not trace.fault:
         leaks = graph_leak.find(trace)
         is_explained = any(leak.finding.used_at for leak in leaks)  # NumPy refused what a leak had stored
-        return [*([] if is_explained else refusals.find(trace)), *leaks]
+        return [*([] if is_explained else not_detached.find(trace)), *leaks]
     # Leaks are left out: a faulty graph grows as a matter of course, and so does what holds a piece of it.
     return [cause for cause in _errors(trace) if not follows_from_shortcut(cause, trace)]
 

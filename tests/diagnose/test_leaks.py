@@ -304,7 +304,7 @@ def test_a_cell_that_only_plots_is_pointed_to_the_one_that_stored_the_graphs(che
 )
 def test_a_refusal_that_no_leak_caused_is_a_finding_of_its_own(diagnose, use):
     refusal, leak = diagnose("kept = []\n" + loop("kept.append(train())") + f"\n{use}").findings
-    assert (refusal.severity, refusal.made_at.text) == ("error", use.splitlines()[-1])
+    assert (refusal.kind, refusal.made_at.text) == ("not-detached", use.splitlines()[-1])
     assert (leak.kind, leak.severity, leak.tensors) == ("graph-leak", "warning", ("kept",))
 
 

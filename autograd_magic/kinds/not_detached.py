@@ -1,7 +1,6 @@
-"""A tensor that requires grad is treated as plain data, and torch refuses.
+"""not-detached: a tensor that requires grad is treated as plain data, and torch refuses.
 
-Autograd can follow it neither into NumPy, which is told as a graph-leak, nor through a write to a leaf,
-which is told as modified-in-place. Both have remedies of their own.
+Autograd can follow it neither into NumPy nor through a write to a leaf. It is only ever found at that error.
 
     plt.plot(model(x).numpy())
     w -= 0.1 * w.grad
@@ -73,7 +72,7 @@ def _describe(way: Refusal, expression: ast.expr | None, line: Statement, trace:
     # A result that has no name of its own goes by the one that the line would have given it too.
     stored = [origins.name_in(line)] if line.stores and not bindings else []
     finding = Finding(
-        kind="graph-leak" if way == "converted" else "modified-in-place",
+        kind="not-detached",
         severity="error",
         tensors=tuple(dict.fromkeys([name, *stored])),
         made_at=line.place,
@@ -158,4 +157,4 @@ def remedies(cause: Refused, trace: Trace, trained: Set[str]) -> Iterator[Candid
         yield refusals.to_copy(cause, trace)
 
 
-KIND = KindOfFault("graph-leak", remedies, "Detach {}.")
+KIND = KindOfFault("not-detached", remedies, "Detach {}.")

@@ -24,7 +24,7 @@ def finding(session):
         report = session.check("import numpy as np" + LINEAR_MODEL, *cells, options="--diagnose-only")
         assert_pictures(report)
         own = only_finding(report)
-        assert (own.kind, own.severity) == ("modified-in-place" if own.changed_at else "graph-leak", "error")
+        assert (own.kind, own.severity) == ("not-detached", "error")
         return own
 
     return of

@@ -121,7 +121,7 @@ def _agreement(verdict: Passed, attempt: Attempt) -> str:
         )
     ways = " and ".join(dict.fromkeys(meaning.words for meaning in attempt.meanings if meaning.words))
     findings = (step.cause.finding for step in attempt.steps)
-    if not ways and any(own.kind == "graph-leak" and own.used_at for own in findings):
+    if not ways and any(own.kind in ("graph-leak", "not-detached") and own.used_at for own in findings):
         ways = "with NumPy's refusal lifted"
     reference = f"the original run {ways}" if ways else "the original's"
     beyond = " Beyond that, rounding alone tells two runs apart." if verdict.until_rounding else ""

@@ -89,6 +89,8 @@ class Settings:
                 return self._of_variable(name, line, aspect)
             case ast.Attribute(tensor, "shape") if item == 0:
                 return [(Use(tensor, line), "object")]  # the last batch may be shorter
+            case ast.Attribute(owner, "__dict__"):
+                return [(Use(owner, line), "contents")]
             case ast.Attribute(attr=key) if key in _STRUCTURE:
                 return []
             case ast.Attribute(value=owner, attr=key) | ast.Subscript(owner, ast.Constant(value=str(key))):
@@ -139,7 +141,10 @@ class Settings:
         self, node: ast.expr, owner: ast.expr, key: str, line: Statement, aspect: _Aspect
     ) -> _Needs:
         properties = self._names.definitions(node, line)
-        values = [*self._names.members(key), *(use for own in properties for use in results_of(own))]
+        values = [
+            *self._names.members_of(owner, key, line),
+            *(use for own in properties for use in results_of(own)),
+        ]
         needs = self._of_stores(values, aspect)
         if needs is None or (aspect == "contents" and key in self._driven_members):
             return None

@@ -10,7 +10,7 @@ import numpy as np
 
 target = copy.deepcopy(model)
 plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(opt)
-config = argparse.Namespace(**json.loads('{"a": 0}'.replace("a", "dropout")))
+config = argparse.Namespace(**json.loads('{"a": 0}'.replace("a", "dropout")), depth=1)
 history, best, logs = [], math.inf, {"loss": []}
 
 def score(net, rows):
@@ -59,6 +59,8 @@ class Block(nn.Module):
         super().__init__()
         self.__dict__.update(options)
         self.layers = nn.ModuleList([nn.Linear(3, 3), nn.Linear(3, 3)])
+    def note(self):
+        self.depth = self.__dict__.get('depth', 0) + 1
     def memory(self, h):
         if self.gated:
             return h, None
@@ -155,6 +157,8 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
     [
         ("gate or self.gated or config.dropout > 0 or getattr(config, 'wide', False)", "clean"),
         ("self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate')", "clean"),
+        ("self.note() or config.depth > 1", "clean"),
+        ("self.note() or str(self.depth) == '0'", "partial"),
         ("index == len(self.layers)", "clean"),
         ("len(h.shape) == 3 or h.size(1) != 3 or layer.bias is None", "clean"),
         ("self.memory(h)[1] is None", "clean"),
@@ -272,3 +276,22 @@ def test_a_write_in_the_closure_of_a_step_is_not_the_optimizers(session):
     torch.optim.LBFGS(net.parameters()).step(closure)
     """
     assert "ReLU" in str(only_finding(session.check(cell, options="--diagnose-only")))
+
+
+def test_a_module_that_the_cell_is_the_first_to_import_is_read_too(session, clock, tmp_path):
+    text = """
+    def bend(h, twice=False):
+        return h.tanh().tanh() if twice else h.tanh()
+    def keep(h, kept):
+        kept.append(h)
+    """
+    (tmp_path / "bending.py").write_text(tidy(text))
+    cell = f"""
+    import bending
+    for i in range(10**9):
+        spend(10); opt.zero_grad(); bending.bend(model(x)).sum().backward(); opt.step()
+        if {LATE}: bending.keep(model(x), [])
+    """
+    doubt = session.check(LINEAR_MODEL, cell).notes[-1]
+    assert "kept.append(h)" in doubt
+    assert "twice" not in doubt

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from autograd_magic.diagnose import frontier
+from autograd_magic.diagnose import frontier, learning
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import Entry
 from autograd_magic.diagnose.graph import GraphBuilder
@@ -61,7 +61,7 @@ def draw(picture: GraphBuilder, index: int, cause: Cause) -> None:
 
 
 def diagnose(trace: Trace) -> list[Cause]:
-    """Most important first."""
+    """The causes of graph errors and leaks, the most important first."""
     return [
         dataclasses.replace(cause, trace=trace)
         for cause in all_causes(trace)
@@ -70,19 +70,26 @@ def diagnose(trace: Trace) -> list[Cause]:
 
 
 def diagnose_learning(trace: Trace) -> list[Cause]:
-    """For a trace with no graph error. A cut also leaves gradients unused, and a missing step starves."""
+    """The causes of what does not learn, in a trace with no graph error.
+
+    A cut also leaves gradients unused, and a missing step starves, so only one of the two is told.
+    """
     unused = not_updated.find(trace)
-    causes = [cause for cause in unused if trace.failure or not_updated.lacks_step(cause)]
+    causes = [cause for cause in unused if learning.ends_early(trace) or not_updated.lacks_step(cause)]
     found = causes or cut_graph.find(trace) or unused
     return [dataclasses.replace(cause, trace=trace) for cause in found if not is_ignored(cause.finding)]
 
 
 def notes_on_learning(trace: Trace) -> list[str]:
-    return [] if trace.fault or trace.failure else [*cut_graph.notes(trace), *not_updated.notes(trace)]
+    return (
+        []
+        if trace.fault or learning.ends_early(trace)
+        else [*cut_graph.notes(trace), *not_updated.notes(trace)]
+    )
 
 
 def all_causes(trace: Trace) -> list[Cause]:
-    """Also those that the user has silenced."""
+    """The same as `diagnose`, with those that the user has silenced."""
     if not trace.fault:
         leaks = graph_leak.find(trace)
         is_explained = any(leak.finding.used_at for leak in leaks)  # NumPy refused what a leak had stored

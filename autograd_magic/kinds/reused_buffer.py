@@ -17,7 +17,7 @@ from autograd_magic.kinds import carried_state
 from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.remedies import detach, detach_at_store, reallocate
+from autograd_magic.repair.remedies import detach, detach_at_store, reallocate, refusals
 from autograd_magic.trace.records import Trace
 
 
@@ -36,7 +36,7 @@ def applies(entry: Entry) -> bool:
 
 
 def _writes_in_place(statement: Statement) -> bool:
-    """`total += x` alone is left out: to the user that is a running value, not a buffer."""
+    """Does it write into a buffer? `total += x` does not: to its user that is a running value."""
     is_running = (
         isinstance(statement.node, ast.AugAssign)
         and syntax.without_indices(statement.node.target) is statement.node.target
@@ -55,6 +55,7 @@ def describe(entry: Entry) -> Reused:
 
 
 def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    yield refusals.frozen_update(cause, trace)
     yield detach_at_store.for_later_iterations(cause, trace)
     if origins.is_only_added_to(cause, trace):
         yield reallocate.reset(cause, trace)

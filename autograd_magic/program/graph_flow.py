@@ -27,8 +27,9 @@ _GIVE_NO_GRAPH = re.compile(
 _PARTS_WITHOUT_GRAPH = frozenset({"data", "grad", "shape", "ndim", "dtype", "device", "indices", "lr"})
 _PACKAGES_WITHOUT_GRAPHS = frozenset({"np", "numpy", "math", "os", "time", "plt", "logging", "wandb"})
 _GIVE_INDICES_SECOND = frozenset({"max", "min", "topk", "sort", "median"})
+_MOVING = frozenset({"to", "cpu", "cuda", "float"})
 # They may hand back the very tensor that they got, which keeps its graph though gradients are off.
-_HANDING_BACK = frozenset({"to", "cpu", "cuda", "float", "contiguous", "list", "tuple", "dict", "pop", "get"})
+_HANDING_BACK = _MOVING | {"contiguous", "list", "tuple", "dict", "pop", "get"}
 _SWITCHES = ("no_grad", "inference_mode", "enable_grad")
 
 
@@ -65,6 +66,15 @@ class GraphFlow:
             seen.append(use)
         self._graphless.update(seen)
         return False
+
+    def has_history(self, node: ast.expr, line: Statement, item: int | None = None) -> bool:
+        """May it have a graph of its own, and not just be a model, or hold other values?"""
+        while syntax.called_name(node) in _MOVING and (moved := syntax.receiver(node)):
+            node = moved
+        key = syntax.key_of(node) if syntax.is_dotted_name(node) else None
+        is_model = key in self.known.with_leaves and key not in self.known.with_graphs
+        is_container = isinstance(node, (ast.Tuple, ast.List, ast.Dict))
+        return not is_model and not is_container and self.has_graph(node, line, item)
 
     def behind(self, uses: Iterable[Use], leaving_out: Set[Use] = frozenset()) -> Iterator[Use]:
         """These values, and all whose graphs may be part of theirs."""
@@ -124,20 +134,22 @@ class GraphFlow:
                 return _Inputs([Use(body, line, item), Use(orelse, line, item)])
             case ast.Tuple():
                 parts = _picked(parts, item)
-        return _Inputs([Use(part, line) for part in parts], isinstance(node, ast.Lambda))
+        return _Inputs([Use(part, line) for part in parts])
 
     def _of_variable(self, name: str, line: Statement) -> _Inputs:
         binders, values = self.names.binders(name, line), self.names.assigned(name, line)
         if any(binder.is_import for binder in binders):
             return _Inputs()
-        is_source = name in self.known.with_leaves or any(binder.name for binder in binders)
-        is_source |= name in self.known.with_graphs and not values
+        is_source = name in self.known.with_leaves or (name in self.known.with_graphs and not values)
         return _Inputs([*values, *self.names.put_into(name, line)], is_source)
 
     def _of_attribute(self, node: ast.Attribute, line: Statement) -> _Inputs:
         if self.names.is_library(node, line):
             return _Inputs()
-        values, functions = self.names.members(node.attr), self.names.definitions(node, line)
+        values, functions = (
+            self.names.members_of(node.value, node.attr, line),
+            self.names.definitions(node, line),
+        )
         values = [*values, *(use for function in functions for use in results_of(function))]
         is_own = syntax.is_self(node.value)
         is_source = node.attr in self.known.with_leaves or node.attr in self.known.with_graphs

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import itertools
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -18,17 +20,21 @@ from autograd_magic.trace.records import Shortcut, Trace
 
 _JUMPS = (ast.Return, ast.Continue, ast.Break, ast.Raise)
 _PASSES = ("backward", "grad")
+_judges: weakref.WeakKeyDictionary[Trace, tuple[tuple[int, ...], Hazards]] = weakref.WeakKeyDictionary()
 
 
 def hazards_in(trace: Trace) -> Hazards:
     """A judge of lines, which knows what the trace has seen so far."""
-    with_leaves: set[str] = set()
-    with_graphs: set[str] = set()
-    for scan in {scan.moment.calls: scan for scan in trace.scans}.values():
-        for binding in scan.bindings:
-            if binding.leaf or binding.node is not None:
-                (with_leaves if binding.leaf else with_graphs).update(binding.keys)
-    return Hazards(GraphFlow(Names(trace.program, trace.callers), Known(with_leaves, with_graphs)))
+    scans = {scan.moment.calls: scan for scan in trace.scans}  # the latest at each line
+    news = len(trace.executed), sum(map(len, trace.callers.values())), len(scans), len(trace.program.sources)
+    if trace not in _judges or _judges[trace][0] != news:
+        bindings = [binding for scan in scans.values() for binding in scan.bindings]
+        known = Known(
+            {key for binding in bindings if binding.leaf for key in binding.keys},
+            {key for binding in bindings if binding.node is not None for key in binding.keys},
+        )
+        _judges[trace] = news, Hazards(GraphFlow(Names(trace.program, trace.callers), known))
+    return _judges[trace][1]
 
 
 def unreached(trace: Trace, shortcuts: Sequence[Shortcut] | None = None) -> list[Statement]:
@@ -95,7 +101,7 @@ class _Search:
         called = self._called_by([(line, None) for line in self._not_run(self._live)])
         loops = {shortcut.statement for shortcut in self._shortcuts}
         repeats = Repeats({*self._live, *called}, loops, trace.executed, trace.taken, trace.settled)
-        return Settings(self.hazards.names, repeats)
+        return Settings(self.hazards.flow, repeats)
 
     def doubts(self) -> list[Statement]:
         """The lines that may train, spoil a waiting graph, hand a graph to a pass or a pile, or empty one."""
@@ -111,9 +117,19 @@ class _Search:
         found |= hazards.emptying(self._trace.executed, self.lines)
         parts = {part for _, arm in self._arms for part in ast.walk(arm)}
         for use in hazards.kept(self._trace.executed, self.lines):
-            if (use.line in self.lines or use.node in parts) and hazards.flow.has_graph(*use):
+            if (use.line in self.lines or use.node in parts) and hazards.flow.has_history(*use):
                 found.add(use.line)
-        return sorted(found, key=lambda line: line.serial)
+        return sorted((line for line in found if not self._has_twin(line)), key=lambda line: line.serial)
+
+    def _has_twin(self, line: Statement) -> bool:
+        """Did the same call run in another arm of the same `if`? What it is given is judged apart."""
+        if not isinstance(line.node, ast.Expr) or line in self._trace.executed:
+            return False
+        choices = itertools.takewhile(lambda outer: isinstance(outer.node, ast.If), line.enclosing)
+        arms = (_children(choice, nodes) for choice in choices for nodes in blocks_of(choice.node))
+        others = (other for arm in arms if {line, *line.enclosing}.isdisjoint(arm) for other in arm)
+        is_alone = sum(other.code == line.code for other in line.block) == 1
+        return is_alone and any(own in self._trace.executed and own.code == line.code for own in others)
 
     def _not_run(self, lines: Iterable[Statement]) -> list[Statement]:
         return [line for line in lines if line not in self._trace.executed and is_probed(line)]

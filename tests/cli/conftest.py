@@ -39,7 +39,7 @@ def fork_server():
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capfd, fork_server):
-    """Runs `autograd-check` in an empty folder. The budget is such that no short loop is cut."""
+    """Runs `autograd-check` in an empty folder. The budget is such that no short loop is shortened."""
     monkeypatch.chdir(tmp_path)
 
     def run(*words):

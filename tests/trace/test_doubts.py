@@ -5,12 +5,12 @@ import pytest
 from tests.shells import LINEAR_MODEL, only_finding, tidy
 
 HELPERS = """
-import argparse, copy, json, math, os, random
+import argparse, copy, functools, json, math, random
 import numpy as np
 
 target = copy.deepcopy(model)
 plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(opt)
-config = argparse.Namespace(**json.loads('{"a": 0}'.replace("a", "dropout")))
+config = argparse.Namespace(**json.loads('{"a": 0}'.replace("a", "dropout")), depth=1)
 history, best, logs = [], math.inf, {"loss": []}
 
 def score(net, rows):
@@ -59,6 +59,12 @@ class Block(nn.Module):
         super().__init__()
         self.__dict__.update(options)
         self.layers = nn.ModuleList([nn.Linear(3, 3), nn.Linear(3, 3)])
+    def note(self):
+        self.depth = self.__dict__.get('depth', 0) + 1
+    def memory(self, h):
+        if self.gated:
+            return h, None
+        return h, h.detach()
     def forward(self, h, gate=False):
         for index, layer in enumerate(self.layers):
             h = layer(h)
@@ -66,6 +72,10 @@ class Block(nn.Module):
                 h = h * layer(h)
         return h
 
+def note(text, path):
+    print(text)
+
+log, relearn = functools.partial(note, path=None), functools.partial(learn)
 patience, meter, world = Patience(), Meter(), World()
 """
 LATE = "str(i) == '500000'"  # no count tells when
@@ -99,11 +109,12 @@ def lines(*own):
 @pytest.mark.parametrize(
     "after",
     [
-        lines("state = {'model': model, 'loss': loss, 'all': history}", "torch.save(state, os.devnull)"),
+        lines("state = {'model': model, 'loss': loss, 'all': history}", "log(state)"),
         lines("mean, hits, _ = score(model, x)", "history.append((mean, hits))", "plateau.step(mean)"),
         lines("with torch.no_grad():", "    history.append(collect(model, x))"),
         lines("shown = model(x)", "shown = shown.view(-1)", "print(shown.detach().numpy())"),
         lines("if loss < best:", "    best, twin = loss, copy.deepcopy(model)", "    history.append(twin)"),
+        lines("model = model.cpu()", "history.append([model, opt])"),
         lines("patience(loss, model)", "if patience.is_over: break"),
         lines("blend(model, target)", "target.load_state_dict(model.state_dict())"),
         lines("for group in opt.param_groups:", "    group['lr'] *= 0.5", "    history.append(group['lr'])"),
@@ -126,6 +137,7 @@ def test_reports_checkpoints_and_target_updates_hide_nothing(check, after):
         ("pass", lines("with torch.no_grad():", "    history.append(loss.cpu())"), "history.append"),
         ("pass", lines("last = best + loss", "best = last"), "last = best + loss"),
         ("pass", "learn(loss.detach())", "learn("),
+        ("pass", "relearn(loss)", "relearn("),
         ("pass", "x = model[0](x)[:, :3]", "x = model"),
         ("pass", "target[0].weight.requires_grad = True", "requires_grad"),
         ("pass", "model[0].bias.data -= model[0].bias.grad", "bias.data"),
@@ -144,11 +156,13 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
     ("condition", "status"),
     [
         ("gate or self.gated or config.dropout > 0 or getattr(config, 'wide', False)", "clean"),
-        (
-            "self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate') or index == len(self.layers)",
-            "clean",
-        ),
+        ("self.mode.startswith('mul') or self.layers == 'wide' or hasattr(layer, 'gate')", "clean"),
+        ("self.note() or config.depth > 1", "clean"),
+        ("self.note() or str(self.depth) == '0'", "partial"),
+        ("index == len(self.layers)", "clean"),
         ("len(h.shape) == 3 or h.size(1) != 3 or layer.bias is None", "clean"),
+        ("self.memory(h)[1] is None", "clean"),
+        ("self.memory(h)[1].sum() > 1e9", "partial"),
         ("h.size(0) != 5", "partial"),
         ("h.abs().max() > 1e9", "partial"),
         ("random.random() < 1e-12", "partial"),
@@ -157,6 +171,28 @@ def test_what_trains_piles_up_or_spoils_a_waiting_graph_is_a_doubt(check, amid, 
 def test_a_branch_of_a_model_is_a_doubt_unless_its_settings_decide(check, condition, status):
     report = check(condition=condition)
     assert report.status == status, report.notes
+
+
+def test_a_branch_that_only_evaluation_takes_is_a_doubt_only_with_gradients_on(check):
+    assert check(condition="gate", after="block(x, True)").status == "partial"
+    assert (
+        check(condition="gate", after=lines("with torch.no_grad():", "    block(x, True)")).status == "clean"
+    )
+
+
+@pytest.mark.parametrize(("call", "status"), [("step(loss)", "clean"), ("step(loss); step(loss)", "partial")])
+def test_a_call_that_ran_in_the_other_arm_is_no_doubt(session, clock, call, status):
+    cell = f"""
+    def step(value):
+        spend(10); opt.zero_grad(); value.backward(); opt.step()
+    for i in range(10**9):
+        loss = model(x).square().mean()
+        if {LATE}:
+            {call}
+        else:
+            step(loss)
+    """
+    assert session.check(LINEAR_MODEL, cell).status == status
 
 
 @pytest.mark.parametrize(
@@ -240,3 +276,22 @@ def test_a_write_in_the_closure_of_a_step_is_not_the_optimizers(session):
     torch.optim.LBFGS(net.parameters()).step(closure)
     """
     assert "ReLU" in str(only_finding(session.check(cell, options="--diagnose-only")))
+
+
+def test_a_module_that_the_cell_is_the_first_to_import_is_read_too(session, clock, tmp_path):
+    text = """
+    def bend(h, twice=False):
+        return h.tanh().tanh() if twice else h.tanh()
+    def keep(h, kept):
+        kept.append(h)
+    """
+    (tmp_path / "bending.py").write_text(tidy(text))
+    cell = f"""
+    import bending
+    for i in range(10**9):
+        spend(10); opt.zero_grad(); bending.bend(model(x)).sum().backward(); opt.step()
+        if {LATE}: bending.keep(model(x), [])
+    """
+    doubt = session.check(LINEAR_MODEL, cell).notes[-1]
+    assert "kept.append(h)" in doubt
+    assert "twice" not in doubt

@@ -14,10 +14,10 @@ _GATHERING = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hsta
 
 
 def is_evaluation(leak: Leak) -> bool:
-    """Of a holder that grew in a loop with no backward pass."""
+    """Is this holder, which grew in a loop with no backward pass, filled by evaluation?"""
     if _is_let_go_for_update(leak):
         return False
-    return _only_collects(leak) or _outlasts_training(leak) or _is_chained_for_score(leak)
+    return _only_collects(leak) or _outlasts_training(leak) or is_chained_for_score(leak)
 
 
 def _is_let_go_for_update(leak: Leak) -> bool:
@@ -34,7 +34,7 @@ def _is_let_go_for_update(leak: Leak) -> bool:
 
 
 def _only_collects(leak: Leak) -> bool:
-    """A state that feeds the next step is a forward pass, not a log."""
+    """Is it a log, and no state that feeds the next step?"""
     store, key = leak.store, leak.name.key
     loops = [outer for outer in store.enclosing if outer.is_loop]
     readers = [
@@ -54,6 +54,11 @@ def is_fed_back(store: Statement, key: str) -> bool:
     return any(syntax.keys_of(reference) in own for part in operands for reference in syntax.references(part))
 
 
+def adds_to_itself(store: Statement, key: str) -> bool:
+    """Does the line add to the holder's last value, as a sum does, and not feed that to a model?"""
+    return key in store.read_keys and not is_fed_back(store, key)
+
+
 def _outlasts_training(leak: Leak) -> bool:
     """Is a state that the loop chained still there, unspent, after later updates of that run?"""
     last = leak.scans[-1]
@@ -68,8 +73,8 @@ def _outlasts_training(leak: Leak) -> bool:
     )
 
 
-def _is_chained_for_score(leak: Leak) -> bool:
-    """A loop that adds up a number from each step is done with that step's graph, yet the state keeps it."""
+def is_chained_for_score(leak: Leak) -> bool:
+    """Does the loop add up a number from each step? Then it is done with graphs that its state keeps."""
     turns = leak.scans[-1].moment.turns
     loop = turns[-1].loop if turns else None
     sums = (

@@ -55,6 +55,7 @@ def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
     line, cut = cause.stores[0], cause.cut
     effect = "The values stay as they are, and the gradient gets through."
     stand_ins: tuple[str, ...] = ()
+    ways: list[list[Change]]
     cures = [own for own in cause.waiting if own.how == "leaf"]
     if cut is None:
         effect = "The table is now trained; `from_pretrained` freezes it by default."
@@ -122,11 +123,8 @@ def _decorated(line: Statement, trace: Trace) -> tuple[Statement, ast.expr] | No
 def operand_of(node: ast.expr | None) -> ast.expr | None:
     """`x`, for `x.detach()`, `x.data` and `float(x)`."""
     if isinstance(node, ast.Call):
-        return (
-            syntax.receiver(node)
-            if syntax.called_name(node) in _METHODS | _MOVES
-            else next(iter(node.args), None)
-        )
+        receiver = syntax.receiver(node) if syntax.called_name(node) in _METHODS | _MOVES else None
+        return receiver or next(iter(node.args), None)
     return node.value if isinstance(node, ast.Attribute) else None
 
 
@@ -155,8 +153,14 @@ def _moves_around(line: Statement, chosen: Set[ast.expr | None]) -> set[ast.expr
     exits = [node for node in line.calls_to("numpy") if node in chosen]
     moves: set[ast.expr] = set()
     for node in exits:
-        while (inner := syntax.receiver(node)) and syntax.called_name(inner) in ("cpu", "detach"):
-            moves.add(node := inner)  # type: ignore[assignment]
+        inner = syntax.receiver(node)
+        while inner and (syntax.called_name(inner) or getattr(inner, "attr", None)) in (
+            "cpu",
+            "detach",
+            "data",
+        ):
+            moves.add(inner)
+            inner = operand_of(inner)
     for call in reversed(line.calls_to(*_MOVES)):  # the innermost first
         inner = syntax.receiver(call)
         if (
@@ -225,7 +229,8 @@ def _is_dropped(node: ast.expr) -> bool:
 def _stands_alone(line: Statement, node: ast.expr) -> bool:
     """Is it a whole value or argument, so that whatever takes its place needs no brackets?"""
     arguments = (item for call in line.calls for item in (*call.args, *(k.value for k in call.keywords)))
-    return (node is line.value and node.lineno == node.end_lineno) or node in arguments
+    items = (own.elt for own in line.expressions if isinstance(own, (ast.ListComp, ast.GeneratorExp)))
+    return (node is line.value and node.lineno == node.end_lineno) or node in (*arguments, *items)
 
 
 def _removed(line: Statement) -> Remove:

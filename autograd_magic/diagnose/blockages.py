@@ -145,14 +145,16 @@ def _ranked(
 def _behind_error(trace: Trace) -> Iterator[Blockage]:
     at = trace.passes[-1]
     has_learnt = learning.names(leaf for leaf in learning.all_leaves(trace) if leaf.fed)
+    earlier = (part for index, parts in trace.lineage.losses.items() if index < at.index for part in parts)
+    in_use = frozenset().union(*earlier)
     for part in trace.lineage.losses.get(at.index, ()):
         behind = {leaf for cut in part for leaf in cut.leaves}
         wanted = behind if at.is_grad else behind - (at.leaves or set())
         if not at.is_grad:
             wanted = wanted & learning.in_optimizers(trace.scans) or wanted
-        yield from _ranked(
-            "error", at, _spots(part, wanted, at, trace), part, learning.names(wanted) - has_learnt
-        )
+        starved = learning.names(wanted) - has_learnt
+        spots = _without_old_values(_spots(part, wanted, at, trace), in_use, starved, at)
+        yield from _ranked("error", at, spots, part, starved)
 
 
 def _dead_terms(
@@ -167,7 +169,7 @@ def _dead_terms(
     in_use |= _weights([total for total in sums if total not in idle], trace)
     for term in idle:
         part = _cuts_of([term], trace)
-        spots = _suspects(_spots(part, wanted, at, trace), in_use, starved)
+        spots = _suspects(_spots(part, wanted, at, trace), in_use, starved, at)
         for own in _ranked("term", at, spots, part, starved, _line_of(term)):
             is_needed = not _is_bare_draw(own.spots[0], term, wanted, at, trace)
             yield replace(own, is_shared=is_needed and not in_use.isdisjoint(own.spots[0].cuts))
@@ -188,7 +190,7 @@ def _constant_addends(
     earlier = (other for other in trace.passes[: at.index] if not other.is_grad and other.same_iteration(at))
     spent = {operation.birth for other in earlier for operation in other.operations or ()}
     for total, addend in addends:
-        spots = _suspects(_spots(addend.cuts, wanted, at, trace), in_use, starved)
+        spots = _suspects(_spots(addend.cuts, wanted, at, trace), in_use, starved, at)
         line = _line_of(total)
         deliberate = [spot for spot in spots if not _is_bare_draw(spot, total, wanted, at, trace)]
         is_explicit = deliberate == spots and all(spot.may_be_meant for spot in spots)
@@ -213,10 +215,34 @@ def _weights(sums: list[Operation], trace: Trace) -> frozenset[Cut]:
     return frozenset().union(*(_cuts_of([own], trace) - _cuts_of(own.inputs, trace) for own in products))
 
 
-def _suspects(spots: list[Spot], in_use: frozenset[Cut], starved: set[str]) -> list[Spot]:
+def _suspects(spots: list[Spot], in_use: frozenset[Cut], starved: set[str], at: Pass) -> list[Spot]:
     """Less those that a term which trains needs too, if others can explain why this one does not."""
     own = (s for s in spots if in_use.isdisjoint(s.cuts) or starved & learning.names(s.leaves))
-    return list(own) or spots
+    return _without_old_values(list(own) or spots, in_use, starved, at)
+
+
+def _without_old_values(spots: list[Spot], in_use: frozenset[Cut], starved: set[str], at: Pass) -> list[Spot]:
+    """Less the targets and old values from before the loop, if a cut prediction starves the same leaves.
+
+    They serve every turn, so they have to be constants, as the returns of a rollout are.
+    """
+    new = (s for s in spots if not s.is_target and all(_is_in_loop_of(at, cut) for cut in s.cuts))
+    explained = starved & learning.names(leaf for spot in new for leaf in spot.leaves)
+
+    def is_old(spot: Spot) -> bool:
+        is_needed = spot.is_target or not in_use.isdisjoint(spot.cuts)
+        is_before = not any(_is_in_loop_of(at, cut) for cut in spot.cuts)
+        is_explained = starved & learning.names(spot.leaves) <= explained
+        return spot.first.how in _EXPLICIT and is_needed and is_before and is_explained
+
+    return [spot for spot in spots if not (explained and is_old(spot))]
+
+
+def _is_in_loop_of(at: Pass, cut: Cut) -> bool:
+    """Is it made in the innermost loop around this pass, if there is one?"""
+    lines = filter(None, [cut.statement, *(call for calls in cut.callers for call in calls)])
+    around = {outer for line in lines for outer in line.enclosing}
+    return all(turn.loop in around for turn in at.moment.turns[-1:])
 
 
 def _is_bare_draw(spot: Spot, dead: Operation, wanted: set[Leaf], at: Pass, trace: Trace) -> bool:
@@ -255,12 +281,11 @@ def _is_second_score(spot: Spot, difference: Operation, at: Pass, trace: Trace) 
     if spot.leaves.isdisjoint(routes.reached_by([difference])) or _weights(routes.sums_of(at), trace):
         return False
     walked = {operation.birth for other in trace.passes for operation in other.operations or ()}
-    loops = {turn.loop for turn in at.moment.turns[-1:]}
 
     def is_for_this_pass(cut: Cut) -> bool:
-        lines = filter(None, [cut.statement, *(call for calls in cut.callers for call in calls)])
-        is_in_loop = loops <= {outer for line in lines for outer in line.enclosing}
-        return is_in_loop and cut.how != "library" and not (cut.sources and cut.sources <= walked)
+        return (
+            _is_in_loop_of(at, cut) and cut.how != "library" and not (cut.sources and cut.sources <= walked)
+        )
 
     return all(map(is_for_this_pass, spot.cuts))
 

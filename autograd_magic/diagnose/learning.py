@@ -27,6 +27,7 @@ class NotLearning(Cause):
     passes: tuple[Pass, ...] = ()  # whose gradients go astray; the first of each line
     starved: frozenset[str] = frozenset()  # leaves that a repair has to make learn
     doubt: str = ""  # why no run could show an edit to be the one that is meant
+    is_doubt_about_routes: bool = False  # it goes if the terms that trained get no way to the starved leaves
 
 
 def names(leaves: Iterable[Leaf] | None) -> set[str]:

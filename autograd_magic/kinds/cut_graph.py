@@ -74,14 +74,18 @@ _WORDS: dict[How, tuple[str, str]] = {
 _SUBJECTS = {"flat": "the gradient turns to zero", "switched-off": "grad mode is off"}
 _NO_FREEZE = "This looks like no freeze: nothing loads or trains those weights, so they stay as initialised."
 _NO_CURE = "Making the loss require grad stops torch's error, and brings no graph back."
+_OTHER_USES = "the value is used in other places too, where it may be meant to have no graph"
 
 
 def find(trace: Trace) -> list[Cause]:
     by_spot: dict[object, list[Blockage]] = {}
+    shared = set()
     for blockage in blockages.find(trace):
         if not blockage.is_note:
             by_spot.setdefault(blockage.spots[0].key, []).append(blockage)
-    found = [_describe(own, trace) for own in by_spot.values()]
+        if blockage.is_shared:
+            shared.add(blockage.spots[0].key)
+    found = [_describe(own, trace, is_shared=key in shared) for key, own in by_spot.items()]
     return found or list(_all_frozen(trace))
 
 
@@ -104,7 +108,7 @@ def notes(trace: Trace) -> list[str]:
     return found
 
 
-def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
+def _describe(group: Sequence[Blockage], trace: Trace, *, is_shared: bool) -> Cause:
     first = min(group, key=lambda blockage: (bool(blockage.rivals), blockage.what == "leaf"))
     spots = [blockage.spots[0] for blockage in group]
     cut, at = first.spots[0].first, first.at
@@ -146,6 +150,8 @@ def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
         annotations=tuple(Annotation(statement.place, label) for statement, label in labels.items()),
         explanation=tuple(explanation),
     )
+    doubt = _doubt(group, first, line)
+    starves_each_time = all(starved & learning.names(own.leaves) for spot in spots for own in spot.cuts)
     return CutGraph(
         finding,
         (),
@@ -154,7 +160,8 @@ def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
         uses=(at.moment,),
         passes=tuple(dict.fromkeys(blockage.at for blockage in group)),
         starved=frozenset(starved),
-        doubt=_doubt(group, first, line),
+        doubt=doubt or (_OTHER_USES if is_shared else ""),
+        is_doubt_about_routes=is_shared and not doubt and starves_each_time,
         in_words=_WORDS["number" if any(own.how == "number" for own in waiting) else cut.how][1],
         cut=cut,
         term=first.term,
@@ -164,7 +171,9 @@ def _describe(group: Sequence[Blockage], trace: Trace) -> Cause:
 
 def _doubt(group: Sequence[Blockage], first: Blockage, line: Statement) -> str:
     """Why no run could show that removing the cut is what its author wants; empty if one can."""
-    if first.rivals:
+    # A layer under `no_grad` may pass for a fixed projection, and still be the prediction of a dead term.
+    others = (rival for blockage in group for rival in blockage.rivals if first.is_untrained)
+    if first.rivals or any(rival.first.how == "no-grad" and not rival.is_target for rival in others):
         return "the term is cut in several places, and one of them may be meant"
     if isinstance(line.node, ast.With) and not _is_one_chain(line.inner):
         return "some lines of that block may be meant to have no graph"
@@ -173,8 +182,8 @@ def _doubt(group: Sequence[Blockage], first: Blockage, line: Statement) -> str:
     spot = first.spots[0]
     callers = {own for cut in spot.cuts for own in cut.callers}
     has_other_uses = spot.first.how != "sample" and (any(c.is_target for c in spot.cuts) or len(callers) > 1)
-    if any(blockage.is_shared for blockage in group) or (spot.may_be_meant and has_other_uses):
-        return "the value is used in other places too, where it may be meant to have no graph"
+    if spot.may_be_meant and has_other_uses:
+        return _OTHER_USES
     if spot.may_be_meant and all(blockage.what == "leaf" for blockage in group):
         return "the loss trains something else as it is, so the cut may be meant"
     return ""

@@ -6,13 +6,15 @@ were up to the pass that the edit is about, and the routes of all other passes h
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from autograd_magic.diagnose import learning, wording
+from autograd_magic.diagnose import learning, routes, wording
 from autograd_magic.diagnose.learning import NotLearning, names
 from autograd_magic.schema import Place
-from autograd_magic.trace.records import Trace
+from autograd_magic.trace.records import Pass, Trace
 from autograd_magic.verify.comparison import first_losses
 from autograd_magic.verify.verdict import Failed, Passed, Unknown, Verdict
 
@@ -37,7 +39,24 @@ def same_values(cause: NotLearning, before: Trace, edited: Trace) -> Verdict:
         if cause.finding.kind == "not-updated":  # new layers draw random numbers at another time
             return Unknown(f"the {wording.ordinal(changed[0])} loss is not the same")
         return Failed(f"it changes the {wording.ordinal(changed[0])} loss", is_tempting=True)
-    return Unknown(cause.doubt) if cause.doubt else Passed(len(found), 0, state=False)
+    is_settled = cause.is_doubt_about_routes and all(
+        at.index < len(edited.passes) and _only_revives_one_term(at, edited.passes[at.index], cause.starved)
+        for at in cause.passes
+    )
+    return Unknown(cause.doubt) if cause.doubt and not is_settled else Passed(len(found), 0, state=False)
+
+
+def _only_revives_one_term(before: Pass, after: Pass, starved: Set[str]) -> bool:
+    """Does one term now lead to the starved leaves, while all that trained before still do not?"""
+    trained = Counter(term for term, leaves in _terms(before) if leaves)
+    apart = Counter(term for term, leaves in _terms(after) if leaves and leaves.isdisjoint(starved))
+    return trained <= apart and len({term for term, leaves in _terms(after) if leaves & starved}) == 1
+
+
+def _terms(at: Pass) -> Iterator[tuple[object, set[str]]]:
+    """Each addend of the loss, by where it is made, with the leaves that it reaches."""
+    for term in itertools.chain.from_iterable(routes.terms_of(at).values()):
+        yield (term.made and term.made.places, term.name), names(routes.reached_by([term]))
 
 
 def routes_verdict(causes: Sequence[NotLearning], original: Trace, edited: Trace, losses: int) -> Verdict:

@@ -116,8 +116,17 @@ def test_a_short_window_of_whole_graphs_is_no_leak(diagnose, start, trim):
         "kept = []\n" + loop("kept.append(train())", "if len(kept) == 100: kept.clear()"),
     ],
 )
-def test_a_list_that_is_emptied_each_round_is_no_leak(diagnose, cell):
+def test_a_short_list_that_is_emptied_each_round_is_no_leak(diagnose, cell):
     assert diagnose(cell).status == "clean"
+
+
+@pytest.mark.parametrize("batches", [20, 10**6])
+def test_a_list_of_every_loss_of_an_epoch_is_a_leak_as_their_sum_is(session, batches):
+    cell = (
+        f"for epoch in range(3):\n    kept = []\n    for _ in range({batches}):\n        kept.append(train())"
+    )
+    report = session.check(LINEAR_MODEL, SETUP, cell, options="--diagnose-only --budget 2")
+    assert essence(report) == (("kept",), "kept.append(train())")
 
 
 @pytest.mark.parametrize(

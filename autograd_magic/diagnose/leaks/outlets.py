@@ -20,8 +20,32 @@ _HEAP_POPS = ("heappop", "heappushpop", "heapreplace")
 
 
 def has_outlet(leak: Leak) -> bool:
+    if _is_log_of_an_epoch(leak):
+        return _is_bounded(leak)
     outlets = (_is_bounded, _is_emptied, _lasts_one_episode, _may_be_emptied, _may_be_consumed)
     return any(outlet(leak) for outlet in outlets)
+
+
+def _is_log_of_an_epoch(leak: Leak) -> bool:
+    """Is it a list of spent graphs that a long loop adds to, and that nothing empties before its end?
+
+    It costs what their sum would, and grows with the data.
+    """
+    loop = next((outer for outer in leak.store.enclosing if outer.is_loop), None)
+    if not loop or not leak.is_collection or not leak.tally.spent or leak.evaluates:
+        return False
+    key, cell = leak.name.key, leak.trace.program.cell
+    lines = (line for line in _lines_about(leak, key) if line.function or line.source is cell)
+    clearing = (s for s in lines if _clears(s, key) and (not s.targets or _rebinds(s, leak.name)))
+    if any(line in loop.inner or not _is_beside(line, leak.store) for line in clearing):
+        return False
+    lengths = (own.length or 0 for own in leak.trace.shortcuts if own.statement is loop and own.updates)
+    return max([len(leak.births_in(leak.scans[-1])), *lengths]) >= LEAST_GRAPHS
+
+
+def _is_beside(line: Statement, store: Statement) -> bool:
+    """Is it in a block around the store, so that it runs before or after that, under no other condition?"""
+    return line.parent is None or line.parent in store.ancestors
 
 
 def _lasts_one_episode(leak: Leak) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from autograd_magic.diagnose.learning import NotLearning
@@ -28,7 +28,7 @@ from autograd_magic.repair.edit.changes import (
 )
 from autograd_magic.repair.remedies.candidate import Candidate, is_defined_anew, live_name
 from autograd_magic.trace import paths
-from autograd_magic.trace.lineage import Cut
+from autograd_magic.trace.lineage import Cut, How
 from autograd_magic.trace.records import Trace
 
 _METHODS = frozenset({"detach", "detach_", "item", "numpy", "tolist", "requires_grad_"})
@@ -40,6 +40,8 @@ _IN_TORCH_TOO = re.compile(
 )
 _MOVES = frozenset({"cpu", "cuda", "to", "float", "astype", "copy"})  # that go with a trip through NumPy
 _JOININGS = ("torch.stack", "", "torch.cat")  # a run tells which of them gives the same values
+
+_Chosen = Mapping[ast.expr | None, How]  # the expressions to rewrite, and how each one cuts
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +88,7 @@ def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
         near = [cut, *cures, *(own for own in cause.waiting if own.statement is line)]
         far = [*near, *(own for own in cause.waiting if own.how != "detach")]
         ways = [_as_functional_call(line, cut)]
-        if _code(line, cut.expression, {cut.expression}, "") != _code(line, cut.expression, set(), ""):
+        if _code(line, cut.expression, {cut.expression: cut.how}, "") != _code(line, cut.expression, {}, ""):
             ways += [_reconnected(own, joining) for own in (near, far) for joining in _joinings(far, trace)]
     for changes in dict.fromkeys(map(tuple, ways)):
         title = f"keeping the graph at {line.place}"
@@ -129,13 +131,13 @@ def operand_of(node: ast.expr | None) -> ast.expr | None:
 
 
 def _reconnected(cuts: Iterable[Cut], joining: str) -> list[Change]:
-    by_line: dict[Statement, set[ast.expr | None]] = {}
+    by_line: dict[Statement, dict[ast.expr | None, How]] = {}
     for cut in cuts:
         if cut.statement:
-            by_line.setdefault(cut.statement, set()).add(cut.expression)
+            by_line.setdefault(cut.statement, {})[cut.expression] = cut.how
     changes: list[Change] = []
     for line, chosen in by_line.items():
-        chosen |= _moves_around(line, chosen)
+        chosen |= dict.fromkeys(_moves_around(line, chosen.keys()), "number")
         after = _code(line, line.value, chosen, joining)
         is_idle = isinstance(line.node, ast.Expr) and after.replace(".", "").isidentifier()
         is_same = isinstance(line.node, ast.Assign) and [after] == list(map(line.source.code, line.targets))
@@ -177,7 +179,7 @@ def _outermost(nodes: Iterable[ast.expr | None]) -> list[ast.expr]:
     return [node for node in own if not any(syntax.is_inside(node, other) for other in own)]
 
 
-def _code(line: Statement, node: ast.expr | None, chosen: Set[ast.expr | None], joining: str) -> str:
+def _code(line: Statement, node: ast.expr | None, chosen: _Chosen, joining: str) -> str:
     """Its text, with the chosen expressions in it written so that they keep the graph."""
 
     def code(part: ast.expr) -> str:
@@ -192,7 +194,7 @@ def _code(line: Statement, node: ast.expr | None, chosen: Set[ast.expr | None], 
         return code_with(line, node, parts)
     if isinstance(node, ast.Call):
         package = syntax.key_of(syntax.receiver(node) or node)
-        if name == "grad":
+        if chosen[node] == "derivative":
             flag = with_keyword(line, node, "create_graph", "True", instead_of="retain_graph")
             start = line.source.span(node)[0]
             return splice(line.source.code(node), [((flag.span[0] - start, flag.span[1] - start), flag.code)])

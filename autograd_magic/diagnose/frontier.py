@@ -217,7 +217,8 @@ def _cached_inputs(entry: Entry, scans: list[Scan]) -> list[Operation]:
 
 def _offending(trace: Trace, fault: BackwardFault) -> set[Operation]:
     """The operations of the failing pass that are freed or out of date."""
-    operations = fault.at.operations or []
+    # A gradient that changes under a graph shows a missing copy, and not that the graph is too old.
+    operations = [operation for operation in fault.at.operations or () if not operation.saved_gradient]
     parameters = {binding.storage for binding in (fault.at.scan or trace.start).bindings if binding.leaf}
 
     def is_outdated(operation: Operation) -> bool:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from autograd_magic.diagnose import frontier, learning
+from autograd_magic.diagnose import frontier, learning, saved_gradients
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import Entry
 from autograd_magic.diagnose.graph import GraphBuilder
@@ -105,7 +105,7 @@ def _errors(trace: Trace) -> list[Cause]:
         return []
     entries = frontier.find_entries(trace, trace.fault)
     if not entries or (entries[0].is_within_iteration and trace.fault.raised != "second-backward"):
-        cause = modified_in_place.from_backward(trace, trace.fault)
+        cause = saved_gradients.retold(modified_in_place.from_backward(trace, trace.fault), trace)
         shared = tuple(map(shared_graph.describe, frontier.merged(entries)))
         return [dataclasses.replace(cause, shared=shared)]
     by_rule: dict[Callable[[Entry], Cause], list[Entry]] = {}

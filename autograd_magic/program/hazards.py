@@ -44,6 +44,9 @@ class Hazards:
         unfreezes = "requires_grad" in line.stored_keys and not syntax.is_false(line.value)
         return is_by_hand or unfreezes or any(self._call_trains(call, line) for call in calls)
 
+    def training_calls(self, line: Statement) -> list[ast.Call]:
+        return [call for call in line.calls if self._call_trains(call, line)]
+
     def writes(self, line: Statement) -> bool:
         """May it write to a tensor in place? That spoils a graph that has saved the tensor."""
         if isinstance(line.node, ast.AugAssign) and not line.writes_through_data:

@@ -112,6 +112,8 @@ class Settings:
             results = [use for own in functions for use in results_of(own, item)]
             is_followed = all(own in self._repeats.lines for own in functions)  # a generator is not
             return self._of_stores(results, aspect) if is_followed else None
+        if name == "len" and call.args and (headers := self._filling_headers(call.args[0], line)) is not None:
+            return [(use, "contents") for use in headers]
         is_batch_size = item == 0 or any(
             isinstance(own, ast.Constant) and own.value == 0 for own in call.args
         )
@@ -121,6 +123,31 @@ class Settings:
             return []
         parts = filter(None, (receiver, *syntax.arguments_of(call)))
         return [(Use(part, line), "contents") for part in parts] if _PURE.fullmatch(name) else None
+
+    def _filling_headers(self, node: ast.expr, line: Statement) -> list[Use] | None:
+        """The loops and conditions that decide the length of a list which its function has just filled.
+
+        None if anything else may have a say.
+        """
+        function = line.function
+        if not isinstance(node, ast.Name) or function is None or node.id in function.parameters:
+            return None
+        if node.id not in function.local_names or any(own.name for own in function.inner):
+            return None
+        part = [line, *line.enclosing][-1]
+        headers = []
+        for own in function.inner[: function.inner.index(part) + 1 + len(part.inner)]:
+            is_earlier = own.index < part.index
+            if is_earlier and isinstance(own.node, (ast.Break, ast.Continue, ast.Try)):
+                return None
+            if not _may_resize(own, node.id):
+                continue
+            if not is_earlier or not _starts_or_appends(own, node.id):
+                return None
+            if any(outer in self._repeats.shortened for outer in own.enclosing):
+                return None
+            headers += [Use(outer.header, outer) for outer in own.enclosing if outer.header]
+        return headers
 
     def _of_variable(self, name: str, line: Statement, aspect: _Aspect) -> _Needs:
         function = line.function
@@ -198,6 +225,29 @@ class Settings:
 def _only_reads(call: ast.Call) -> bool:
     name = syntax.called_name(call) or ""
     return bool(_PURE.fullmatch(name) or _ABOUT_STRUCTURE.fullmatch(name))
+
+
+def _may_resize(line: Statement, name: str) -> bool:
+    """Does it do more with this list than take its length, or read or replace one item?"""
+    harmless = [own for call in line.calls_to("len") for own in call.args]
+    harmless += [
+        own.value
+        for own in line.expressions
+        if isinstance(own, ast.Subscript)
+        and not isinstance(own.slice, ast.Slice)
+        and not isinstance(own.ctx, ast.Del)
+    ]
+    mentions = (own for own in line.expressions if isinstance(own, ast.Name) and own.id == name)
+    return name in line.bound_names or any(own not in harmless for own in mentions)
+
+
+def _starts_or_appends(line: Statement, name: str) -> bool:
+    match line.node:
+        case ast.Assign([ast.Name(target)], ast.List(items)):
+            return target == name and not any(isinstance(item, ast.Starred) for item in items)
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(target), "append"))):
+            return target == name
+    return False
 
 
 def _is_text(node: ast.expr) -> bool:

@@ -8,7 +8,7 @@ import functools
 import operator
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -251,6 +251,15 @@ def saved_tensors(node: Node) -> Iterator[torch.Tensor]:
         for value in raw if isinstance(raw, tuple) else (raw,):
             if value is not None and isinstance(data := value.data, torch.Tensor):
                 yield data
+
+
+def gradient_storages(tensors: Iterable[torch.Tensor]) -> set[int]:
+    """The memory of the `.grad` of those that are leaves, which a pass adds to in place."""
+    return {storage_id(own.grad) for own in tensors if own.is_leaf and own.grad is not None}
+
+
+def has_saved(node: Node, storage: int) -> bool:
+    return storage in map(storage_id, saved_tensors(node))
 
 
 def is_view(tensor: torch.Tensor) -> bool:

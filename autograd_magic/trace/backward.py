@@ -197,7 +197,7 @@ class BackwardWatch:
         if not self._trace.passes[mark.index].shares_forward_pass(self._trace.passes[-1], made):
             return True
         # Within an iteration the forward pass is as new as it can be. Only a saved value can be wrong.
-        return graph.storage_id(leaf) in map(graph.storage_id, graph.saved_tensors(node))
+        return graph.has_saved(node, graph.storage_id(leaf))
 
     def _describe(self, record: Pass, found: Walk) -> None:
         oldest = min(record.oldest, (record.follows or record).oldest)
@@ -251,6 +251,7 @@ class BackwardWatch:
                 self._find_freed(found, operations)
             elif error:
                 self._find_modified(operations)
+            self._find_saved_gradients(found, operations)
         names = {GraphError.SECOND_BACKWARD: "second-backward", None: None}
         self._trace.fault = BackwardFault(record, names.get(error, "modified"))  # type: ignore[arg-type]
 
@@ -279,6 +280,14 @@ class BackwardWatch:
                     operation.write = self._writes.first_after(
                         storage, operation.birth, state.expected_version
                     )
+
+    def _find_saved_gradients(self, found: Walk, operations: dict[Node, Operation]) -> None:
+        gradients = graph.gradient_storages(found.leaves)
+        for operation in operations.values():
+            if (storage := operation.modified_storage) is not None and storage in gradients:
+                operation.saved_gradient = True
+                if self._writes and not operation.write:
+                    operation.write = self._writes.first_after(storage, operation.birth, None)
 
     def _copy_graph(self, record: Pass, found: Walk) -> dict[Node, Operation]:
         moments: dict[int, Moment | None] = {}

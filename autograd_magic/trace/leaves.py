@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Iterable, Set
@@ -65,8 +66,9 @@ class Leaves:
         return self._watching(tensor).seen_at >= 0
 
     def observe(self, tensors: Iterable[torch.Tensor], index: int) -> bool:
-        """Read the values as of pass `index`. Has any changed since it was last read?"""
+        """Read the values as of pass `index`. Has any been updated since it was last read?"""
         changed = False
+        gradients = functools.cache(self._gradient_storages)
         for tensor in tensors:
             watched = self._watching(tensor)
             value, version = self.fingerprint(tensor), graph.version(tensor)
@@ -75,10 +77,16 @@ class Leaves:
                 value != watched.value or (sample_may_miss and version != watched.version)
             ):
                 watched.changed_after = watched.seen_at
-                watched.leaf.written = changed = True
+                watched.leaf.written = True
+                # A leaf that wraps a gradient changes with every pass, which is no update.
+                changed = changed or watched.leaf.is_parameter or graph.storage_id(tensor) not in gradients()
             watched.leaf.written |= version != watched.version
             watched.value, watched.version, watched.seen_at = value, version, index
         return changed
+
+    def _gradient_storages(self) -> set[int]:
+        tensors = (watched.tensor() for watched in list(self._watched.values()))
+        return graph.gradient_storages(tensor for tensor in tensors if tensor is not None)
 
     def observe_again(self, index: int) -> bool:
         """The same, for every leaf that was read before and is still alive."""

@@ -165,7 +165,7 @@ class _Prober:
 
 
 def _going_on_after_stop(loop: ast.For | ast.While) -> ast.stmt:
-    stop = ast.Attribute(ast.Constant(_PLACEHOLDER), "stop_call", ast.Load())
+    stop = _call("ends_iteration", loop)
     return ast.copy_location(ast.Try(loop.body, [ast.ExceptHandler(stop, None, [ast.Pass()])], [], []), loop)
 
 

@@ -54,9 +54,13 @@ class Readings:
         self._trace.rounding = max([self._trace.rounding, *steps])
 
     def _note(self, kind: ReadingKind, tensors: Iterable[tuple[Hashable, Any]]) -> None:
+        """Tensors of one name, as the leaves of an unrolled loop are, come in no order and are added up."""
+        values: dict[Hashable, Any] = {}
         with graph.unobserved():
-            prints = ((key, self._leaves.fingerprint(t)) for key, t in tensors if isinstance(t, torch.Tensor))
-            values = {key: value for key, value in prints if value}
+            for key, tensor in tensors:
+                if isinstance(tensor, torch.Tensor) and (value := self._leaves.fingerprint(tensor)):
+                    norm, projection = values.get(key, (0.0, 0.0))
+                    values[key] = norm + value[0], projection + value[1]
         self._append(kind, values)
 
     def _append(self, kind: ReadingKind, values: dict[Hashable, Any]) -> None:

@@ -165,6 +165,7 @@ class Operation:
     stale: bool = False  # a leaf beneath it has changed since `last_pass`
     modified_storage: int | None = None  # of a saved tensor that was written since
     write: Write | None = None
+    saved_gradient: bool = False  # that tensor is the memory of a leaf's `.grad`
 
 
 class Layer(NamedTuple):

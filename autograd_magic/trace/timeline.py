@@ -34,8 +34,6 @@ _HARMLESS_MAGICS = frozenset({"time", "prun", "run", "env", "set_env", "pwd", "c
 class Timeline:
     """Follows the thread that made it, until it is closed. Elsewhere the probes do nothing."""
 
-    stop_call = StopCall
-
     def __init__(self, may_continue: Callable[[Loop], bool], allow_shell: bool) -> None:
         self.run = 0
         self.passes_in_run = 0  # on any thread
@@ -49,6 +47,7 @@ class Timeline:
         self.entered: dict[int, int] = {}  # the stamp of each function's last call
         self.taken: set[tuple[int, ArmKey]] = set()
         self.on_caught: Callable[[Statement, BaseException], None] | None = None
+        self.passes_over: Callable[[Exception], bool] | None = None
         self.skipped: list[Statement] = []
         self.loops: list[Loop] = []
         self.counts = Counts(self.statements, self.loops)
@@ -99,7 +98,7 @@ class Timeline:
         self._run_starts.append(self.clock())
 
     def close(self) -> None:
-        self._thread = self.counts.thread = self.on_caught = None
+        self._thread = self.counts.thread = self.on_caught = self.passes_over = None
         self._raised = None, self.link
         self._may_continue = lambda loop: True
         self.threads = SharedClock(lambda: None)  # a cycle would keep every link until a full collection
@@ -297,6 +296,13 @@ class Timeline:
                 parts = gc.get_referents(wrapper)
                 found += [item for part in parts for item in (part if type(part) is tuple else [part])]
         return [item.gi_frame for item in found if type(item) is GeneratorType and item.gi_frame]
+
+    def ends_iteration(self) -> type[BaseException]:
+        """What a loop catches, to go on with its next iteration. Asked as an error leaves its body."""
+        error = sys.exc_info()[1]
+        if isinstance(error, Exception) and self.on_thread and self.passes_over and self.passes_over(error):
+            return Exception
+        return StopCall
 
     def raised_at(self, error: BaseException) -> Moment:
         """Where an error that has just left the cell began."""

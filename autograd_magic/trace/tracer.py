@@ -65,6 +65,8 @@ class Tracer:
         kind = FollowingTimeline if focus.flow or course.guide else Timeline
         self._timeline = timeline = kind(self._may_continue, workspace.allow_shell)
         timeline.on_caught = self._on_caught
+        if pace.forgives:
+            timeline.passes_over = partial(self._passes_over, is_excused=excuses.is_about_short_result)
         self._probed = ProbedProgram(trace, timeline, workspace.future_flags, focus.flow)
         self._leaves = leaves = Leaves()
         this = weakref.proxy(self)  # a cycle would keep the whole trace until a full collection
@@ -194,20 +196,24 @@ class Tracer:
 
     def _execute(self, code: CodeType) -> None:
         """One top-level statement. An error that only a shortcut caused ends that statement alone."""
-        trace = self.trace
         try:
             execute(code, self._workspace.namespace)
         except StopStatement:
             pass
         except Exception as error:
-            moment = self._timeline.raised_at(error)
-            if not self._has_shortcut or not moment.calls:
+            if not self._passes_over(error, partial(excuses.is_excused, forgives=self._forgives)):
                 raise
-            self._note_what_ran()
-            if not excuses.is_excused(error, moment, trace, forgives=self._forgives):
-                raise
-            trace.abandoned.append(moment.calls)
-            trace.excused.append(Failure(trace.runs, error.with_traceback(None), moment.calls[-1]))
+
+    def _passes_over(self, error: Exception, is_excused: excuses.Rule) -> bool:
+        trace, moment = self.trace, self._timeline.raised_at(error)
+        if not self._has_shortcut or not moment.calls:
+            return False
+        self._note_what_ran()
+        if not is_excused(error, moment, trace):
+            return False
+        trace.abandoned.append(moment.calls)
+        trace.excused.append(Failure(trace.runs, error.with_traceback(None), moment.calls[-1]))
+        return True
 
     def _on_caught(self, statement: Statement, error: BaseException) -> None:
         """The cell's `except` must not hide what we did, nor keep the user from stopping the check."""

@@ -81,7 +81,7 @@ class _Search:
         for part in self._parts:
             self._visit([part] if not part.is_function else _children(part, blocks_of(part.node)[0]))
         for line in dict.fromkeys(line for calls in trace.abandoned for line in calls):
-            self._leave_out(self._not_run(_rest_after(line)), line in trace.amid_graphs)
+            self._leave_out(self._not_run(rest_after(line)), line in trace.amid_graphs)
         if only is None:
             for block in trace.swallowed:
                 self._visit([block])
@@ -211,7 +211,7 @@ def _children(statement: Statement, nodes: list[ast.stmt]) -> list[Statement]:
     return [line for line in statement.inner if line.parent is statement and line.node in nodes]
 
 
-def _rest_after(line: Statement) -> list[Statement]:
+def rest_after(line: Statement) -> list[Statement]:
     """What its function, or its top-level statement, would have gone on to."""
     return [
         other

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -99,9 +100,11 @@ def stale_nodes(
 ) -> dict[Node, torch.Tensor]:
     """The reused nodes that read a leaf which has changed since they last executed, with that leaf.
 
-    A view is never stale itself, but what was computed from it is.
+    A view is never stale itself, but what was computed from it is. A leaf that wraps a gradient is no
+    weight: it changes with every pass, and that harms only a node that saved it.
     """
     stale = {}
+    gradients = functools.cache(lambda: graph.gradient_storages(found.leaves))
     for node, mark in found.reused.items():
         if is_view(type(node).__name__):
             continue
@@ -109,7 +112,9 @@ def stale_nodes(
         while pending:
             child = pending.pop()
             if child in found.accumulators and is_outdated(node, child.variable, mark):
-                stale[node] = child.variable
+                storage = graph.storage_id(child.variable)
+                if storage not in gradients() or graph.has_saved(node, storage):
+                    stale[node] = child.variable
             elif child in found.reused and is_view(type(child).__name__):
                 pending += [grandchild for grandchild, _ in edges(child)]
     return stale

@@ -76,8 +76,8 @@ class WriteLog:
         self._last_pass = self._timeline.clock()
         return found
 
-    def first_after(self, storage: int, birth: int, version: int) -> Write | None:
-        """The first write to a tensor after the node with that birth saved it at that version."""
+    def first_after(self, storage: int, birth: int, version: int | None) -> Write | None:
+        """The first write to a tensor after the node with that birth saved it, at that version if known."""
         later = [logged for logged in self._logged.get(storage, ()) if logged.clock > birth]
         # A write through `.data` counts versions of its own, and raises no error.
         exact = [logged for logged in later if logged.version == version]

@@ -295,3 +295,29 @@ def test_a_module_that_the_cell_is_the_first_to_import_is_read_too(session, cloc
     doubt = session.check(LINEAR_MODEL, cell).notes[-1]
     assert "kept.append(h)" in doubt
     assert "twice" not in doubt
+
+
+@pytest.mark.parametrize(
+    ("filling", "status"),
+    [
+        ("for _ in range(config.depth): parts.append(h)", "clean"),
+        ("for _ in range(1 + (str(i) == '777')): parts.append(h)", "partial"),
+        ("parts.append(h); grow(parts)", "partial"),
+        ("parts = history", "partial"),
+    ],
+)
+def test_the_length_of_a_list_that_settings_fill_is_a_setting(session, clock, filling, status):
+    cell = f"""
+    def grow(items):
+        items += items * (str(i) == '777')
+    def merge(h):
+        parts = []
+        {filling}
+        for k in range(1, len(parts)):
+            h = h * parts[k]
+        return h
+    for i in range(10**9):
+        spend(10); history.extend([x, x] * (str(i) == '777'))
+        learn(merge(model(x)).sum())
+    """
+    assert session.check(LINEAR_MODEL, HELPERS, cell).status == status

@@ -11,7 +11,13 @@ from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import torch
-from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    DistributedSampler,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
@@ -84,7 +90,7 @@ class FollowingTimeline(Timeline):
             kept.end_stretch()
             kept.stretch = self._passes
         kept.count += 1
-        if issubclass(type(value), DataLoader) and isinstance(dict_of(value).get("sampler"), _SHUFFLING):
+        if issubclass(type(value), DataLoader) and _shuffles(value):
             self._shuffled.add(self.statements[serial])
         if kept.count <= _MOST_PER_STRETCH:
             with graph.unobserved():
@@ -106,6 +112,14 @@ class FollowingTimeline(Timeline):
                     moments[id(link)] = self.moment(link, run)
                 flow.values.setdefault(expression, []).append(Value(moments[id(link)], *rest))  # type: ignore[arg-type]
         return flow
+
+
+def _shuffles(loader: Any) -> bool:
+    holders = (loader, dict_of(loader).get("batch_sampler"))
+    return any(
+        isinstance(sampler, _SHUFFLING) or (isinstance(sampler, DistributedSampler) and sampler.shuffle)
+        for sampler in (dict_of(holder).get("sampler") for holder in holders)
+    )
 
 
 def _tensors_in(value: Any, depth: int) -> Iterator[torch.Tensor]:

@@ -85,6 +85,9 @@ class Restarted(Meaning):
     code: str  # that sets it
     function: Place | None  # whose variables the code uses
     users: frozenset[Place]  # lines that read or store it
+    # A random first value is drawn where the edit draws it, so that every other draw stays the same.
+    draws_before: Place | None = None
+    moved_from: tuple[Place, Place] | None = None  # the line that the edit moves there, and the next
 
 
 @dataclass(frozen=True)

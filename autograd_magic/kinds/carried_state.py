@@ -11,18 +11,29 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Set
+from dataclasses import replace
 
 from autograd_magic.diagnose import old_graph, origins, routes, wording
 from autograd_magic.diagnose.cause import Reused
 from autograd_magic.diagnose.frontier import Entry, consumers_in
 from autograd_magic.diagnose.reach import above
 from autograd_magic.kinds.kind import Candidates, KindOfFault
-from autograd_magic.repair.remedies import detach, detach_at_store, reallocate, refusals, retain, sequences
+from autograd_magic.repair.remedies import (
+    detach,
+    detach_at_store,
+    helpers,
+    reallocate,
+    refusals,
+    retain,
+    sequences,
+)
 from autograd_magic.repair.remedies.candidate import constant
 from autograd_magic.trace.operations import is_layer
 from autograd_magic.trace.records import Trace
 
 _UNTRAINED = "it is only a scale, a baseline or a first guess, and should not be trained at all"
+_CUT_BY_USER = "your code detaches this state, so its values are probably meant to carry over instead"
+_SHUFFLED = "the batches are shuffled, so the state should probably start afresh for each of them instead"
 
 
 def applies(entry: Entry) -> bool:
@@ -70,6 +81,21 @@ def describe(entry: Entry) -> Reused:
 
 
 def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
+    # That the edit which is meant could not be written, or verified, does not make the other one right.
+    doubts = {}
+    if helpers.is_stored_by_a_cut(cause):
+        doubts[reallocate.RESTART] = _CUT_BY_USER
+    elif (
+        cause.at
+        and sequences.is_shuffled(cause.at, trace)
+        and sequences.links_unrelated_batches(cause, trace)
+    ):
+        doubts[detach.CARRY] = _SHUFFLED
+    for candidates in _remedies(cause, trace):
+        yield (replace(candidate, doubt=doubts.get(candidate.intent, "")) for candidate in candidates)
+
+
+def _remedies(cause: Reused, trace: Trace) -> Iterator[Candidates]:
     yield refusals.frozen_update(cause, trace)
     yield detach.as_new_leaf(cause, trace)
     if cause.collects_terms:
@@ -82,7 +108,10 @@ def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candida
     if not cause.collects_terms:  # a sum of such losses would count the early terms again and again
         yield retain.after_loop(cause, trace)
     # A line that only puts a tensor aside for next time is the natural place to cut.
-    if all(store.calls_to("append") or isinstance(store.payload, ast.Name) for store in cause.stores):
+    is_put_aside = all(
+        store.calls_to("append") or isinstance(store.payload, ast.Name) for store in cause.stores
+    )
+    if is_put_aside and not helpers.has_spare_method(cause, trace):
         yield detach_at_store.for_later_iterations(cause, trace, detach.CARRY)
     yield detach.between_updates(cause, trace)
     yield detach_at_store.for_later_iterations(cause, trace, detach.CARRY)

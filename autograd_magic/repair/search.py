@@ -81,6 +81,8 @@ class _Search:
             return Found(None, (), (*advice, *self._explained()), tuple(self._notes))
         leaks = best.outcome.causes
         best = best if leaks else self.tidied(best)
+        if doubt := next(filter(None, (step.candidate.doubt for step in best.edits)), None):
+            best = dataclasses.replace(best, verdict=Unknown(doubt))
         repair = write_up.repair_of(best, self._start.trace, self._judge.trained)
         others = list(self._alternatives(best)) if repair.verified else []
         repair = dataclasses.replace(repair, alternatives=tuple(alternative for alternative, _ in others))

@@ -96,6 +96,8 @@ def _evidence(attempt: Attempt, trained: Set[str]) -> str:
         if isinstance(left[0], learning.NotLearning):
             trouble = left[0].finding.message
         sentences = [f"It runs with no graph error, but {trouble}."]
+    elif isinstance(verdict, Unknown) and any(step.candidate.doubt for step in attempt.edits):
+        sentences = [f"It runs with no finding, but {verdict.reason}."]
     elif isinstance(verdict, Unknown):
         sentences = [f"It runs with no finding, but could not be compared: {verdict.reason}."]
     elif isinstance(verdict, Learns):

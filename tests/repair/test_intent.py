@@ -139,3 +139,59 @@ def test_a_loop_over_the_same_steps_starts_afresh(check, item, first):
         h.sum().backward()
     """
     assert added_lines(check(setup, cell).repair) == [first]
+
+
+SHUFFLED = """
+from torch.utils.data import DataLoader, SubsetRandomSampler
+loader = DataLoader(torch.randn(12, 3), batch_size=4, sampler=SubsetRandomSampler(range(12)))
+cell = nn.GRUCell(3, 2)
+opt = torch.optim.SGD(cell.parameters(), lr=0.1)
+"""
+
+
+@pytest.mark.parametrize("make", ["zeros", "rand"])
+def test_a_state_in_several_parts_is_reset_by_the_line_that_starts_it(check, make):
+    setup = f"""
+    def start():
+        return torch.zeros(4, 2), torch.{make}(4, 2)
+    def advance(batch, h, gate):
+        h = cell(batch, h * gate)
+        return h, h.detach().sigmoid()
+    """
+    cell = f"""
+    for epoch in range(2):
+        h, gate = start()
+        for batch in loader:
+            for _ in range(2):
+                h, gate = advance(batch, h, gate)
+            h.sum().backward()
+            {UPDATE}
+    """
+    repair = check(SHUFFLED, setup, cell).repair
+    assert (repair.verified, added_lines(repair)) == (True, ["h, gate = start()"])
+    assert repair.edits[0].after.count("start()") == 1
+
+
+def test_a_loader_shuffles_behind_an_iterator_too(check):
+    cell = f"""
+    h, batches = torch.ones(4, 2), iter(loader)
+    for _ in range(3):
+        h = cell(next(batches), h)
+        h.sum().backward()
+        {UPDATE}
+    """
+    assert added_lines(check(SHUFFLED, cell).repair) == ["h = torch.ones(4, 2)"]
+
+
+def test_a_detach_between_shuffled_batches_is_not_verified_for_want_of_a_reset(check):
+    cell = f"""
+    def train(h):
+        for batch in loader:
+            h = cell(batch, h)
+            h.sum().backward()
+            {UPDATE}
+    train(torch.ones(4, 2))
+    """
+    repair = check(SHUFFLED, cell).repair
+    assert (repair.verified, repair.remedies) == (False, ("detach",))
+    assert "shuffled" in repair.evidence

@@ -278,3 +278,77 @@ def test_a_meter_that_other_lines_may_give_numbers_is_left_alone(check):
     """
     cell = f"for _ in range(5):\n    loss = model(x).sum(); loss.backward(); {UPDATE}\n    meter.note(loss)"
     assert added_lines(check(setup, cell).repair) == ["meter.note(loss.detach())"]
+
+
+MAILBOX = """
+import collections
+import numpy as np
+class Mailbox:
+    def __init__(self):
+        self.mail = collections.defaultdict(list)
+        self.stamp = torch.zeros(1)
+    def post(self, key, letter):
+        self.mail[key].append((letter, key))
+    def loosen(self):
+        self.stamp = self.stamp.detach()
+        for key, letters in self.mail.items():
+            kept = []
+            for letter in letters:
+                kept.append((letter[0]{}, letter[1]))
+            self.mail[key] = kept
+box = Mailbox()
+"""
+
+
+@pytest.mark.parametrize(
+    ("cut", "call", "added"),
+    [
+        (".detach()", "pass", "box.loosen()"),
+        ("", "box.loosen()", "kept.append((letter[0].detach(), letter[1]))"),
+    ],
+)
+def test_state_under_keys_that_no_code_can_name_is_cut_by_the_users_method(check, cut, call, added):
+    cell = f"""
+    for _ in range(3):
+        for key in np.arange(2):
+            out = model(x + sum(letter for letter, _ in box.mail[key]))
+            box.post(key, out.tanh())
+        out.sum().backward()
+        {UPDATE}
+        {call}
+    """
+    repair = check(MAILBOX.format(cut), cell).repair
+    assert (repair.verified, added_lines(repair)) == (True, [added])
+
+
+def test_a_sum_that_a_function_returns_is_repaired_where_it_is_added_up(check):
+    setup = f"""
+    import numpy as np
+    def train():
+        total = 0.0
+        for _ in range(3):
+            loss = model(x).sum()
+            loss.backward()
+            {UPDATE}
+            total += loss
+        return total / 3
+    """
+    cell = "curve = []\nfor _ in range(3):\n    total = train()\n    curve.append(total)\nnp.array(curve)"
+    repair = check(setup, cell).repair
+    assert (repair.verified, added_lines(repair)) == (True, ["total += loss.item()"])
+
+
+def test_in_a_long_loop_only_the_call_of_the_model_goes_under_no_grad(check):
+    chores = "; ".join(f"count{n} = step + {n}" for n in range(9))
+    cell = f"""
+    values = torch.zeros(10, 5, 3)
+    for step in range(10):
+        value = model(x)
+        values[step] = value
+        {chores}
+    for _ in range(3):
+        (model(x) - values.detach()[0]).sum().backward()
+        {UPDATE}
+    """
+    repair = check(cell).repair
+    assert (repair.verified, added_lines(repair)) == (True, ["with torch.no_grad():", "value = model(x)"])

@@ -147,12 +147,21 @@ def _assignable(
     )
     # A plain copy of a subclass would not behave like it.
     is_subclass = path[-1].object_type not in (dict, list, deque, OrderedDict)
-    if not children or (is_all_at_fault and not (is_shared or is_one_name or is_subclass)):
+    if (
+        not children
+        or _has_nameless_keys(path, children)
+        or (is_all_at_fault and not (is_shared or is_one_name or is_subclass))
+    ):
         yield path, members
         return
     for own in children.values():
         if any(member.pattern in patterns for member in own):
             yield from _assignable(own[0].path[: len(path) + 1], own, patterns)
+
+
+def _has_nameless_keys(path: Path, children: dict[str, list[Binding]]) -> bool:
+    """Is it a dict whose items no code can name? Its keys may be objects, or NumPy's numbers."""
+    return path[-1].form == "dict" and not all(map(_is_code, children))
 
 
 def _children(depth: int, members: Iterable[Binding]) -> dict[str, list[Binding]]:
@@ -175,7 +184,8 @@ def _detached(code: str, depth: int, members: Sequence[Binding], nesting: int) -
         return None
     item, children = _ITEM_NAMES[nesting], _children(depth, members)
     each = {_detached(item, depth + 1, own, nesting + 1) for own in children.values()}
-    if len(each) == 1 and (same := each.pop()) and _is_full(path, children):
+    is_plain = path[-1].object_type is dict or not _has_nameless_keys(path, children)
+    if len(each) == 1 and (same := each.pop()) and _is_full(path, children) and is_plain:
         return {
             "tuple": f"tuple({same} for {item} in {code})",
             "list": f"[{same} for {item} in {code}]",
@@ -184,6 +194,8 @@ def _detached(code: str, depth: int, members: Sequence[Binding], nesting: int) -
             "dict": f"{{key: {same} for key, {item} in {code}.items()}}",
             "frozen": f"type({code})(**{{key: {same} for key, {item} in vars({code}).items()}})",
         }[form]
+    if _has_nameless_keys(path, children):
+        return None
     parts = {hop: _detached(code + hop, depth + 1, own, nesting + 1) for hop, own in children.items()}
     if None in parts.values():
         return None

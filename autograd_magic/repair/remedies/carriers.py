@@ -104,6 +104,18 @@ def from_callers(carriers: list[Carrier], flow: Flow) -> Iterator[list[Carrier]]
         yield carriers
 
 
+def into_lists(stores: Iterable[Statement], flow: Flow) -> list[Carrier]:
+    """Where these statements store a list that their function has filled, what it appended."""
+    return [
+        Carrier(line, part)
+        for store in stores
+        if store.function and isinstance(store.payload, ast.Name)
+        for line in store.function.inner
+        if store.payload.id in line.stored_keys and line.calls_to("append") and line.payload
+        for part in _attached(line.payload, lambda _: False, flow)
+    ]
+
+
 def at_birth(carriers: list[Carrier], flow: Flow) -> list[Carrier]:
     """The assignments that first gave those tensors a name."""
     found = []

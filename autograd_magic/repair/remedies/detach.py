@@ -13,7 +13,12 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 from autograd_magic.repair.edit.changes import Change, Insert, Remove, call_on, operand, rewrite
 from autograd_magic.repair.remedies import carriers, helpers, positions
-from autograd_magic.repair.remedies.assignables import Assignable, assignables_of, healing
+from autograd_magic.repair.remedies.assignables import (
+    Assignable,
+    assignables_of,
+    existing_assignables,
+    healing,
+)
 from autograd_magic.repair.remedies.candidate import Candidate, constant, sites_of, subject, truncated
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Trace
@@ -63,17 +68,21 @@ def between_updates(cause: Reused, trace: Trace) -> Iterator[Candidate]:
     if not unset and (changes := _at_own_reads(cause, assignables)):
         yield candidate("where it is read", changes, heals=True)
 
+    # Then the trial shows whether a method of the user's copes with that.
+    starts_unset = all(len(own.path) > 1 and not own.is_tensor for own in assignables) and not (
+        existing_assignables(cause, trace, with_graph=False)
+    )
     any_form = any(_may_be_tensor_or_tuple(assignable, trace) for assignable in assignables)
     before = [(place, False) for place in positions.before_use(cause)]
     after = [(place, True) for place in positions.after_update(cause.earlier or cause.at, trace)]
-    first = before[:1] + after if not (unset and is_set_by_update) else after + before[:1]
+    first = after + before[:1] if unset and (is_set_by_update or starts_unset) else before[:1] + after
     # State deep inside a model is best cut by the layer that owns it, however many of those there are.
     is_deep = not unset and any(len(paths.variable_of(assignable.path)) > 2 for assignable in assignables)
     at_home = [item for item in before if is_deep and item[0].function is cause.stores[0].function]
     for place, is_after in dict.fromkeys(at_home + first + before[1:]):
         spellings = [assignable.spelled_at(place, cause) for assignable in assignables]
         needed_guard = "" if is_after and is_set_by_update else guard
-        can_help = None not in spellings and not needed_guard
+        can_help = None not in spellings and (not needed_guard or starts_unset)
         own = helpers.cutting(assignables, list(filter(None, spellings)), cause, trace) if can_help else ()
         for code in filter(
             None, [*own, assignments(assignables, spellings, needed_guard, any_form=any_form)]

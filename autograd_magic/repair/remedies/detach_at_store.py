@@ -71,7 +71,7 @@ def edits(cause: Cause, trace: Trace) -> Iterator[tuple[Change, ...]]:
     """The ways to detach what is stored: in the stores, at their callers, or just after them."""
     flow = trace.flow
     found = carriers.into_holder(cause, cause.stores, flow) if trace.executed.issuperset(cause.stores) else []
-    on_flow = [found, *carriers.from_callers(found, flow)]
+    on_flow = [found, *carriers.from_callers(found, flow), carriers.into_lists(cause.stores, flow)]
     if changes := next(filter(None, (carriers.calling("detach", each, flow) for each in on_flow)), ()):
         yield changes
     by_scan = [detach_stored(store, cause, trace) for store in cause.stores]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
-from autograd_magic.repair.remedies.assignables import Assignable
+from autograd_magic.repair.remedies.assignables import Assignable, assignables_of
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
 
@@ -27,6 +27,20 @@ def has_spare_cut(assignables: list[Assignable], cause: Cause, trace: Trace) -> 
     methods = filter(_detaches, _methods(assignables, cause, trace))
     spare = (own for own in (*methods, *_cutting_functions(trace)) if own not in trace.entered)
     return any(not any(line.calls_to("zero_", "new_zeros", "zeros") for line in own.inner) for own in spare)
+
+
+def has_spare_method(cause: Cause, trace: Trace) -> bool:
+    """Has its owner a method that cuts it, which the run never calls?"""
+    assignables = assignables_of(cause)
+    methods = _methods(assignables, cause, trace) if assignables else []
+    return any(_detaches(own) and _required(own) == 1 and own not in trace.entered for own in methods)
+
+
+def is_stored_by_a_cut(cause: Cause) -> bool:
+    """Is it put back by a function that detaches, but misses this part? Then it is meant to carry over."""
+    makers = {call.function for birth in cause.births for call in birth.calls}
+    functions = (store.function for store in cause.stores if store.function not in makers)
+    return any(own and _required(own) == 1 and _detaches(own) and not _computes(own) for own in functions)
 
 
 def _cutting_functions(trace: Trace) -> list[Statement]:

@@ -26,6 +26,7 @@ from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
 
 RESTART = "each update should start afresh"
+_DRAWS = "rand|normal|uniform"
 
 
 def reset(cause: Reused, trace: Trace, intent: str = RESTART) -> Iterator[Candidate]:
@@ -47,9 +48,9 @@ def reset(cause: Reused, trace: Trace, intent: str = RESTART) -> Iterator[Candid
     users = frozenset(
         {*(store.place for store in cause.stores), *(p for use in cause.uses for p in use.places)}
     )
-    spots = before + after
+    spots, first = before + after, first_value(assignables[0], cause, trace)
     if cause.collects_terms:  # a list is filled before the loss reads it, so "before its use" is too late
-        first, top = first_value(assignables[0], cause, trace), before[-1:]
+        top = before[-1:]
         is_just_outside = first and any(place.parent in first.block for place, _ in top)
         spots = list(dict.fromkeys([*(top if is_just_outside else ()), *after, *before]))
     for place, is_after in spots:
@@ -78,14 +79,27 @@ def reset(cause: Reused, trace: Trace, intent: str = RESTART) -> Iterator[Candid
         preparations = starting_over(cause, trace, with_graph=is_after) or healing(cause, trace)
         own = helpers.resetting(assignables, [code or "" for code in spellings], scope, cause, trace)
         plains = [assigning, *(f"{code} = []" for code in companions)], [clearing, *emptying]
+        moved = [] if is_after or companions else _moved_to(place, assignables, assigning, cause, trace)
         ways: list[tuple[Change, ...]] = [(Insert(place, code, is_after),) for code in own]
-        ways += [] if is_after or companions else _moved_to(place, assignables, assigning, cause, trace)
+        ways += moved
         ways += [(Insert(place, "\n".join(lines), is_after),) for lines in plains if all(lines)]
-        for changes in ((*way, *tidy) for way in ways):
-            title = f"resetting {subject(cause)}"
+        for way in ways:
+            title, changes = f"resetting {subject(cause)}", (*way, *tidy)
+            if first and not is_after and _draws(first, trace):
+                gone = (
+                    (first.place, first.block[first.block.index(first) + 1].place) if way in moved else None
+                )
+                meaning = dataclasses.replace(meaning, draws_before=place.place, moved_from=gone)
             yield Candidate(
                 title, "reallocate", changes, effect, meaning, preparations, heals=not is_after, intent=intent
             )
+
+
+def _draws(first: Statement, trace: Trace) -> bool:
+    """Is the first value random?"""
+    called = (trace.program.functions_named(syntax.called_name(call) or "")[-1:] for call in first.calls)
+    lines = [first, *(line for functions in called for function in functions for line in function.inner)]
+    return any(re.search(_DRAWS, syntax.called_name(call) or "") for line in lines for call in line.calls)
 
 
 def _empties(line: Statement) -> bool:
@@ -156,7 +170,13 @@ def _resetting(assignable: Assignable, code: str | None, scope: Scope, cause: Ca
     if len(first.targets) > 1 and isinstance(value, ast.Tuple) and len(value.elts) == len(first.targets):
         value = value.elts[[syntax.key_of(target) for target in first.targets].index(assignable.key)]
     elif len(first.targets) > 1 and not isinstance(value, ast.Constant):
-        return ""
+        # The parts of one state start together, as in `h, c = first_state()`.
+        renewed = {key for store in cause.stores for key in store.stored_keys}
+        is_one_state = {syntax.key_of(target) for target in first.targets} <= renewed
+        if is_one_state and first.function is scope and code in map(ast.unparse, first.targets):
+            return first.code
+        zeros = _zeros(assignable, code) if _gives_zeros(value, trace) else None
+        return f"{code} = {zeros}" if zeros else ""
     names = [node for node in ast.walk(value) if isinstance(node, ast.Name)]
     local = first.function.assigned_names.union(first.function.parameters) if first.function else set()
     # Its text may use names that mean nothing here. What `empty` gave cannot be had again.
@@ -179,8 +199,7 @@ def _gives_zeros(value: ast.expr, trace: Trace) -> bool:
     functions = trace.program.functions_named(syntax.called_name(value) or "")[-1:]
     names = {syntax.called_name(call) or "" for f in functions for line in f.inner for call in line.calls}
     return syntax.is_blank(value) or (
-        any("zero" in name for name in names)
-        and not any(re.search("rand|normal|uniform|ones", n) for n in names)
+        any("zero" in name for name in names) and not any(re.search(f"{_DRAWS}|ones", n) for n in names)
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.leaks import receivers
+from autograd_magic.diagnose.leaks.evaluation import adds_to_itself
 from autograd_magic.diagnose.leaks.symptom import conversions
 from autograd_magic.meanings import Meaning
 from autograd_magic.program import syntax
@@ -19,6 +20,8 @@ from autograd_magic.repair.remedies.candidate import Candidate, subject
 from autograd_magic.repair.remedies.carriers import Carrier
 from autograd_magic.repair.remedies.detach_at_store import detach_stored, under_no_grad
 from autograd_magic.trace.records import Trace
+
+_LONG_LOOP = 10  # statements
 
 
 def candidates(cause: Cause, trace: Trace) -> Iterator[Candidate]:
@@ -33,7 +36,13 @@ def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]
     tallies = [tally for scan in cause.scans if (tally := scan.tallies.get(cause.bindings[-1].pattern))]
     if not any(tally.spent for tally in tallies):
         has_layers = any(tally.has_layers for tally in tallies)
-        yield "computing it under `torch.no_grad()`", _without_grad(cause, trace, has_layers=has_layers)
+        for changes in _without_grad(cause, trace, has_layers=has_layers):
+            yield "computing it under `torch.no_grad()`", changes
+    if sums := _returned_sums(cause, trace):
+        terms = carriers.into_holder(cause, sums, flow)
+        if _is_log_of_numbers(cause, sums, trace):
+            yield "adding up `.item()`", carriers.calling("item", terms, flow)
+        yield "detaching it as it is added up", carriers.calling("detach", terms, flow)
 
     stores = origins.sibling_stores(cause, trace)
     found = carriers.into_holder(cause, stores, flow)
@@ -63,6 +72,27 @@ def _edits(cause: Cause, trace: Trace) -> Iterator[tuple[str, Sequence[Change]]]
         lines = [_detaching_newest(assignable, place) for assignable in assignables_of(cause)]
         if lines and all(lines):
             yield "detaching it after the update", [Insert(place.block[-1], "\n".join(lines), after=True)]
+
+
+def _returned_sums(cause: Cause, trace: Trace) -> list[Statement]:
+    """The sums over a training loop that a called function returns to its stores. The leak starts there."""
+    storing = {store.function for store in cause.stores}
+    called = {call.function for birth in cause.births for call in birth.calls} - storing
+    loops = dict.fromkeys(turn.loop for at in trace.passes for turn in at.moment.turns)
+    sums = []
+    for loop in loops:
+        if loop.function and loop.function in called:
+            lines = loop.function.inner
+            returned = {key for line in lines if isinstance(line.node, ast.Return) for key in line.read_keys}
+            trained = {key for line in lines if receivers.goes_backward(line) for key in line.read_keys}
+            keys = returned - trained
+            adding = (
+                line
+                for line in loop.inner
+                if any(adds_to_itself(line, key) for key in keys & line.stored_keys)
+            )
+            sums += [line for line in adding if line.value and trace.flow.requires_grad(line.value)]
+    return list(dict.fromkeys(sums))
 
 
 def _is_shared_meter(found: list[Carrier], given: list[list[Carrier]], trace: Trace) -> bool:
@@ -104,8 +134,8 @@ def _needs_tensor(line: Statement, references: set[ast.expr]) -> bool:
     return is_taken_apart or any(not references.isdisjoint(ast.walk(operand)) for operand in operands)
 
 
-def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> list[Change]:
-    """A `no_grad` block for graphs that no backward pass wants, and that need not be built."""
+def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> Iterator[list[Change]]:
+    """The `no_grad` blocks for graphs that no backward pass wants, and that need not be built."""
     store = cause.stores[0]
     calls = [call for moment in cause.births[-1:] for call in moment.calls if call.function is store.function]
     maker = calls[-1] if calls else store
@@ -121,7 +151,23 @@ def _without_grad(cause: Cause, trace: Trace, *, has_layers: bool) -> list[Chang
         and not _may_train(outer, trace)
     ]
     computes = has_layers and any(syntax.called_name(c) not in syntax.ADDING_METHODS for c in maker.calls)
-    return under_no_grad(loops[-1] if loops else maker, cause, trace) if loops or computes else []
+    if loops and (call := _lone_model_call(loops[-1], trace)):
+        yield under_no_grad(call, cause, trace)
+    if loops or computes:
+        yield under_no_grad(loops[-1] if loops else maker, cause, trace)
+
+
+def _lone_model_call(loop: Statement, trace: Trace) -> Statement | None:
+    """The one line at which graphs start, in a long loop that is mostly about other things: a rollout."""
+    flow = trace.flow
+    with_graph = [line for line in loop.inner if any(map(flow.requires_grad, line.expressions))]
+    starts = [
+        line
+        for line in with_graph
+        if not any(flow.requires_grad(node) for node in syntax.references(line.value or line.expressions[0]))
+    ]
+    is_long = len(loop.inner) >= max(_LONG_LOOP, 2 * len(with_graph))
+    return starts[0] if is_long and len(starts) == 1 and isinstance(starts[0].node, ast.Assign) else None
 
 
 def _may_train(loop: Statement, trace: Trace) -> bool:

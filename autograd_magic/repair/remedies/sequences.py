@@ -28,6 +28,8 @@ def links_unrelated_batches(cause: Reused, trace: Trace) -> bool:
     assignables = assignables_of(cause)
     if not assignables or cause.idle_detaches or helpers.has_spare_cut(assignables, cause, trace):
         return False
+    if helpers.is_stored_by_a_cut(cause):
+        return False
     resets = helpers.resetting_methods(assignables, cause, trace)
     first = first_value(assignables[0], cause, trace)
     called = (syntax.called_name(call) or "" for call in (first.calls if first else ()))
@@ -35,7 +37,7 @@ def links_unrelated_batches(cause: Reused, trace: Trace) -> bool:
     # A recurrent layer gives its outputs and its state; a lone value may be a warm start.
     is_of_sequence = bool(resets) or has_maker or any(map(_unpacks, cause.stores))
     return (
-        at.moment.turns[-1].loop in trace.flow.shuffled
+        is_shuffled(at, trace)
         or _draws_its_batches(cause, at, trace)
         or _lengths_differ(cause, at)
         or (is_of_sequence and _reads_the_same_data(cause, at, trace))
@@ -43,6 +45,21 @@ def links_unrelated_batches(cause: Reused, trace: Trace) -> bool:
             _is_only_set_at_birth(assignables[0], cause, trace) and (bool(resets) or len(at.moment.turns) > 1)
         )
     )
+
+
+def is_shuffled(at: Pass, trace: Trace) -> bool:
+    """Do its batches come from a loader that shuffles? Also by way of `bar = tqdm(loader)` or `next(it)`."""
+    if not at.moment.turns:
+        return False
+    loop, shuffled = at.moment.turns[-1].loop, trace.flow.shuffled
+    wrappers = {
+        key
+        for line in shuffled
+        if line.calls_to("iter", "enumerate", "tqdm", "cycle")
+        for key in line.stored_keys
+    }
+    fetching = [loop, *(line for line in loop.inner if line.calls_to("next"))]
+    return any(line in shuffled or wrappers & line.read_keys for line in fetching)
 
 
 def _unpacks(store: Statement) -> bool:

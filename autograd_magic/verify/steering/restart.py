@@ -25,13 +25,17 @@ class Restarting(Rule):
         self._meaning = meaning
         self._stage = position.stage
         self._iterations = Iterations(meaning.period, position)
-        self._restarted = 0
+        self._restarted = -1 if meaning.draws_before else 0
+        self._undrawn = contextlib.ExitStack()
 
     def after_pass(self, record: Pass, reached: Sequence[torch.Tensor]) -> None:
         self._iterations.note(record, reached)
 
     def before_statement(self, statement: Statement) -> None:
         meaning, count = self._meaning, self._iterations.count()
+        self._take_back_draws(statement)
+        if meaning.draws_before and statement.place != meaning.draws_before:
+            return
         # In a library's loop, only the next use shows that the next iteration has begun.
         if count == self._restarted or (meaning.period.in_library and statement.place not in meaning.users):
             return
@@ -40,6 +44,16 @@ class Restarting(Rule):
         with contextlib.suppress(NameError, LookupError):
             if not _execute(meaning.code, meaning.function, self._stage):
                 self._restarted = restarted
+
+    def _take_back_draws(self, statement: Statement) -> None:
+        """A line that the edit moves must use up no random numbers where it stood."""
+        start, end = self._meaning.moved_from or (None, None)
+        if statement.place == start:
+            devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+            self._undrawn = contextlib.ExitStack()
+            self._undrawn.enter_context(torch.random.fork_rng(devices))
+        elif statement.place == end:
+            self._undrawn.close()
 
 
 class Cloning(Rule):

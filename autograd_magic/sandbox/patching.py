@@ -17,7 +17,7 @@ from typing import Any
 # The import system calls these directly, and must go on seeing the real thing.
 _UNTOUCHED_MODULES = frozenset({"posix", "nt", "_io"})
 # These keep `os` functions in class attributes and default arguments.
-_CAPTURING_MODULES = ("pathlib", "glob", "tempfile")
+_CAPTURING_MODULES = ("joblib._store_backends", "pathlib", "glob", "tempfile")
 _DICT_OF = vars(types.ModuleType)["__dict__"].__get__
 
 Function = Callable[..., Any]
@@ -184,7 +184,9 @@ class Patcher(importlib.abc.MetaPathFinder):
         if not self._stand_ins:
             return
         modules = [sys.modules[name] for name in _CAPTURING_MODULES if name in sys.modules]
-        classes = {value for module in modules for value in vars(module).values() if type(value) is type}
+        classes = {
+            value for module in modules for value in vars(module).values() if issubclass(type(value), type)
+        }
         for owner in classes:
             for name, value in list(vars(owner).items()):
                 function = value.__func__ if isinstance(value, staticmethod) else value

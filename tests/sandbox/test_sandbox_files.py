@@ -298,3 +298,11 @@ def test_a_movie_that_matplotlib_has_another_program_write_is_discarded(notebook
         assert b"PNG" in Path("movie.mp4").read_bytes()
     """)
     assert disk() == before
+
+
+def test_joblibs_cache_works_and_stays_empty(notebook, tmp_path):
+    pytest.importorskip("joblib")
+    notebook.run(f"import joblib; memory = joblib.Memory({str(tmp_path / 'kept')!r}, verbose=0)")
+    before = sorted((tmp_path / "kept").rglob("*"))
+    notebook.dry_run("import textwrap; assert memory.cache(textwrap.dedent)(' a') == 'a'")
+    assert sorted((tmp_path / "kept").rglob("*")) == before

@@ -173,7 +173,10 @@ class Session:
 
 def _is_harmless(finding: Finding) -> bool:
     """Does it only fail a second run, of a cell that trains nothing or ends a step that another began?"""
-    return finding.only_on_rerun and (finding.severity == "warning" or finding.kind == "computed-once")
+    is_old_loss = finding.kind == "computed-once" and any(
+        finding.used_at and finding.used_at.text.startswith(f"{name}.backward(") for name in finding.tensors
+    )
+    return finding.only_on_rerun and (finding.severity == "warning" or is_old_loss)
 
 
 def _remove_probes(sources: Sequence[Source], future_flags: int) -> None:

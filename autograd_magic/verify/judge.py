@@ -239,4 +239,11 @@ def _is_same_fault(found: Cause, cause: Cause) -> bool:
     """Is it still there? Writes to one tensor are told apart by a closer look, which the next step takes."""
     if isinstance(found, Refused):  # the same tensor may be refused again, further on
         return found.stores[0].code == cause.stores[0].code
+    if found.finding.kind == "shared-graph" and cause.earlier and _frees_next(found, cause.earlier):
+        return False
     return not found.identity.isdisjoint(cause.identity) and not isinstance(found, Overwritten)
+
+
+def _frees_next(found: Cause, former: Pass) -> bool:
+    """Does a later pass than before free the graph? Each of several passes over one needs its own edit."""
+    return found.earlier is not None and found.earlier.index > former.index

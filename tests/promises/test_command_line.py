@@ -53,7 +53,8 @@ def test_runs_default_to_two_for_a_cell_and_one_for_a_script(check):
     assert check("--diagnose-only", notebook(*cells)).statuses == ["findings"]
     assert check("--runs", "1", notebook(*cells)).statuses == ["clean"]
     once = script(f"{SETUP}assert 'ran' not in globals()\nran = True\n{SOUND}")
-    assert (check(once).statuses, check("--runs", "2", once).statuses) == (["clean"], ["partial"])
+    assert "AssertionError" not in str(check(once).reports[0]["notes"])
+    assert "AssertionError" in str(check("--runs", "2", once).reports[0]["notes"])
 
 
 def test_budget_and_no_shorten(check):

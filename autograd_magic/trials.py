@@ -15,6 +15,7 @@ from autograd_magic.kinds import diagnose, diagnose_learning
 from autograd_magic.options import Options
 from autograd_magic.program.program import Program
 from autograd_magic.sandbox import DryRun, SnapshotTooLarge
+from autograd_magic.schema import Place
 from autograd_magic.trace.entropy import repeatable
 from autograd_magic.trace.pace import Pace, plan_of
 from autograd_magic.trace.records import BackwardFault, Trace, ViewFault
@@ -84,6 +85,7 @@ class Trials:
             plan=plan_of(trace.shortcuts),
             least_passes=least,
             forgives=False,
+            forgiven=_unrelated_errors(trace) if is_as_written else self._pace.forgiven,
         )
         program = trace.program  # with the modules that it imported
         if not trace.fault and any(statement.writes_through_data for statement in trace.executed):
@@ -158,6 +160,7 @@ class Trials:
                 is_bound_to_plan=True,
                 least_passes=len(following.passes) + (not following.is_whole),
                 skips=False,
+                forgiven=pace.forgiven,
                 stops_evaluation=pace.stops_evaluation,
                 clock=pace.clock,
             )
@@ -222,6 +225,17 @@ class Trials:
 
     def _allowance(self, share: float) -> float:
         return math.inf if self._options.no_shorten else self._options.budget * share / self._options.runs
+
+
+def _unrelated_errors(trace: Trace) -> frozenset[tuple[Place, str]]:
+    """The errors passed over at lines that read no tensor at fault. No edit is to blame for these."""
+    causes = diagnose(trace) if trace.excused else ()
+    at_fault = {key for cause in causes for binding in cause.bindings for key in binding.keys[-1:]}
+    return frozenset(
+        (failure.statement.place, type(failure.error).__name__)
+        for failure in trace.excused
+        if failure.statement and at_fault.isdisjoint(failure.statement.read_keys)
+    )
 
 
 def _identities(trace: Trace) -> set[frozenset[str]]:

@@ -79,7 +79,7 @@ def _describe(way: Refusal, expression: ast.expr | None, line: Statement, trace:
         changed_at=None if way == "converted" else line.place,
         used_at=line.place,
         spans=(),
-        message=f"`{name}` {message}",
+        message=f"`{name}` {message}" if expression else f"a tensor that this line uses {message}",
         annotations=tuple(Annotation(own.place, text) for own, text in labels.items()),
     )
     return Refused(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import arrays, graph
 from autograd_magic.trace import errors
+from autograd_magic.trace.pace import Pace
 from autograd_magic.trace.records import Moment, Trace
 from autograd_magic.trace.unrun import hazards_in, rest_after, unreached
 
@@ -16,15 +17,15 @@ _ABOUT_NOTHING = (LookupError, ValueError, ZeroDivisionError)  # or about too fe
 _ABOUT_RESULTS = (*_ABOUT_NOTHING, AssertionError, AttributeError, TypeError, NameError, FileNotFoundError)
 
 
-def is_excused(error: Exception, moment: Moment, trace: Trace, *, forgives: bool) -> bool:
-    """With `forgives` it is enough that the line is aside from the training.
+def is_excused(error: Exception, moment: Moment, trace: Trace, *, pace: Pace) -> bool:
+    """Where the pace forgives it, it is enough that the line is aside from the training.
 
-    That is for the user's own text alone: in an edited program, the edit may be to blame.
+    That is for errors of the user's own text alone: an edit may be to blame for any other.
     """
     line = moment.calls[-1]
     if not moment.turns and _lacks_result(error, line, trace) and not hazards_in(trace).touches_graph(line):
         return True
-    if not forgives:
+    if not pace.forgives and (line.place, type(error).__name__) not in pace.forgiven:
         return False
     is_aside = _may_lack_result(error, line, trace) and _is_aside(moment, trace)
     return is_aside or is_about_short_result(error, moment, trace)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
+from autograd_magic.schema import Place
 from autograd_magic.trace.records import Shortcut, ShortcutKey
 
 LEAST_UPDATES = 3
@@ -33,6 +34,7 @@ class Pace:
     skips: bool = True
     stops_evaluation: bool = True
     forgives: bool = False  # after a shortcut, pass over any error that is aside from the training
+    forgiven: frozenset[tuple[Place, str]] = frozenset()  # or just these, by line and type
     clock: Callable[[], float] = perf_counter
 
 

@@ -60,7 +60,7 @@ class Tracer:
         self._workspace = workspace
         self._course = course
         self._focus = focus
-        self._forgives = pace.forgives
+        self._is_excused = partial(excuses.is_excused, pace=pace)
         self._process = os.getpid()
         kind = FollowingTimeline if focus.flow or course.guide else Timeline
         self._timeline = timeline = kind(self._may_continue, workspace.allow_shell)
@@ -201,7 +201,7 @@ class Tracer:
         except StopStatement:
             pass
         except Exception as error:
-            if not self._passes_over(error, partial(excuses.is_excused, forgives=self._forgives)):
+            if not self._passes_over(error, self._is_excused):
                 raise
 
     def _passes_over(self, error: Exception, is_excused: excuses.Rule) -> bool:

@@ -68,3 +68,10 @@ def test_a_models_result_written_into_a_leaf_is_no_update(finding):
 def test_a_write_in_a_forward_pass_is_no_update(finding):
     own = finding(FIRST, "First()(x).sum().backward()")
     assert own.message == "`state` is a leaf, and the forward pass writes to it"
+
+
+def test_what_a_line_would_have_stored_is_not_said_to_require_grad(session):
+    cell = "import numpy as np\nget = [model(x)].pop\ntable = np.asarray(get())"
+    [finding] = session.check(LINEAR_MODEL, cell).findings
+    assert (finding.kind, finding.made_at.text) == ("not-detached", "table = np.asarray(get())")
+    assert finding.message.startswith("a tensor that this line uses")

@@ -50,3 +50,13 @@ def test_it_is_not_passed_over_if_training_is_left_out_with_it(check, cell):
     report = check(cell)
     assert report.status == "partial"
     assert "Shortening a loop may have caused this" in report.notes[-1]
+
+
+@pytest.mark.parametrize(("last", "is_verified"), [("len(None)", True), ("len(kept[0])", False)])
+def test_an_error_that_the_original_has_too_blocks_a_repair_only_if_it_may_be_about_the_fault(
+    check, last, is_verified
+):
+    step = "spend(10); loss = model(x).square().mean(); opt.zero_grad(); loss.backward(); opt.step()"
+    report = check(f"kept = []\nfor _ in range(1000):\n    {step}\n    kept.append(loss)\n{last}")
+    assert [finding.kind for finding in report.findings] == ["graph-leak"]
+    assert bool(report.repair and report.repair.verified) is is_verified

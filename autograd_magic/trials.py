@@ -85,7 +85,7 @@ class Trials:
             plan=plan_of(trace.shortcuts),
             least_passes=least,
             forgives=False,
-            forgiven=_unrelated_errors(trace) if is_as_written else self._pace.forgiven,
+            forgiven=_own_errors(trace) if is_as_written else self._pace.forgiven,
         )
         program = trace.program  # with the modules that it imported
         if not trace.fault and any(statement.writes_through_data for statement in trace.executed):
@@ -227,14 +227,17 @@ class Trials:
         return math.inf if self._options.no_shorten else self._options.budget * share / self._options.runs
 
 
-def _unrelated_errors(trace: Trace) -> frozenset[tuple[Place, str]]:
-    """The errors passed over at lines that read no tensor at fault. No edit is to blame for these."""
+def _own_errors(trace: Trace) -> frozenset[tuple[Place, str]]:
+    """The errors passed over, for which no edit is to blame if they come again.
+
+    At a line that reads a tensor at fault, an edit could cause another of the type, so the words count too.
+    """
     causes = diagnose(trace) if trace.excused else ()
     at_fault = {key for cause in causes for binding in cause.bindings for key in binding.keys[-1:]}
     return frozenset(
-        (failure.statement.place, type(failure.error).__name__)
-        for failure in trace.excused
-        if failure.statement and at_fault.isdisjoint(failure.statement.read_keys)
+        (line.place, type(own.error).__name__ if at_fault.isdisjoint(line.read_keys) else repr(own.error))
+        for own in trace.excused
+        if (line := own.statement)
     )
 
 

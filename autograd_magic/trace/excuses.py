@@ -25,7 +25,8 @@ def is_excused(error: Exception, moment: Moment, trace: Trace, *, pace: Pace) ->
     line = moment.calls[-1]
     if not moment.turns and _lacks_result(error, line, trace) and not hazards_in(trace).touches_graph(line):
         return True
-    if not pace.forgives and (line.place, type(error).__name__) not in pace.forgiven:
+    marks = {(line.place, type(error).__name__), (line.place, repr(error))}
+    if not pace.forgives and marks.isdisjoint(pace.forgiven):
         return False
     is_aside = _may_lack_result(error, line, trace) and _is_aside(moment, trace)
     return is_aside or is_about_short_result(error, moment, trace)

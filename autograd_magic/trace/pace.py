@@ -34,7 +34,7 @@ class Pace:
     skips: bool = True
     stops_evaluation: bool = True
     forgives: bool = False  # after a shortcut, pass over any error that is aside from the training
-    forgiven: frozenset[tuple[Place, str]] = frozenset()  # or just these, by line and type
+    forgiven: frozenset[tuple[Place, str]] = frozenset()  # or just these, by line and type or `repr`
     clock: Callable[[], float] = perf_counter
 
 

@@ -109,6 +109,7 @@ class Tally:
     has_layers: bool  # it holds a model's activations, not just arithmetic on parameters
     includes: frozenset[str]  # holders whose graphs are part of this one
     added_bytes: int = 0  # that each iteration adds to it, as `costs` weighs them; 0 if unknown
+    is_recurrent: bool = False  # throughout the streak, a layer computed each gain from the one before
 
 
 @dataclass(frozen=True, eq=False)

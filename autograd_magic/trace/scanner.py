@@ -29,6 +29,7 @@ MOST_ITEMS_IF_THOROUGH, MOST_OBJECTS_IF_THOROUGH = 200_000, 1_000_000
 MOST_NODES = 20_000  # walked for one pattern in one scan
 _RUNNERS = frozenset({"IPython", "asyncio", "autograd_magic", "ipykernel", "torch", "tornado"})
 _MOST_PARTS = 2  # of one value, such as an LSTM's state; more make a collection
+_GAINS_KEPT = 3  # the first shows what all gains may share; the third, whether it builds on the second
 _MOST_INSPECTED = 40  # nodes whose saved tensors tell whether a graph is spent
 
 
@@ -39,6 +40,7 @@ class _Previous:
     tally: Tally
     oldest: int  # birth of the oldest tensor's node
     stride: int  # the fewest nodes that a sum or state has gained from one scan to the next
+    gains: tuple[int, ...]  # its newest birth at each of the last scans of the streak that found it grown
 
 
 class Scanner:
@@ -203,6 +205,8 @@ class Scanner:
         kinds = {type(node) for node, birth in zip(nodes, born, strict=True) if birth > shared}
         has_layers = any(is_layer(kind.__name__) for kind in kinds)
         streak, count, stride = next(self._streaks), len(nodes), 0
+        gains: tuple[int, ...] = (max(births),)
+        is_recurrent = False
         if before and {before.oldest, before.tally.newest} <= reached:
             old = before.tally
             gained = sum(birth > old.newest for birth in reached)
@@ -211,15 +215,26 @@ class Scanner:
                 stride = min(filter(None, (stride, gained)), default=0)
             includes |= old.includes
             has_layers |= old.has_layers
+            gains = (*before.gains[-2:], max(births)) if gained else before.gains
+            is_recurrent = old.is_recurrent
+            if gained and len(before.gains) > 1 and (is_recurrent or len(before.gains) < _GAINS_KEPT):
+                is_recurrent = _feeds_layer(nodes, *before.gains[-2:])
         cost = 0
         if stride:
             cost = costs.of_links(tops, stride, kept)
         elif ends and (weighs_all or (before and before.tally.newest in births)):
             cost = costs.of_items(tops, ends, kept)
-        tally = Tally(
-            streak, count, max(births), is_spent(tops), has_layers, frozenset(includes - {pattern}), cost
-        )
-        return _Previous(tally, min(births), stride)
+        others = frozenset(includes - {pattern})
+        tally = Tally(streak, count, max(births), is_spent(tops), has_layers, others, cost, is_recurrent)
+        return _Previous(tally, min(births), stride, gains)
+
+
+def _feeds_layer(nodes: list[Node], after: int, until: int) -> bool:
+    """Does the newest layer among these nodes come later than those births, and read a node between them?"""
+    layers = (node for node in nodes if graph.birth(node) > until and is_layer(type(node).__name__))
+    newest = max(layers, key=graph.birth, default=None)
+    beneath = reachable([newest], stop_at=until) if newest else ()
+    return any(after < graph.birth(node) <= until for node in beneath)
 
 
 def _item_ends(routes: list[Path], tops: list[Node]) -> list[int]:

@@ -88,7 +88,8 @@ def lost_route(
         behind = names(routes.reached_by(s for user in readers for s in user.inputs if is_cut(user, s)))
         left = {key: names(routes.reached_by(term, is_cut)) & own for key, term in kept.items()}
         # A layer that only a penalty on its weights still trains has stopped learning.
-        abandoned = _behind_layers(at) - _behind_layers(at, is_cut)
+        together = [at, *(other for other in uncut if other.operations and _share_update(at, other))]
+        abandoned = _behind_layers(at).difference(*(_behind_layers(own, is_cut) for own in together))
         for key, term in routes.terms_of(at).items():
             had = names(routes.reached_by(term)) & own
             lost = sorted(
@@ -101,6 +102,11 @@ def lost_route(
             whose = "that loss" if len(kept) == 1 and key in kept else "a term of that loss"
             return Failed(f"{whose} stops training {wording.leaves(lost)}", is_tempting=True)
     return None
+
+
+def _share_update(one: Pass, other: Pass) -> bool:
+    """Do their gradients add up for one step, as those of two terms would?"""
+    return not other.is_grad and one.updates == other.updates and one.same_iteration(other)
 
 
 def _behind_layers(at: Pass, is_cut: routes.IsCut = lambda *_: False) -> set[str]:

@@ -179,6 +179,44 @@ def test_a_chain_that_is_a_forward_pass_is_no_leak(diagnose, cell):
     assert diagnose("joint = torch.eye(3, requires_grad=True)", cell).status == "clean"
 
 
+SEQUENCES = [
+    ("steps = []", "steps.append(out)"),
+    ("steps = []", "steps.append(out[0, 0])"),
+    ("steps = torch.zeros(12, 5, 3)", "steps[step] = out"),
+    ("steps = x", "steps = torch.cat([steps, out])"),
+]
+DECODER = "cell, head = nn.LSTMCell(3, 4), nn.Linear(4, 3)"
+
+
+@pytest.mark.parametrize(("start", "store"), SEQUENCES)
+@pytest.mark.parametrize(
+    ("step", "leaks"),
+    [
+        ("state = cell(out, state); out = head(state[0])", False),
+        ("state = cell(x, state); out = head(state[0])", False),
+        ("out = head(cell(out)[0])", False),
+        ("out = head(cell(x)[0])", True),
+        ("out = head(cell(x, shared)[0])", True),
+    ],
+)
+def test_the_steps_of_one_prediction_are_no_leak_where_separate_ones_are(diagnose, start, store, step, leaks):
+    before = f"train()\nout, state, shared = x, None, cell(x)\n{start}\n"
+    report = diagnose(DECODER, before + loop(step, store))
+    assert [finding.tensors for finding in report.findings] == [("steps",)] * leaks
+
+
+def test_the_steps_of_many_predictions_are_a_leak(diagnose):
+    steps = loop(
+        "state = None", "for _ in range(9):", "    state = cell(x, state)", "    kept.append(state[0])"
+    )
+    assert essence(diagnose(DECODER, f"train()\nkept = []\n{steps}"))[0] == ("kept",)
+
+
+def test_a_score_that_is_summed_along_a_recurrence_is_a_leak(diagnose):
+    steps = loop("state = cell(x, state)", "total = total + head(state[0]).square().mean()")
+    assert essence(diagnose(DECODER, f"train()\nstate, total = None, 0\n{steps}"))[0] == ("total",)
+
+
 def test_no_grad_does_not_go_around_an_update_that_has_not_come_round(session, check):
     cell = "train()\nkept = []\n" + loop("kept.append(actor(x))", "if step == due: train()")
     report = check("due = 500", cell)

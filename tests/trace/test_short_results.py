@@ -52,8 +52,11 @@ def test_it_is_not_passed_over_if_training_is_left_out_with_it(check, cell):
     assert "Shortening a loop may have caused this" in report.notes[-1]
 
 
-@pytest.mark.parametrize(("last", "is_verified"), [("len(None)", True), ("len(kept[0])", False)])
-def test_an_error_that_the_original_has_too_blocks_a_repair_only_if_it_may_be_about_the_fault(
+@pytest.mark.parametrize(
+    ("last", "is_verified"),
+    [("len(None)", True), ("len(kept[0])", True), ("len(kept[0].grad_fn)", False)],
+)
+def test_an_error_that_the_original_has_too_blocks_a_repair_only_if_the_edit_changes_it(
     check, last, is_verified
 ):
     step = "spend(10); loss = model(x).square().mean(); opt.zero_grad(); loss.backward(); opt.step()"

@@ -1,5 +1,7 @@
 """Whether a remedy is right: what each term of a loss trains, and which update consumes it."""
 
+import pytest
+
 from tests.shells import added_lines
 
 ADVERSARIES = """
@@ -84,3 +86,24 @@ def test_the_report_lists_each_terms_parameters_and_update(check):
     assert routes["fit"].parameters == ("model[0]", "model[2]")
     assert [place.text for place in routes["fit"].updated_at] == ["opt.step()"]
     assert (routes["look"].parameters, routes["look"].updated_at) == (("painter[0]", "painter[2]"), ())
+
+
+@pytest.mark.parametrize(("second_pass", "is_detached"), [("value.backward()", True), ("pass", False)])
+def test_a_weight_may_be_cut_if_another_pass_of_the_update_trains_what_is_behind_it(
+    check, second_pass, is_detached
+):
+    setup = "critic = nn.Linear(3, 1)\nopt.add_param_group({'params': critic.parameters()})"
+    cell = f"""
+    for _ in range(3):
+        advantage = 1 - critic(x).tanh()
+        for _ in range(3):
+            policy = (model(x) * advantage).mean()
+            value = (critic(x) - 1).square().mean()
+            opt.zero_grad()
+            policy.backward()
+            {second_pass}
+            opt.step()
+    """
+    repair = check(setup, cell).repair
+    assert repair.verified
+    assert (repair.remedies == ("detach",)) is is_detached

@@ -17,7 +17,14 @@ def is_evaluation(leak: Leak) -> bool:
     """Is this holder, which grew in a loop with no backward pass, filled by evaluation?"""
     if _is_let_go_for_update(leak):
         return False
-    return _only_collects(leak) or _outlasts_training(leak) or is_chained_for_score(leak)
+    is_log = _only_collects(leak) and not _is_one_sequence(leak)
+    return is_log or _outlasts_training(leak) or is_chained_for_score(leak)
+
+
+def _is_one_sequence(leak: Leak) -> bool:
+    """Does it gather the steps of a recurrence, and not a score? They share one graph, as in training."""
+    is_sum = not leak.is_collection and not leak.bindings[-1].shape
+    return leak.tally.is_recurrent and not is_sum
 
 
 def _is_let_go_for_update(leak: Leak) -> bool:

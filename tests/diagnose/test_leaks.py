@@ -326,6 +326,15 @@ def test_numpys_refusal_is_traced_to_the_line_that_stored_the_graph(session, che
     assert "numpy" not in vars(torch.Tensor)
 
 
+def test_a_field_of_each_row_is_repaired_where_it_is_stored(check):
+    rows = loop("rows[step]['loss'] = train()")
+    report = check(
+        f"rows = collections.defaultdict(dict)\n{rows}\nnp.mean([r['loss'] for r in rows.values()])"
+    )
+    assert essence(report) == (("rows[*]['loss']",), "rows[step]['loss'] = train()")
+    assert added_lines(report.repair)[0].startswith("rows[step]['loss'] = train().")
+
+
 def test_each_list_that_numpy_would_refuse_is_repaired(session, check):
     cell = loop("a.append(train())", "b.append(actor(x).sum())")
     report = check(f"a, b = [], []\n{cell}\nnp.mean(a)\nnp.mean(b)")

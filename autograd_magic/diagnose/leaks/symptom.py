@@ -66,7 +66,9 @@ def _collects(holder: Leak) -> bool:
     if not store or is_fed_back(store, holder.name.key):
         return False
     if holder.is_collection:
-        return bool(store.calls_to(*syntax.ADDING_METHODS) or store.writes_in_place or holder.comprehensions)
+        parts = (part for target in store.targets for part in ast.walk(target))
+        is_written = store.writes_in_place or any(isinstance(part, ast.Subscript) for part in parts)
+        return bool(store.calls_to(*syntax.ADDING_METHODS) or is_written or holder.comprehensions)
     if not (store.writes_in_place or adds_to_itself(store, holder.name.key)):
         return False
     # A local and a global of one name hold two graphs between them, and are no sum.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 
 from autograd_magic.diagnose import blockages, learning
@@ -116,10 +117,22 @@ class Trials:
     def closer_look(self, trace: Trace, preparations: Sequence[str]) -> Trace:
         """Its start again, until each line has run backward, with the lineage of its values."""
         if trace.closer is None:
-            enough = learning.passes_to_look_at(trace)
+            course = Course(enough_passes=learning.passes_to_look_at(trace))
             focus = Focus(readings=True, flow=True, lineage=True)
-            trace.closer = self.trace(trace.program, preparations, Course(enough_passes=enough), focus)
+            look = functools.partial(self.trace, trace.program, preparations, course, focus)
+            trace.closer = self._at_late_terms(trace, look) or look()
         return trace.closer
+
+    def _at_late_terms(self, trace: Trace, look: Callable[[], Trace]) -> Trace | None:
+        """The look, skipping to a suspect term that is many passes away. A repair of it skips likewise."""
+        late, pace = learning.late_suspects(trace), self._pace
+        if not late or late[-1].index <= _MOST_PASSES_TO_REPEAT or self._options.no_shorten:
+            return None
+        self._pace = dataclasses.replace(pace, hurried=True, patient=True, plan={})
+        trace.closer = sooner = look()
+        is_found = any(own.at.new_lines and not own.is_note for own in blockages.find(trace))
+        self._pace = dataclasses.replace(self._pace, plan=plan_of(sooner.shortcuts)) if is_found else pace
+        return sooner if not sooner.failure and len(learning.late_suspects(sooner)) >= len(late) else None
 
     def _scouted(self, program: Program, preparations: Sequence[str]) -> Trace:
         """Trace; and again at another pace, if the shortcuts may be to blame or a quicker one will do."""

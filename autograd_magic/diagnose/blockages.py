@@ -64,7 +64,7 @@ class Blockage:
 
 
 def find(trace: Trace) -> list[Blockage]:
-    """Those of the first pass at each line. Empty unless the trace has had a closer look."""
+    """Those of the first pass at each line, and of later terms. Empty with no closer look."""
     closer = trace.closer
     if closer is None or not closer.passes:
         return []
@@ -79,6 +79,9 @@ def find(trace: Trace) -> list[Blockage]:
             found += _dead_terms(at, closer, wanted, starved, trace)
         found += _within_terms(at, closer, wanted, starved)
         found += _starved(at, closer, {leaf for leaf in wanted if leaf.name in unfed}, trace)
+    for at in () if _adds_gradients_by_hand(trace) else learning.extended_passes(closer):
+        dead = _dead_terms(at, closer, learning.meant_to_learn(at, closer), starved, trace)
+        found += (blockage for blockage in dead if blockage.term in at.new_lines)
     return found
 
 
@@ -169,7 +172,7 @@ def _dead_terms(
     in_use |= _weights([total for total in sums if total not in idle], trace)
     for term in idle:
         part = _cuts_of([term], trace)
-        spots = _suspects(_spots(part, wanted, at, trace), in_use, starved, at)
+        spots = _suspects(_spots(part, wanted, at, trace), in_use, starved, at, trace)
         for own in _ranked("term", at, spots, part, starved, _line_of(term)):
             is_needed = not _is_bare_draw(own.spots[0], term, wanted, at, trace)
             yield replace(own, is_shared=is_needed and not in_use.isdisjoint(own.spots[0].cuts))
@@ -190,7 +193,7 @@ def _constant_addends(
     earlier = (other for other in trace.passes[: at.index] if not other.is_grad and other.same_iteration(at))
     spent = {operation.birth for other in earlier for operation in other.operations or ()}
     for total, addend in addends:
-        spots = _suspects(_spots(addend.cuts, wanted, at, trace), in_use, starved, at)
+        spots = _suspects(_spots(addend.cuts, wanted, at, trace), in_use, starved, at, trace)
         line = _line_of(total)
         deliberate = [spot for spot in spots if not _is_bare_draw(spot, total, wanted, at, trace)]
         is_explicit = deliberate == spots and all(spot.may_be_meant for spot in spots)
@@ -215,8 +218,12 @@ def _weights(sums: list[Operation], trace: Trace) -> frozenset[Cut]:
     return frozenset().union(*(_cuts_of([own], trace) - _cuts_of(own.inputs, trace) for own in products))
 
 
-def _suspects(spots: list[Spot], in_use: frozenset[Cut], starved: set[str], at: Pass) -> list[Spot]:
+def _suspects(
+    spots: list[Spot], in_use: frozenset[Cut], starved: set[str], at: Pass, trace: Trace
+) -> list[Spot]:
     """Less those that a term which trains needs too, if others can explain why this one does not."""
+    if at.new_lines:  # only a later pass can meet what an iteration put aside after its step
+        spots = [spot for spot in spots if spot.first.statement in trace.amid_graphs]
     own = (s for s in spots if in_use.isdisjoint(s.cuts) or starved & learning.names(s.leaves))
     return _without_old_values(list(own) or spots, in_use, starved, at)
 

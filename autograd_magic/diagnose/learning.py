@@ -50,6 +50,25 @@ def first_passes(trace: Trace) -> list[Pass]:
     return sorted({at.moment.calls: at for at in own}.values(), key=lambda at: at.index)
 
 
+def extended_passes(trace: Trace) -> list[Pass]:
+    """The later calls of `backward` with a term from a new line, as after a warm-up."""
+    own = (at for at in trace.passes if at.new_lines and not at.is_grad and not at.outer)
+    return [at for at in own if any(_is_new(operation, at) for operation in routes.sums_of(at))]
+
+
+def _is_new(operation: Operation, at: Pass) -> bool:
+    return operation.made is not None and not at.new_lines.isdisjoint(operation.made.calls)
+
+
+def late_suspects(trace: Trace) -> list[Pass]:
+    """The extended passes whose new term may be dead."""
+
+    def signs(at: Pass) -> list[Operation]:
+        return [*filter(_may_add_constant, routes.sums_of(at)), *idle_terms(at, trace, trace)]
+
+    return [at for at in extended_passes(trace) if any(_is_new(sign, at) for sign in signs(at))]
+
+
 def same_line(at: Pass, other: Trace) -> Pass | None:
     """Its first pass in another trace of the same program."""
     return next((own for own in other.passes if own.moment.calls == at.moment.calls and not own.outer), None)
@@ -159,6 +178,7 @@ def needs_closer_look(trace: Trace) -> bool:
         or any(leaf.is_parameter for leaf in orphans(trace) & passing(trace))
         or any(at.operations == [] or idle_terms(at, trace, trace) for at in passes)
         or any(_may_add_constant(operation) for at in passes for operation in routes.sums_of(at))
+        or late_suspects(trace)
         or any(at.is_grad and not at.creates_graph for at in trace.passes)
         or any(op.name.startswith("NormalBackward") for at in passes for op in at.operations or ())
         or any(statement.calls_to("sample") for statement in trace.executed)
@@ -166,9 +186,10 @@ def needs_closer_look(trace: Trace) -> bool:
 
 
 def passes_to_look_at(trace: Trace) -> int | None:
-    """How many a closer look needs: one at each line, and the next after any whose gradients are wiped."""
+    """How many a closer look needs: one at each line or suspect term, and the next after any wasted one."""
     if ends_early(trace) or not (passes := first_passes(trace)):
         return None
+    passes += late_suspects(trace)
     for at in wasted_passes(trace):
         later = trace.passes[at.index + 1 :][:_MOST_PASSES_PER_ITERATION]
         passes += [own for own in later if own.moment.calls == at.moment.calls][:1]

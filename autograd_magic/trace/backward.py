@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from autograd_magic.program.source import Statement
 from autograd_magic.torch_api import graph
 from autograd_magic.torch_api.graph import EngineCall, GraphError, Node
 from autograd_magic.trace.leaves import Leaves
@@ -59,6 +60,7 @@ class BackwardWatch:
         self._writes = writes
         self._token = object()
         self._iterations: dict[tuple[Any, ...], int] = {}
+        self._executed_before: dict[tuple[Statement, ...], frozenset[int]] = {}  # each line's last pass
         self._kept: set[int] = set()  # passes that were retained behind the user's back
         self._observe_next = False
         self._running: Pass | None = None
@@ -112,6 +114,8 @@ class BackwardWatch:
             if found.reused:
                 record.follows = trace.passes[min(mark.index for mark in found.reused.values())]
             self._routine.note(record)
+            record.new_lines = self._new_lines(record)
+            is_detailed = is_detailed or bool(record.new_lines)
             self._observe(record, found, everything=is_detailed or observe)
             stale = stale_nodes(found, self._is_outdated) if found.reused and not trace.fault else {}
             if is_detailed:
@@ -180,6 +184,15 @@ class BackwardWatch:
         )
         return starts_epoch and record.moment != self._trace.passes[-2].moment
 
+    def _new_lines(self, record: Pass) -> frozenset[Statement]:
+        executed = self._timeline.executed
+        known = self._executed_before.get(record.moment.calls)
+        if known is not None and len(known) == len(executed):
+            return frozenset()
+        now = self._executed_before[record.moment.calls] = frozenset(executed)
+        new = frozenset(self._timeline.statements[serial] for serial in now - (known or now))
+        return frozenset() if new.isdisjoint(self._timeline.started_since(record.oldest)) else new
+
     def _observe(self, record: Pass, found: Walk, *, everything: bool) -> None:
         if everything or self._observe_next:
             self.renewals += record.iteration > 1 and not any(map(self._leaves.was_read, found.leaves))
@@ -206,7 +219,7 @@ class BackwardWatch:
         record.leaves = frozenset(map(self._leaves.of, found.leaves))
         if self._readings and record.iteration == 1:
             self._readings.note_precision(found.nodes[:_MOST_DRAWN_NODES])
-        if record.iteration <= _DRAWN_ITERATIONS and record.nodes <= _MOST_DRAWN_NODES:
+        if (record.iteration <= _DRAWN_ITERATIONS or record.new_lines) and record.nodes <= _MOST_DRAWN_NODES:
             self._copy_graph(record, found)
 
     def _reaches_earlier_graph(self, record: Pass, found: Walk) -> bool:

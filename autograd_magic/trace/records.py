@@ -217,6 +217,8 @@ class Pass:
     fate: Fate | None = None
     root_count: int = 1
     position: int = 0  # of its loop, where that has skipped ahead
+    # Those that first ran since its line's last pass, if any ran amid its graph: they may add a term.
+    new_lines: frozenset[Statement] = frozenset()
 
     @property
     def statement(self) -> Statement:

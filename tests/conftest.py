@@ -4,6 +4,7 @@ import compileall
 import gc
 import os
 import random
+import signal
 import sys
 from pathlib import Path
 
@@ -20,6 +21,8 @@ LAST = ("tests/test_libraries.py", "tests/trackers/")
 os.environ["OMP_NUM_THREADS"] = "1"
 # If it is there, jsonschema has it build a parser for seconds, for a format that notebooks do not use.
 sys.modules.setdefault("rfc3987_syntax", None)
+# A shell's background job ignores Ctrl-C, and so would its children: the tests that interrupt would hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure():

@@ -138,7 +138,8 @@ class Trials:
         """Trace; and again at another pace, if the shortcuts may be to blame or a quicker one will do."""
         trace = self.trace(program, preparations)
         has_failed = (trace.failure and not trace.failure.symptom) or (trace.excused and trace.unrun)
-        if has_failed and any(own.updates is None and not own.skipped for own in trace.shortcuts):
+        stops = (own for own in trace.shortcuts if not own.skipped)
+        if has_failed and any(own.updates is None or trace.passes[own.passes - 1].is_grad for own in stops):
             self._pace = dataclasses.replace(self._pace, stops_evaluation=False)
             trace = self.trace(program, preparations)
         if not any(shortcut.counts_on for shortcut in trace.shortcuts):

@@ -335,7 +335,9 @@ def _starved(at: Pass, trace: Trace, leaves: set[Leaf], whole: Trace) -> Iterato
     for own in sorted(ways, key=lambda own: [position(spot.first) for spot in own]):
         meant = [spot for spot in own if spot.may_be_meant]
         fixed = [spot for spot in meant if not freezes.has_switch(spot.first)]
-        if untrained := [s for s in fixed if freezes.keeps_initial_weights(s.cuts, s.leaves, at, trace)]:
+        if untrained := [
+            s for s in fixed if freezes.keeps_initial_weights(s.cuts, s.leaves, at, trace, whole)
+        ]:
             yield from (replace(b, is_untrained=True) for b in _ranked("leaf", at, untrained, part, set()))
             continue
         is_frozen = meant and not (meant[0] in fixed and freezes.idles_an_optimizer(meant[0].leaves, whole))

@@ -15,6 +15,7 @@ from autograd_magic.program.source import Statement
 from autograd_magic.trace import operations
 from autograd_magic.trace.lineage import Cut
 from autograd_magic.trace.records import Leaf, Pass, Trace
+from autograd_magic.trace.unrun import unreached
 
 _MOST_INITIAL_WRITES = 2  # to a weight: by its layer's constructor, and by the model's
 _LOADERS = ("load_state_dict", "from_pretrained", "load_from_checkpoint")
@@ -41,7 +42,9 @@ def idles_an_optimizer(leaves: Set[Leaf], whole: Trace) -> bool:
     return not any(leaf.fed for own in held for leaf in own)
 
 
-def keeps_initial_weights(cuts: Collection[Cut], leaves: Set[Leaf], at: Pass, trace: Trace) -> bool:
+def keeps_initial_weights(
+    cuts: Collection[Cut], leaves: Set[Leaf], at: Pass, trace: Trace, whole: Trace
+) -> bool:
     """Do these cuts leave weights as they were initialised, where random ones are of no use?
 
     They are of use as a target, and as one layer that is run under `no_grad`: a fixed projection.
@@ -54,7 +57,9 @@ def keeps_initial_weights(cuts: Collection[Cut], leaves: Set[Leaf], at: Pass, tr
     bindings = [binding for scan in trace.scans for binding in scan.bindings if binding.leaf in leaves]
     if not bindings or any(binding.version > _MOST_INITIAL_WRITES for binding in bindings):
         return False
-    return not _may_load_weights({key for binding in bindings for key in binding.keys} - _WEIGHTS, trace)
+    return not _may_load_weights(
+        {key for binding in bindings for key in binding.keys} - _WEIGHTS, trace, whole
+    )
 
 
 def _is_only_compared(cuts: Collection[Cut], at: Pass, trace: Trace) -> bool:
@@ -66,19 +71,30 @@ def _is_only_compared(cuts: Collection[Cut], at: Pass, trace: Trace) -> bool:
     return bool(entries) and all(operations.is_comparison(operation.name) for operation in entries)
 
 
-def _may_load_weights(keys: Set[str], trace: Trace) -> bool:
-    """In a line that ran before training, or in an earlier cell; or by copying, at any time.
+def _may_load_weights(keys: Set[str], trace: Trace, whole: Trace) -> bool:
+    """In a line that ran before training, or in an earlier cell; or by copying, in any that may run.
 
     `keys` are the names on the way to the weights in question.
     """
     program = trace.program
     has_earlier_cells = any(not source.module for source in program.context)
 
+    later = {*whole.executed, *unreached(whole)}
+    hops = (hop for scan in trace.scans for binding in scan.bindings for hop in binding.path)
+    other_models = {hop.key for hop in hops if hop.is_network} - keys - {"self"}
+
     def may_have_run(line: Statement) -> bool:
         return line in trace.executed or (has_earlier_cells and line.source is not program.cell)
 
-    lines = program.mentioning("load", "pretrained", "weight", "data")
-    return any(_copies_weights(line, keys) or (_loads(line) and may_have_run(line)) for line in lines)
+    def may_load(line: Statement) -> bool:
+        filled = {syntax.key_of(syntax.receiver(call) or call) for call in line.calls_to("load_state_dict")}
+        if filled and filled <= other_models:
+            return False
+        if may_have_run(line):
+            return _loads(line) or _copies_weights(line, keys)
+        return line in later and _copies_weights(line, keys)
+
+    return any(map(may_load, program.mentioning("load", "pretrained", "weight", "data")))
 
 
 def _loads(line: Statement) -> bool:

@@ -107,12 +107,12 @@ def find_store(
     if born:
         closest = max(reversed(born.calls), key=lambda call: closeness(call, binding), default=None)
         # `agent.update(batch)` may look like a store to `agent`, where a line inside it is the real one.
-        least = 1 + any(
-            closeness(s, binding) > _WHOLE_VARIABLE
-            for s in all_stores(binding, trace)
-            if s in trace.executed and not is_cut(s)
-        )
-        if closest and closeness(closest, binding) >= least:
+        ran = (s for s in all_stores(binding, trace) if s in trace.executed and not is_cut(s))
+        inner = [s for s in ran if closeness(s, binding) > _WHOLE_VARIABLE]
+        # Nor does `logs = train()` fill `logs["loss"]`, where a line of `train` adds to that.
+        called = {call.function for call in born.calls[1:]}
+        is_filled = any(s.function in called and s.calls_to(*syntax.ADDING_METHODS) for s in inner)
+        if closest and closeness(closest, binding) > (_WHOLE_VARIABLE if is_filled else bool(inner)):
             return closest
     made_names = {key for call in born.calls for key in call.stored_keys} if born else set()
 

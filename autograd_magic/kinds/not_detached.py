@@ -145,7 +145,8 @@ def _is_forward_write(written: ast.expr | None, line: Statement, scan: Scan) -> 
     )
     in_forward = any(map(is_in_forward, scan.moment.calls))
     is_by_layer = not line.writes_in_place and bool(line.targets)
-    return takes_graph or in_forward or is_by_layer
+    goes_over_leaves = any(outer.is_loop and written.id in outer.stored_keys for outer in line.enclosing)
+    return (takes_graph and not goes_over_leaves) or in_forward or is_by_layer
 
 
 def remedies(cause: Refused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:

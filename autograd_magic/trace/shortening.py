@@ -188,6 +188,8 @@ class Shortener:
         if not self._has_settled(loop, progress):
             return True
         made, now = updates - progress.updates, self._now()
+        if self._may_be_part_of_step(loop, progress) and not self._is_endless(loop, progress, now):
+            return True
         is_ready = just_updated and made >= least_updates(self._key(loop))
         awaits_update = loop.iterations > progress.last_update + 1
         if (skip := self._next_skip(loop, progress, awaits_update)) is not None:
@@ -200,6 +202,13 @@ class Shortener:
             just_ran_backward or self._is_endless(loop, progress, now)
         )
         return not is_over or just_updated or self._shortcut(loop, made)
+
+    def _may_be_part_of_step(self, loop: Loop, progress: _Progress) -> bool:
+        """Does it only take derivatives, for a loss that may need it whole? So does an inner optimization."""
+        if self._pace.stops_evaluation and not loop_roles.is_in_forward(loop.statement):
+            return False
+        passes = self._trace.passes[progress.passes :]
+        return self._timeline.loops[:1] != [loop] and all(at.is_grad for at in passes)
 
     def _has_settled(self, loop: Loop, progress: _Progress) -> bool:
         """Have enough iterations followed its newest line? A fault takes two passes to show."""

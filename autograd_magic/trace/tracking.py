@@ -244,14 +244,15 @@ def _has_graph(value: Any) -> bool:
 
 
 def _addends(name: str, read: list[Any], marked: list[tuple[Any, Parts]]) -> list[Addend]:
-    """The values with no graph that this call adds or subtracts, if all its operands are of one shape."""
+    """The values with no graph that this call adds or subtracts, if they are of the other operands' shape."""
     is_difference = name in values.DIFFERENCES
     if not marked or not (is_difference or name in values.SUMS or name == "stack"):
         return []
     shapes = {None if _is_scalar(item) or item.is_nested else item.shape for item in read}
-    if len(shapes) > 1:
-        return []
-    constants = (parts for item, parts in marked if not _has_graph(item))
+    constants = [parts for item, parts in marked if not _has_graph(item)]
+    if len(shapes) > 1:  # a loss may be added to the losses of a batch, and averaged with them
+        is_term = not is_difference and all(_is_scalar(item) for item, _ in marked if not _has_graph(item))
+        constants = constants if is_term else []
     is_comparison = is_difference and shapes != {None}
     return [Addend(part, is_difference, is_comparison) for parts in constants for part in parts]
 

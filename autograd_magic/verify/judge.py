@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from autograd_magic.diagnose.cause import Cause, Overwritten, Refused
 from autograd_magic.hotfix.optimizers import Keeper
 from autograd_magic.kinds import diagnose
-from autograd_magic.meanings import Constant, Copied, Meaning, Replayed
+from autograd_magic.meanings import Cloned, Constant, Copied, Meaning, Replayed
 from autograd_magic.program.program import Program
 from autograd_magic.program.recipe import Recipe
 from autograd_magic.program.source import Source, Statement
@@ -162,6 +162,8 @@ class Judge:
         objection = fit.misfit(candidate.changes, parent.trace, trace) if not trace.failure else None
         if isinstance(candidate.meaning, Replayed) and candidate.meaning.period:
             objection = objection or routes.misderived(cause, trace)
+        if isinstance(candidate.meaning, Cloned):
+            objection = objection or routes.unused_copy(candidate.meaning, trace)
         return objection or self._judged(attempt)
 
     def reduced(self, attempt: Attempt, program: Program, step: Step) -> Attempt | Failed:

@@ -12,7 +12,7 @@ from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.frontier import beneath, consumers_in, leaves_beneath, roots_of
 from autograd_magic.diagnose.learning import names
 from autograd_magic.diagnose.reach import above, reach
-from autograd_magic.meanings import Constant
+from autograd_magic.meanings import Cloned, Constant
 from autograd_magic.trace.operations import is_layer, is_view
 from autograd_magic.trace.records import Leaf, Pass, Trace
 from autograd_magic.verify.verdict import Failed
@@ -132,6 +132,13 @@ def starved(causes: Iterable[Cause], original: Trace, edited: Trace, trained: Se
         return None
     stop = "stops" if len(lost) == 1 else "stop"
     return Failed(f"it runs, but {wording.leaves(sorted(lost))} {stop} learning", is_tempting=True)
+
+
+def unused_copy(copy: Cloned, edited: Trace) -> Failed | None:
+    """A write to a copy that no loss reads is as good as deleted, and was meant for the leaf."""
+    made = [op.made for at in edited.passes for op in at.operations or () if op.made]
+    is_read = any(copy.line in moment.places for moment in made)
+    return Failed("no loss reads the copy") if made and not is_read else None
 
 
 def misderived(cause: Cause, edited: Trace) -> Failed | None:

@@ -2,6 +2,7 @@
 
 import gc
 import re
+import textwrap
 
 import pytest
 import torch
@@ -215,6 +216,25 @@ def test_the_steps_of_many_predictions_are_a_leak(diagnose):
 def test_a_score_that_is_summed_along_a_recurrence_is_a_leak(diagnose):
     steps = loop("state = cell(x, state)", "total = total + head(state[0]).square().mean()")
     assert essence(diagnose(DECODER, f"train()\nstate, total = None, 0\n{steps}"))[0] == ("total",)
+
+
+@pytest.mark.parametrize(("items", "leaks"), [("range(10)", 0), ("range(100)", 1), ("range(len(x) * 2)", 1)])
+def test_a_few_samples_that_a_function_joins_are_one_batch(diagnose, items, leaks):
+    grid = f"""
+    def grid():
+        row = y
+        for _ in {items}:
+            row = torch.cat([row, actor(x)])
+        return row.data
+    """
+    assert len(diagnose(grid, "train()\npicture = grid()").findings) == leaks
+
+
+def test_a_log_that_a_function_returns_is_blamed_where_it_is_filled(diagnose):
+    fit = "def fit():\n    logs = {'test': []}\n" + textwrap.indent(
+        loop("train()", "score = actor(x).mean()", "logs['test'].append(score)") + "\nreturn logs", "    "
+    )
+    assert essence(diagnose(fit, "logs = fit()"))[1] == "logs['test'].append(score)"
 
 
 def test_no_grad_does_not_go_around_an_update_that_has_not_come_round(session, check):

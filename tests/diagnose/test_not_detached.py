@@ -75,3 +75,17 @@ def test_what_a_line_would_have_stored_is_not_said_to_require_grad(session):
     [finding] = session.check(LINEAR_MODEL, cell).findings
     assert (finding.kind, finding.made_at.text) == ("not-detached", "table = np.asarray(get())")
     assert finding.message.startswith("a tensor that this line uses")
+
+
+def test_a_climb_along_a_value_with_a_graph_is_an_update_of_each_parameter(session):
+    climb = "for p in model.parameters():\n    by = p.square() * p.grad\n    p.add_(by)"
+    report = session.check(LINEAR_MODEL, STEP + climb)
+    assert "updated in place" in only_finding(report).message
+    assert "with torch.no_grad():" in report.repair.edits[0].after
+    assert "p.add_(by)" in report.repair.edits[0].after
+
+
+def test_a_write_is_not_sent_to_a_copy_that_no_loss_reads(session):
+    report = session.check(LINEAR_MODEL, STEP + "bias = model[2].bias\nbias += model(x).mean()")
+    assert report.findings
+    assert not report.repair

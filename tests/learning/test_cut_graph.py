@@ -331,3 +331,10 @@ def test_the_picture_leads_from_the_parameters_through_the_cut_to_the_term(sessi
     [edge] = [edge for edge in report.graph.edges if edge.role == "fault"]
     assert (nodes[edge.source].place.text, nodes[edge.target].label) == ("extra = h.std().item()", "loss")
     assert [nodes[own.source].label for own in report.graph.edges if own.target == edge.source] == ["body"]
+
+
+def test_a_dead_term_that_is_added_to_the_loss_of_each_sample(session):
+    body = "h = body(x)\nloss = ((head(h) - y).square() + h.detach().std()).mean()"
+    assert added_lines(check(session, MODEL, loop(body)).repair) == [
+        "loss = ((head(h) - y).square() + h.std()).mean()"
+    ]

@@ -68,3 +68,16 @@ def test_weights_that_are_loaded_only_after_training_excuse_nothing(session):
 def test_a_random_target_is_no_mistake(session, loss):
     body = f"guess, aim = head(x.new_ones(6, 4)), body(x)[:, :1].detach()\nloss = {loss}"
     assert check(session, MODEL, loop(body)).status == "clean"
+
+
+@pytest.mark.parametrize(
+    ("other", "is_excused"),
+    [
+        ("twin.load_state_dict(body.state_dict())", False),
+        ("body.load_state_dict(twin.state_dict())", True),
+        ("def resume():\n    body.weight.data = twin.weight.data", False),
+    ],
+)
+def test_only_a_copy_that_may_go_into_those_weights_excuses_it(session, other, is_excused):
+    report = check(session, MODEL, "twin = nn.Linear(3, 4)", f"{other}\n{loop(DETACHED)}")
+    assert (report.status == "clean") is is_excused

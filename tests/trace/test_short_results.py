@@ -63,3 +63,28 @@ def test_an_error_that_the_original_has_too_blocks_a_repair_only_if_the_edit_cha
     report = check(f"kept = []\nfor _ in range(1000):\n    {step}\n    kept.append(loss)\n{last}")
     assert [finding.kind for finding in report.findings] == ["graph-leak"]
     assert bool(report.repair and report.repair.verified) is is_verified
+
+
+ADAPTING = """
+def {name}():
+    losses, fast = [0] * 6, list(model.parameters())
+    for k in range(6):
+        spend(0.4)
+        loss = sum(p.square().sum() for p in fast)
+        fast = [p - 0.1 * g for p, g in zip(fast, torch.autograd.grad(loss, fast))]
+        losses[k] = sum(p.abs().sum() for p in fast)
+    opt.zero_grad(); losses[-1].backward(); opt.step()
+for _ in range(1000):
+    {name}()
+"""
+
+
+@pytest.mark.parametrize("name", ["forward", "adapt"])
+def test_an_inner_optimization_runs_whole_where_the_loss_needs_its_last_step(check, name):
+    report = check(ADAPTING.format(name=name))
+    assert (report.status, report.findings) == ("clean", ())
+
+
+def test_graphs_are_no_leak_if_their_pass_failed_for_want_of_a_step_that_was_left_out(check):
+    report = check(ADAPTING.format(name="adapt").replace("spend(0.4)", "spend(30)"))
+    assert (report.status, report.findings) == ("partial", ())

@@ -10,7 +10,10 @@ from autograd_magic.trace.records import Trace
 
 def find(trace: Trace) -> list[list[Leak]]:
     """The leaks, in groups that one edit may cure: stored in one block, or holding the same tensors."""
-    if any(map(goes_backward, trace.unrun)) or not (trace.passes or _only_evaluates(trace)):
+    failed = (
+        [trace.failure.statement] if trace.shortcuts and trace.failure and trace.failure.statement else []
+    )
+    if any(map(goes_backward, (*trace.unrun, *failed))) or not (trace.passes or _only_evaluates(trace)):
         return []  # a backward pass that did not run, or a later cell's, may be what consumes them
     piling = [leak for holder in holders(trace) if (leak := growth.piling_up(holder))]
     leaks = {leak.pattern: leak for leak in piling if not outlets.has_outlet(leak)}

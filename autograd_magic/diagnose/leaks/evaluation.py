@@ -9,6 +9,7 @@ from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
 
 _LEAST_PASSES_OUTLASTED = 2
+_MOST_IN_A_BATCH = 64  # such as the samples for a grid of pictures
 # They gather what they are given, and compute nothing from it.
 _GATHERING = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hstack", "len", "get"})
 
@@ -17,7 +18,7 @@ def is_evaluation(leak: Leak) -> bool:
     """Is this holder, which grew in a loop with no backward pass, filled by evaluation?"""
     if _is_let_go_for_update(leak):
         return False
-    is_log = _only_collects(leak) and not _is_one_sequence(leak)
+    is_log = _only_collects(leak) and not _is_one_sequence(leak) and not _is_one_batch(leak)
     return is_log or _outlasts_training(leak) or is_chained_for_score(leak)
 
 
@@ -25,6 +26,18 @@ def _is_one_sequence(leak: Leak) -> bool:
     """Does it gather the steps of a recurrence, and not a score? They share one graph, as in training."""
     is_sum = not leak.is_collection and not leak.bindings[-1].shape
     return leak.tally.is_recurrent and not is_sum
+
+
+def _is_one_batch(leak: Leak) -> bool:
+    """Does a function gather a few results in a variable of its own, by a count that its text fixes?"""
+    loops = [outer.header for outer in leak.store.enclosing if outer.is_loop]
+    match loops[:1]:
+        case [ast.Call(ast.Name(id="range"), [ast.Constant(value=int(count))])] if count <= _MOST_IN_A_BATCH:
+            outlasts = any(
+                leak.pattern in scan.tallies for scan in leak.trace.scans if scan.occasion == "end"
+            )
+            return leak.name.scope is not None and bool(leak.bindings[-1].shape) and not outlasts
+    return False
 
 
 def _is_let_go_for_update(leak: Leak) -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Collection, Set
 
 from autograd_magic.diagnose import origins
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Binding, Layer, Scan, Trace
 
 
-def merit(binding: Binding, others: Iterable[Binding], read: Set[str], trace: Trace) -> tuple[bool, ...]:
+def merit(binding: Binding, others: Collection[Binding], read: Set[str], trace: Trace) -> tuple[bool, ...]:
     """A key that is higher for the name by which the user stored it, and the failing code reads it."""
     # `dataset.tensors[0]` is a library's name for what the user made as `features`.
     is_stored = origins.is_stored_by_user(binding, trace)

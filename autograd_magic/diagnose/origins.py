@@ -123,6 +123,7 @@ def find_store(
             ran and born is not None,
             bool(made_names & statement.read_keys),
             closeness(statement, binding),
+            any(turn.loop in statement.enclosing for turn in (born.turns[-1:] if born else ())),
             ran or can_run(statement, trace, reachable),
             bool(statement.stored_keys & statement.read_keys),
             position,
@@ -156,7 +157,7 @@ def is_stored_by_user(binding: Binding, trace: Trace) -> bool:
     return bool(trace.program.storing(paths.keys_in(paths.variable_of(binding.path))[-1]))
 
 
-def is_borrowed(binding: Binding, names: Iterable[Binding], trace: Trace) -> bool:
+def is_borrowed(binding: Binding, names: Collection[Binding], trace: Trace) -> bool:
     """Is this name an argument, loop variable or alias for a tensor that one of the other names keeps?"""
     others = {
         key
@@ -167,6 +168,8 @@ def is_borrowed(binding: Binding, names: Iterable[Binding], trace: Trace) -> boo
     root = binding.keys[0]
     if not others:
         return False
+    if binding.path[-1].kind == "hidden" and any(other.keys == binding.keys[-1:] for other in names):
+        return True  # a closure's view of a variable whose function is still running
     if binding.scope and root in binding.scope.parameters:
         return True
     for binder in trace.program.storing(root):

@@ -12,7 +12,7 @@ import ast
 from collections.abc import Iterator, Sequence, Set
 
 from autograd_magic.diagnose import blockages, learning, origins, wording
-from autograd_magic.diagnose.blockages import Blockage
+from autograd_magic.diagnose.blockages import Blockage, Spot
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.diagnose.graph import GraphBuilder
 from autograd_magic.diagnose.ignores import kinds_in
@@ -150,7 +150,8 @@ def _describe(group: Sequence[Blockage], trace: Trace, *, is_shared: bool) -> Ca
         annotations=tuple(Annotation(statement.place, label) for statement, label in labels.items()),
         explanation=tuple(explanation),
     )
-    doubt = _doubt(group, first, line)
+    strays = _strays(spots, line, trace)
+    doubt = _doubt(group, first, line, strays)
     starves_each_time = all(starved & learning.names(own.leaves) for spot in spots for own in spot.cuts)
     return CutGraph(
         finding,
@@ -166,16 +167,31 @@ def _describe(group: Sequence[Blockage], trace: Trace, *, is_shared: bool) -> Ca
         cut=cut,
         term=first.term,
         waiting=tuple(waiting),
+        strays=strays,
     )
 
 
-def _doubt(group: Sequence[Blockage], first: Blockage, line: Statement) -> str:
+def _strays(spots: Sequence[Spot], block: Statement, trace: Trace) -> tuple[Statement, ...]:
+    """The lines of a block that run layers which no pass reaches, and go on from there; if others do not."""
+    if not isinstance(block.node, ast.With):
+        return ()
+    reached = learning.names(learning.reached(trace))
+    cuts = (cut for spot in spots for cut in spot.cuts if learning.names(cut.leaves & spot.leaves) - reached)
+    starts = {line for cut in cuts for line in cut.lines}
+    found: list[Statement] = []
+    for line in (lines := block.inner[0].block):
+        if line in starts or any(own.stored_keys & line.read_keys for own in found):
+            found.append(line)
+    return tuple(found) if len(found) < len(lines) and not any(line.inner for line in lines) else ()
+
+
+def _doubt(group: Sequence[Blockage], first: Blockage, line: Statement, strays: Sequence[Statement]) -> str:
     """Why no run could show that removing the cut is what its author wants; empty if one can."""
     # A layer under `no_grad` may pass for a fixed projection, and still be the prediction of a dead term.
     others = (rival for blockage in group for rival in blockage.rivals if first.is_untrained)
     if first.rivals or any(rival.first.how == "no-grad" and not rival.is_target for rival in others):
         return "the term is cut in several places, and one of them may be meant"
-    if isinstance(line.node, ast.With) and not _is_one_chain(line.inner):
+    if isinstance(line.node, ast.With) and not _is_one_chain(strays or line.inner):
         return "some lines of that block may be meant to have no graph"
     if all(blockage.is_untrained for blockage in group):
         return ""

@@ -25,6 +25,7 @@ from autograd_magic.repair.remedies.register import NotUpdated, Way
 from autograd_magic.schema import Annotation, Finding
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Binding, Leaf, Pass, Scan, Trace
+from autograd_magic.trace.unrun import unreached
 
 _ADVICE: dict[Way, str] = {
     "wiped": "Call `zero_grad()`, then each `backward()`, then `step()`.",
@@ -61,9 +62,15 @@ def lacks_step(cause: Cause) -> bool:
 
 
 def notes(trace: Trace) -> list[str]:
-    """About parameters that no optimizer holds, which is a common way to freeze them."""
+    """About parameters that no optimizer holds, as in a freeze, and gradients that are never cleared."""
     idle = names(leaf for leaf in _unread(learning.idle(trace), trace) if leaf.is_parameter)
-    return [f"No step uses the gradients of {described(idle)}."] if idle else []
+    found = [f"No step uses the gradients of {described(idle)}."] if idle else []
+    is_by_hand = any("grad" in syntax.keys_of(store) for line in trace.executed for store in line.stores)
+    may_clear_later = any(line.calls_to("zero_grad") for line in unreached(trace))
+    piling = names(leaf for leaf in learning.all_leaves(trace) if leaf.is_never_cleared)
+    if piling and not is_by_hand and not may_clear_later:
+        found.append(f"Steps use the old gradients of {described(piling)} again. Is `zero_grad()` missing?")
+    return found
 
 
 def _cause(

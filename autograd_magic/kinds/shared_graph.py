@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Set
+from typing import Any
 
 from autograd_magic.diagnose import old_graph
 from autograd_magic.diagnose.cause import Reused
@@ -20,6 +21,8 @@ from autograd_magic.kinds.kind import Candidates, KindOfFault
 from autograd_magic.repair.remedies import detach, detach_at_store, retain
 from autograd_magic.repair.remedies.candidate import constant
 from autograd_magic.trace.records import Trace
+
+_TRAINED_TARGET = "the losses should also train the model through their target"
 
 
 def applies(entry: Entry) -> bool:
@@ -57,13 +60,23 @@ def describe(entry: Entry) -> Reused:
 
 
 def remedies(cause: Reused, trace: Trace, trained: Set[str]) -> Iterator[Candidates]:
-    for_all = (cut for cut in detach_at_store.as_constant(cause, trace, "") if cut.meaning == constant(cause))
-    yield (dataclasses.replace(cut, is_obvious=False) for cut in for_all)
+    def for_all(**changes: Any) -> Candidates:
+        cuts = detach_at_store.as_constant(cause, trace, "")
+        return (dataclasses.replace(cut, **changes) for cut in cuts if cut.meaning == constant(cause))
+
+    yield for_all(is_obvious=False)
+    is_target = detach.is_only_a_target(cause, trace)
+    if is_target:
+        yield for_all(intent=detach_at_store.CONSTANT, cuts_target=True)
     yield detach.at_one_use(cause, trace, first=True)
     yield detach.at_one_use(cause, trace, first=False)
-    yield retain.merged(cause, trace)
-    yield retain.after_loop(cause, trace, intent="")
-    yield retain.retained(cause, trained)
+    sharing = (
+        retain.merged(cause, trace),
+        retain.after_loop(cause, trace, intent=""),
+        retain.retained(cause, trained),
+    )
+    for ways in sharing:
+        yield (dataclasses.replace(way, intent=_TRAINED_TARGET) if is_target else way for way in ways)
 
 
 KIND = KindOfFault(

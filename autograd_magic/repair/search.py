@@ -165,7 +165,8 @@ class _Search:
                 self._note_failure(f"a remedy for {subject(cause)}", error)
 
     def _try(self, parent: Attempt, cause: Cause, candidate: Candidate) -> Attempt | Failed:
-        key = parent.trace, candidate.changes, (*parent.meanings, candidate.meaning), candidate.unless_term_of
+        terms = candidate.unless_term_of, candidate.cuts_target
+        key = parent.trace, candidate.changes, (*parent.meanings, candidate.meaning), terms
         if key not in self._tried:
             self._progress(f"Trying {candidate.title}".replace("`", ""))
             try:

@@ -94,7 +94,13 @@ class CutLog:
         leaves, updates = self.leaves_beneath(origins), len(self._trace.updates)
         key = how, statement, position, leaves, updates, after
         cut = self._known.get(key) or self._known.setdefault(key, Cut(how, statement, leaves, updates, after))
-        cut.callers.add(self._timeline.now().calls[:-1])
+        calls = self._timeline.now().calls
+        depth = next((depth for depth, call in enumerate(calls) if statement in call.enclosing), None)
+        cut.callers.add(calls[: -1 if depth is None else depth])  # not the functions that a block calls
+        if depth is not None:
+            cut.lines.update(
+                own for own in (calls[depth], *calls[depth].enclosing) if own.parent is statement
+            )
         for node in (origin for origin in origins if not isinstance(origin, torch.Tensor)):
             operands = graph.edges(node) if type(node).__name__.startswith("SubBackward") else ()
             cut.sources.update(graph.birth(own) for own in (node, *dict(operands)) if own is not None)

@@ -41,6 +41,7 @@ class Cut:
     sources: set[int] = field(default_factory=set)  # births of the nodes that it cuts off
     expression: ast.expr | None = None
     callers: set[tuple[Statement, ...]] = field(default_factory=set)
+    lines: set[Statement] = field(default_factory=set)  # of a `no_grad` block, that made the value
     is_target: bool = False  # a loss or a density was given the value to compare with
     # Of a derivative:
     against: frozenset[Leaf] = frozenset()  # the leaves behind what it is taken with respect to

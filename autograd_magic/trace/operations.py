@@ -30,6 +30,7 @@ _SUM = _named("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "Cat", "Clone
 _SCALING = _named("Mul", "Div")
 _FLAT = _named("Round", "Floor", "Ceil", "Trunc", "Sign", "Bernoulli", "Normal", "Poisson")
 _COMPARISON = _named("Sub", "Div", "MseLoss", "SmoothL1Loss", "HuberLoss")
+_LOSS = re.compile("Loss|CrossEntropy")
 
 
 def is_view(name: str) -> bool:
@@ -54,6 +55,11 @@ def is_linear(name: str, attached_inputs: int) -> bool:
 def is_flat(name: str) -> bool:
     """Is its derivative zero wherever it has one?"""
     return bool(_FLAT.fullmatch(name))
+
+
+def is_loss(name: str, function: str) -> bool:
+    """Is it a loss of torch's? Some have no node of their own, and are known by their function."""
+    return bool(_LOSS.search(name)) or function in ("kl_div", "cross_entropy")
 
 
 def is_comparison(name: str) -> bool:

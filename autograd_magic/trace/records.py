@@ -61,6 +61,7 @@ class Leaf:
     written: bool = False  # its value or version changed during the trace
     optimized: bool = False  # an optimizer that stepped holds it
     fed: bool = False  # and one of its steps found a gradient that is not zero
+    is_never_cleared: bool = False  # each of its first steps found the gradient of the one before still there
     is_parameter: bool = False
 
 

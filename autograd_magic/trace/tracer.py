@@ -311,7 +311,7 @@ class Tracer:
         index = len(self.trace.passes)
         if self._tracker:
             self._tracker.before_pass(index, call.roots)
-        self._gradients.look()
+        self._gradients.before_pass()
         if self._nested_passes > _MOST_NESTED_PASSES and graph.inside_backward():
             raise RecursionError("backward passes keep starting inside one another")
         self._nested_passes += 1

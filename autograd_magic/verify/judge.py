@@ -137,7 +137,7 @@ class Judge:
 
     def attempt(self, parent: Attempt, cause: Cause, candidate: Candidate) -> Attempt | Failed:
         if isinstance(candidate.meaning, Constant) and (
-            lost := self._lost_route(parent, cause, candidate.meaning)
+            lost := self._lost_route(parent, cause, candidate.meaning, is_target=candidate.cuts_target)
         ):
             return lost
         if rival := candidate.unless_term_of:
@@ -173,11 +173,13 @@ class Judge:
         )
         return self._judged(self._run(program, dataclasses.replace(attempt, steps=steps)))
 
-    def _lost_route(self, parent: Attempt, cause: Cause, cut: Constant) -> Failed | None:
+    def _lost_route(self, parent: Attempt, cause: Cause, cut: Constant, *, is_target: bool) -> Failed | None:
         may_scale = cause.finding.kind not in ("shared-graph", "modified-in-place")
         known = parent.trace
 
         def lost(passes: Sequence[Pass], stepping: Trace) -> Failed | None:
+            if is_target:
+                return routes.lost_layer(cut, passes, self.trained)
             return routes.lost_route(cut, passes, stepping, self.trained, may_scale=may_scale)
 
         # Passes that were followed by their steps may settle it with no further run.

@@ -104,6 +104,17 @@ def lost_route(
     return None
 
 
+def lost_layer(cut: Constant, uncut: Sequence[Pass], trained: Set[str]) -> Failed | None:
+    """What a pass trains only by way of the cut. A target may be cut where the prediction trains the same."""
+    is_cut = routes.cut_by(cut)
+    for at in (own for own in uncut if own.operations):
+        left = routes.reached_by((root for root in roots_of(at) if not is_cut(None, root)), is_cut)
+        lost = (names(at.leaves) - names(left)) | (_behind_layers(at) - _behind_layers(at, is_cut))
+        if lost := lost & trained:
+            return Failed(f"that loss stops training {wording.leaves(sorted(lost))}", is_tempting=True)
+    return None
+
+
 def _share_update(one: Pass, other: Pass) -> bool:
     """Do their gradients add up for one step, as those of two terms would?"""
     return not other.is_grad and one.updates == other.updates and one.same_iteration(other)

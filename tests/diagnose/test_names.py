@@ -56,3 +56,18 @@ def test_a_function_that_could_not_be_traced_is_named(diagnose):
     setup = "exec('def hidden(x):\\n    return model(x)\\ndef unused():\\n    pass')"
     (note,) = diagnose(setup, "hidden(x).sum().backward()").notes
     assert note.startswith("Could not trace `hidden`:")
+
+
+def test_a_variable_that_a_closure_reads_goes_by_its_own_name(diagnose):
+    train = """
+    class Lookup:
+        def __init__(self, read):
+            self.read = read
+    def train():
+        table = model(x)
+        rows = Lookup(lambda index: table[index])
+        for index in range(3):
+            rows.read(index).sum().backward()
+            opt.step()
+    """
+    assert only_finding(diagnose(train, "train()")).tensors == ("table",)

@@ -51,3 +51,35 @@ def test_a_derivative_is_known_under_any_name(session):
     set_up = "from torch.autograd import grad as derive\nx.requires_grad_()"
     report = check(session, MODEL, set_up, loop(f"{body}\nloss = out.mean() + slope.square().mean()"))
     assert added_lines(report.repair) == ["slope = derive(out.sum(), x, create_graph=True)[0]"]
+
+
+ACTOR_AND_CRITIC = f"""{MODEL}
+class Critic(nn.Linear):
+    def forward(self, states):
+        return super().forward(states.tanh())
+critic = Critic(3, 1)
+judge = torch.optim.SGD(critic.parameters(), lr=0.1)
+"""
+CRITICS_STEP = "judge.zero_grad(); F.mse_loss(critic(x), y).backward(); judge.step()\n"
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "hidden = body(x)\n    score = head(hidden)\n    old = critic(x)",
+        "old = critic(x)\n    hidden = body(x)\n    score = head(hidden)",
+    ],
+)
+def test_only_the_lines_that_starve_a_layer_leave_a_block(session, block):
+    body = f"{CRITICS_STEP}with torch.no_grad():\n    {block}\nloss = (score * (y - old)).mean()"
+    repair = check(session, ACTOR_AND_CRITIC, loop(body)).repair
+    assert repair.verified
+    assert (
+        "        old = critic(x)\n    hidden = body(x)\n    score = head(hidden)\n" in repair.edits[0].after
+    )
+
+
+def test_a_block_that_starves_a_layer_twice_leaves_open_which_is_meant(session):
+    block = "old = critic(x)\n    score = head(body(x))\n    later = head(body(-x))"
+    body = f"{CRITICS_STEP}with torch.no_grad():\n    {block}\nloss = (score - later - old).square().mean()"
+    assert not check(session, ACTOR_AND_CRITIC, loop(body)).repair.verified

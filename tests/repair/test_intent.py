@@ -195,3 +195,46 @@ def test_a_detach_between_shuffled_batches_is_not_verified_for_want_of_a_reset(c
     repair = check(SHUFFLED, cell).repair
     assert (repair.verified, repair.remedies) == (False, ("detach",))
     assert "shuffled" in repair.evidence
+
+
+def test_a_function_that_only_reads_a_tensors_data_is_no_way_to_cut(check):
+    label = "def label(out):\n    best, index = out.data.topk(1)\n    return index"
+    cell = f"for steps in uneven:\n    net(steps).backward()\n    {UPDATE}"
+    assert added_lines(check(READER, label, cell).repair) == [RESET]
+
+
+TWO_VIEWS = """
+import torch.nn.functional as F
+criterion, other = nn.MSELoss(), nn.Linear(3, 1)
+opt.add_param_group({{"params": other.parameters()}})
+for _ in range(3):
+    aim = {source}(x).sigmoid()
+    {loss}(model(x + 1).sigmoid(), aim).backward()
+    {second}.backward()
+    opt.step(); opt.zero_grad()
+"""
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("loss", ["F.mse_loss", "F.kl_div", "F.binary_cross_entropy", "criterion"])
+def test_a_target_that_two_passes_share_is_detached_before_it_is_trained(check, loss):
+    second = f"{loss}(model(x - 1).sigmoid(), target=aim)"
+    repair = check(TWO_VIEWS.format(source="model", loss=loss, second=second)).repair
+    assert added_lines(repair) == ["aim = model(x).sigmoid().detach()"]
+    assert repair.alternatives[0].remedies == ("merge",)
+
+
+@pytest.mark.parametrize(
+    ("source", "second"),
+    [
+        ("other", "F.mse_loss(model(x - 1), aim)"),
+        ("model", "F.mse_loss(aim, model(x - 1))"),
+        ("model", "torch.dist(model(x - 1), aim)"),
+        ("model", "(F.mse_loss(model(x - 1), aim) + aim.mean())"),
+    ],
+    ids=["its only route", "a prediction", "no loss of torch's", "a term too"],
+)
+def test_a_shared_value_that_is_more_than_a_target_keeps_its_graph(check, source, second):
+    repair = check(TWO_VIEWS.format(source=source, loss="F.mse_loss", second=second)).repair
+    assert repair.verified
+    assert repair.remedies == ("merge",)

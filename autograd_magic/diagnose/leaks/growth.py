@@ -39,8 +39,9 @@ def _is_consumed(holder: Leak) -> bool:
 
 
 def _shares_iteration(later: Pass, earlier: Pass, born: Moment | None) -> bool:
-    """Are both in the turn that made the graph? A pass after the loop is not in its last turn."""
-    turns = (turn for turn in earlier.moment.turns if born and turn in born.turns)
+    """Are both in one turn of the loops that made the graph? A pass after a loop is in none of its turns."""
+    loops = {turn.loop for turn in born.turns} if born else set()
+    turns = (turn for turn in earlier.moment.turns if turn.loop in loops)
     return later.same_iteration(earlier) and all(turn in later.moment.turns for turn in turns)
 
 
@@ -180,6 +181,6 @@ def _is_trivial(leak: Leak) -> bool:
         hop.is_network and parent.form != "object"
         for parent, hop in itertools.pairwise(leak.bindings[-1].path)
     )
-    return leak.tally.nodes <= len(leak.bindings) or (
-        collects_models and len(leak.bindings) > 1 and leak.pattern.count("[*]") == 1
-    )
+    grows_within_models = _sizes(leak) > 1 and len(leak.bindings_in(leak.scans[0])) == len(leak.bindings)
+    is_list = collects_models and len(leak.bindings) > 1 and leak.pattern.count("[*]") == 1
+    return leak.tally.nodes <= len(leak.bindings) or (is_list and not grows_within_models)

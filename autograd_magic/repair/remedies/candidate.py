@@ -31,6 +31,7 @@ class Candidate:
     is_obvious: bool = True  # a user may well try it, and should hear why it is no good
     unless_term_of: Meaning | None = None  # it is out if the loss has a term more under that meaning
     needs_whole_run: bool = False  # a shortened one could not show it to be wrong
+    cuts_target: bool = False  # then a term may lose a route, if the loss keeps another to the same leaves
     doubt: str = ""  # a clause: why it may be offered as an alternative, but not called the verified repair
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from autograd_magic.diagnose import origins
 from autograd_magic.diagnose.cause import Cause, Reused
@@ -21,7 +21,9 @@ from autograd_magic.repair.remedies.assignables import (
 )
 from autograd_magic.repair.remedies.candidate import Candidate, constant, sites_of, subject, truncated
 from autograd_magic.trace import paths
-from autograd_magic.trace.records import Trace
+from autograd_magic.trace.flow import SeenTensor
+from autograd_magic.trace.operations import is_loss
+from autograd_magic.trace.records import Operation, Pass, Trace
 
 CARRY = "the values should carry over from one update to the next"
 
@@ -234,14 +236,39 @@ def _gradient_is_wanted(assignables: Sequence[Assignable], trace: Trace) -> bool
     return any(member.retains_grad for assignable in assignables for member in assignable.members)
 
 
+def is_only_a_target(cause: Cause, trace: Trace) -> bool:
+    """Do both passes meet it only as the `target` of one of torch's losses?"""
+    births = {operation.birth for operation in cause.operations}
+
+    def is_given_as_target(reader: Operation) -> bool:
+        if reader.made is None or not reader.made.calls:
+            return False
+        line = reader.made.calls[-1]
+        read = {own.expression for own in carriers.reading(line, reader.made, is_it, trace.flow)}
+        losses = (call for call in line.calls if is_loss(reader.name, syntax.called_name(call) or ""))
+        named = (own.value for call in line.calls if (own := syntax.keyword(call, "target")))
+        return bool(read) and read <= {*named, *(part for call in losses for part in call.args[1:2])}
+
+    def is_it(tensor: SeenTensor) -> bool:
+        return tensor.node in births
+
+    readers = [_readers(at, births) for at in (cause.earlier, cause.at)]
+    return all(own and all(map(is_given_as_target, own)) for own in readers)
+
+
+def _readers(at: Pass | None, births: Set[int]) -> list[Operation]:
+    """The operations of a pass that take up those with these births."""
+    operations = (op for op in (at and at.operations) or () if op.birth not in births)
+    return [op for op in operations if any(source.birth in births for source in op.inputs)]
+
+
 def at_one_use(cause: Cause, trace: Trace, *, first: bool) -> Iterator[Candidate]:
     """Where two losses reach one graph, let only the other one reach it."""
     victim, moments = cause.at, list(cause.uses)
     births = {operation.birth for operation in cause.operations}
     if first:
         victim = cause.earlier
-        operations = (op for op in (victim and victim.operations) or () if op.birth not in births)
-        moments = [op.made for op in operations if op.made and any(i.birth in births for i in op.inputs)]
+        moments = [op.made for op in _readers(victim, births) if op.made]
     if victim is None or victim.is_grad or not moments:
         return
     by_frame = [

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from autograd_magic.diagnose.cause import Cause
 from autograd_magic.program import syntax
 from autograd_magic.program.source import Statement
+from autograd_magic.program.training import is_tensor_method
 from autograd_magic.repair.remedies.assignables import Assignable, assignables_of
 from autograd_magic.trace import paths
 from autograd_magic.trace.records import Scope, Trace
+
+# A tensor's methods that keep its values or start it afresh. A dict's `values` has a namesake among them.
+_HANDS_ON = re.compile(
+    r"(detach|clone|copy|requires_grad|zero)_?|to|cpu|cuda|contiguous|float|type(_as)?|values|size|new\w*"
+)
 
 
 def cutting(assignables: list[Assignable], spellings: list[str], cause: Cause, trace: Trace) -> Iterator[str]:
@@ -119,6 +126,10 @@ def empties(line: Statement) -> bool:
 
 
 def _computes(function: Statement) -> bool:
-    """Arithmetic, or a way out of torch, shows that it is for something else."""
+    """Arithmetic, or an operation that gives other values, shows that it is for something else."""
     arithmetic = (isinstance(node, ast.BinOp) for line in function.inner for node in line.expressions)
-    return any(arithmetic) or any(line.calls_to("numpy", "item", "tolist") for line in function.inner)
+    calls = (call for line in function.inner for call in line.calls if syntax.receiver(call))
+    methods = {syntax.called_name(call) or "" for call in calls}
+    return any(arithmetic) or any(
+        is_tensor_method(name) and not _HANDS_ON.fullmatch(name) for name in methods
+    )

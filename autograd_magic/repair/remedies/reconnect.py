@@ -51,6 +51,7 @@ class CutGraph(NotLearning):
     cut: Cut | None = None  # None if the leaves themselves are frozen
     term: Statement | None = None  # that takes its value
     waiting: tuple[Cut, ...] = ()  # that would cut the same value again
+    strays: tuple[Statement, ...] = ()  # the lines at fault in a `no_grad` block, if it has others too
 
 
 def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
@@ -81,6 +82,9 @@ def candidates(cause: CutGraph, trace: Trace) -> Iterator[Candidate]:
         ways = [[without_decorator(function, decorator), *_reconnected(cures, "")]]
         name = live_name(function)
         stand_ins = () if is_defined_anew(function, trace) else (f"{name} = {name}.__wrapped__",)
+    elif cause.strays:
+        moved = Insert(line, block_code(cause.strays), after=True)
+        ways = [[*map(Remove, cause.strays), moved, *_reconnected(cures, "")]]
     elif cut.how in ("no-grad", "function"):
         own = _without_block(line) if cut.how == "no-grad" else _not_reentrant(line)
         ways = [own + _reconnected(cures, "")] if own else []

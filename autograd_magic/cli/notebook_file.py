@@ -121,6 +121,7 @@ def _upgraded(stored: dict[str, Any]) -> Any:
     import nbformat  # with the schema libraries behind it, it can take as long to import as torch
 
     library: Any = nbformat
+    stored = {"nbformat_minor": 0, **stored}  # older versions of nbformat insist on it
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
